@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use postern_types::words;
-use serde_json::{Value, json};
+
+use crate::value::{Field, Value, record, text};
 
 words! {
     pub enum GitOperation {
@@ -55,12 +56,14 @@ pub enum Content {
 }
 
 impl Git {
-    pub(crate) fn fact(&self) -> (&'static str, Value) {
-        let Self { repository, operation, reference, deletes } = self;
-        (
-            "git",
-            json!({ "repository": repository, "operation": operation, "ref": reference, "deletes": deletes }),
-        )
+    pub(crate) fn fact(&self) -> Field<'_> {
+        let fields = [
+            ("repository", text(&self.repository)),
+            ("operation", text(self.operation.as_str())),
+            ("ref", text(&self.reference)),
+            ("deletes", Value::Flag(self.deletes)),
+        ];
+        ("git", record(fields))
     }
 }
 
@@ -70,15 +73,19 @@ impl Content {
     }
 
     /// No rule sees the values that are given here for an unreadable body; the schema wants some.
-    pub(crate) fn fact(&self) -> (&'static str, Value) {
+    pub(crate) fn fact(&self) -> Field<'_> {
+        let graphql = |operation, fields| {
+            ("graphql", record([("operation", text(operation)), ("fields", Value::Texts(fields))]))
+        };
+        let mcp = |method, tool| ("mcp", record([("method", text(method)), ("tool", text(tool))]));
         match self {
             Self::Git(git) => git.fact(),
             Self::Graphql(Some(Graphql { operation, fields })) => {
-                ("graphql", json!({ "operation": operation, "fields": fields }))
+                graphql(operation.as_str(), fields.iter().map(String::as_str).collect())
             }
-            Self::Graphql(None) => ("graphql", json!({ "operation": "unreadable", "fields": [] })),
-            Self::Mcp(Some(Mcp { method, tool })) => ("mcp", json!({ "method": method, "tool": tool })),
-            Self::Mcp(None) => ("mcp", json!({ "method": "unreadable", "tool": "" })),
+            Self::Graphql(None) => graphql("unreadable", Vec::new()),
+            Self::Mcp(Some(Mcp { method, tool })) => mcp(method, tool),
+            Self::Mcp(None) => mcp("unreadable", ""),
         }
     }
 }

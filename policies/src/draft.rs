@@ -176,7 +176,13 @@ impl Suggestion {
                             let operation = is("context.graphql.operation", operation.as_str());
                             conditions
                                 .extend([is(PATH, path), format!("context has graphql && {operation}")]);
-                            (FIELDS, fields.iter().map(|field| Pattern::of(field, false)).collect())
+                            if is_masked(FIELDS) {
+                                conditions
+                                    .push("true // any field: the log has masked the name of one".into());
+                                ("", Vec::new())
+                            } else {
+                                (FIELDS, fields.iter().map(|field| Pattern::of(field, false)).collect())
+                            }
                         }
                         Some(Content::Mcp(Some(Mcp { method, tool }))) => {
                             conditions.extend([is(PATH, path), "context has mcp".into()]);

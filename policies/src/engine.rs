@@ -11,13 +11,13 @@ use cedar_policy::{AuthorizationError, Authorizer, Entities, PolicyId, PolicySet
 use lru::LruCache;
 use parking_lot::Mutex;
 use postern_types::Host;
-use serde_json::Value;
 
 use crate::compile::STACK_BYTES;
 use crate::conditions::Read;
 use crate::facts::Failure;
 use crate::ladder::Rung;
 use crate::rule::{Compiled, Reach};
+use crate::value::Value;
 use crate::{Action, Need, Question};
 
 const REMEMBERED: NonZeroUsize = NonZeroUsize::MIN.saturating_add(8191);
@@ -55,6 +55,9 @@ type Answers = LruCache<(Likeness, Need, bool), Arc<Answer>>;
 pub(crate) struct Engine {
     pub rules: Vec<Compiled>,
     by_reach: HashMap<Reach, Vec<usize>>,
+    /// Each distinct one once, and which of them each rule has.
+    reads: Vec<Read>,
+    reads_by_rule: Vec<Vec<usize>>,
     answers: Mutex<Answers>,
 }
 
@@ -65,7 +68,11 @@ impl Engine {
         for (index, rule) in rules.iter().enumerate() {
             by_reach.entry(rule.reach.clone()).or_default().push(index);
         }
-        Self { rules, by_reach, answers: LruCache::new(REMEMBERED).into() }
+        let reads = Vec::from_iter(rules.iter().flat_map(|rule| rule.reads.clone()).collect::<BTreeSet<_>>());
+        let numbers =
+            |rule: &Compiled| rule.reads.iter().flat_map(|read| reads.binary_search(read)).collect();
+        let reads_by_rule = rules.iter().map(numbers).collect();
+        Self { rules, by_reach, reads, reads_by_rule, answers: LruCache::sparse(REMEMBERED).into() }
     }
 
     /// The rules whose scope has this host and action. Cedar would not look at another's conditions.
@@ -83,13 +90,16 @@ impl Engine {
         action: &'a Action,
     ) -> Result<Reading<'a>, Failure> {
         let (indices, rules): (Vec<_>, Vec<_>) = self.fitting(question.host, action).unzip();
-        let facts = question.facts(action);
+        let facts = question.values(action);
         let seen = |read: &Read| {
             let value = read.path.iter().try_fold(&facts, |above, name| above.get(name));
-            value.map(|value| if read.is_presence { &Value::Null } else { value }).map(|value| [value])
+            value.map(|value| [(!read.is_presence).then_some(value)])
         };
-        let reads: BTreeSet<_> = rules.iter().flat_map(|rule| &rule.reads).collect();
-        let seen: Vec<_> = reads.into_iter().map(seen).collect();
+        let mut reads: Vec<usize> =
+            indices.iter().filter_map(|index| self.reads_by_rule.get(*index)).flatten().copied().collect();
+        reads.sort_unstable();
+        reads.dedup();
+        let seen: Vec<_> = reads.into_iter().filter_map(|index| self.reads.get(index)).map(seen).collect();
         let all = serde_json::to_vec(&(indices, action.name(), action.is_unreadable(), seen))?;
         let likeness = digest(&SHA256, &all).as_ref().try_into()?;
         Ok(Reading { engine: self, question, action, rules, facts, likeness, prepared: Rc::default() })
@@ -107,7 +117,7 @@ pub(crate) struct Reading<'a> {
     question: &'a Question<'a>,
     action: &'a Action,
     rules: Vec<&'a Compiled>,
-    facts: Value,
+    facts: Value<'a>,
     pub likeness: Likeness,
     prepared: Rc<OnceCell<(PolicySet, Entities)>>,
 }

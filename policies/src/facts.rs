@@ -1,15 +1,14 @@
 //! A call as policy sees it, and its translation into a Cedar request.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
-use cedar_policy::{
-    Context, Entities, Entity, EntityId, EntityTypeName, EntityUid, Request, RestrictedExpression,
-};
+use cedar_policy::{Context, Entities, Entity, EntityId, EntityTypeName, EntityUid, Request};
 use postern_types::{Host, Program, Scheme, words};
-use serde_json::{Map, Value, json};
 
 use crate::ladder::Rung;
+use crate::value::Value::{self, Flag};
+use crate::value::{record, text};
 use crate::{Content, Git, GitOperation};
 
 pub(crate) type Failure = Box<dyn std::error::Error>;
@@ -106,30 +105,13 @@ impl Action {
     }
 }
 
-fn program(program: &Program) -> Value {
-    let Program { path, sha256, signer, .. } = program;
-    json!({ "path": path, "name": program.name(), "sha256": sha256, "signer": signer.as_deref().unwrap_or_default() })
-}
-
-/// Built value by value: Cedar's own JSON reader gives some records a special meaning.
-fn expression(value: &Value) -> Result<RestrictedExpression, Failure> {
-    Ok(match value {
-        Value::Null => return Err("a fact is missing".into()),
-        Value::Bool(flag) => RestrictedExpression::new_bool(*flag),
-        Value::Number(number) => {
-            RestrictedExpression::new_long(number.as_i64().ok_or("a number is too large")?)
-        }
-        Value::String(text) => RestrictedExpression::new_string(text.clone()),
-        Value::Array(items) => {
-            RestrictedExpression::new_set(items.iter().map(expression).collect::<Result<Vec<_>, _>>()?)
-        }
-        Value::Object(_) => RestrictedExpression::new_record(fields(value)?)?,
-    })
-}
-
-fn fields(record: &Value) -> Result<HashMap<String, RestrictedExpression>, Failure> {
-    let fields = record.as_object().into_iter().flatten();
-    fields.map(|(name, value)| Ok((name.clone(), expression(value)?))).collect()
+fn program(program: &Program) -> Value<'_> {
+    record([
+        ("path", text(&program.path)),
+        ("name", text(program.name())),
+        ("sha256", text(&program.sha256)),
+        ("signer", text(program.signer.as_deref().unwrap_or_default())),
+    ])
 }
 
 struct Kinds {
@@ -150,35 +132,49 @@ fn uid(kind: &EntityTypeName, id: impl AsRef<str>) -> EntityUid {
     EntityUid::from_type_name_and_id(kind.clone(), EntityId::new(id))
 }
 
-impl Question<'_> {
+impl<'a> Question<'a> {
     /// All that rules can see of one reading, but for the approval, under the names that they use.
-    pub fn facts(&self, action: &Action) -> Value {
-        let mut context = vec![("caller", program(self.caller)), ("port", self.port.into())];
+    pub fn facts(&self, action: &'a Action) -> serde_json::Value {
+        serde_json::json!(self.values(action))
+    }
+
+    pub(crate) fn values(&self, action: &'a Action) -> Value<'a> {
+        let mut context = Vec::with_capacity(12);
+        context.extend([("caller", program(self.caller)), ("port", Value::Number(self.port.into()))]);
         match action {
             Action::Tunnel => {}
             Action::Http { scheme, method, path, foreign_credential, content, .. } => {
-                context.extend([("scheme", json!(scheme)), ("method", json!(method)), ("path", json!(path))]);
-                context.push(("foreign_credential", json!(foreign_credential)));
+                context.extend([
+                    ("scheme", text(scheme.as_str())),
+                    ("method", text(method)),
+                    ("path", text(path)),
+                    ("foreign_credential", Flag(*foreign_credential)),
+                ]);
                 context.extend(content.as_ref().map(Content::fact));
             }
             Action::Ssh { user, kind, command, program, git } => {
-                context.extend([("user", json!(user)), ("kind", json!(kind)), ("command", json!(command))]);
-                context.push(("simple", program.is_some().into()));
-                context.push(("program", program.as_deref().unwrap_or_default().into()));
+                context.extend([
+                    ("user", text(user)),
+                    ("kind", text(kind.as_str())),
+                    ("command", text(command)),
+                    ("simple", Flag(program.is_some())),
+                    ("program", text(program.as_deref().unwrap_or_default())),
+                ]);
                 context.extend(git.as_ref().map(Git::fact));
             }
         }
         if *action != Action::Tunnel {
-            context.push(("read_only", action.is_read_only().into()));
-            context.push(("repeats_unknown_call", self.repeats_unknown_call.into()));
+            context.push(("read_only", Flag(action.is_read_only())));
+            context.push(("repeats_unknown_call", Flag(self.repeats_unknown_call)));
             context.extend(self.credential.map(|CredentialFacts { label, kind, per_call }| {
-                ("credential", json!({ "label": label, "kind": kind, "per_call": per_call }))
+                let fields = [("label", text(label)), ("kind", text(kind)), ("per_call", Flag(per_call))];
+                ("credential", record(fields))
             }));
         }
         record([
-            ("action", action.name().into()),
-            ("principal", record([("program", program(self.root))])),
-            ("resource", json!({ "name": self.host })),
+            ("action", text(action.name())),
+            ("principal", self.principal_values()),
+            ("resource", self.resource_values()),
             ("context", record(context)),
         ])
     }
@@ -187,34 +183,39 @@ impl Question<'_> {
         uid(&KINDS.agent, &self.root.path)
     }
 
+    fn principal_values(&self) -> Value<'a> {
+        record([("program", program(self.root))])
+    }
+
     fn resource(&self) -> EntityUid {
-        uid(&KINDS.host, self.host.to_string())
+        uid(&KINDS.host, self.host.as_text())
+    }
+
+    fn resource_values(&self) -> Value<'a> {
+        record([("name", Value::Text(self.host.as_text()))])
     }
 
     pub(crate) fn entities(&self) -> Result<Entities, Failure> {
         let domains = self.host.domains().map(|name| uid(&KINDS.domain, name)).collect();
         let entities = [
-            Entity::new(
-                self.principal(),
-                fields(&record([("program", program(self.root))]))?,
-                HashSet::new(),
-            )?,
-            Entity::new(self.resource(), fields(&json!({ "name": self.host }))?, domains)?,
+            Entity::new(self.principal(), self.principal_values().attributes()?, HashSet::new())?,
+            Entity::new(self.resource(), self.resource_values().attributes()?, domains)?,
         ];
         Ok(Entities::from_entities(entities, None)?)
     }
 
-    pub(crate) fn request(&self, action: &Action, facts: &Value, rung: Rung) -> Result<Request, Failure> {
-        let mut context = fields(facts.get("context").unwrap_or(&Value::Null))?;
-        let approval = record(rung.flags().map(|(name, flag)| (name, flag.into())));
-        context.insert("approval".into(), expression(&approval)?);
+    pub(crate) fn request(
+        &self,
+        action: &Action,
+        values: &Value<'_>,
+        rung: Rung,
+    ) -> Result<Request, Failure> {
+        let mut context = values.get("context").ok_or("a call has no context")?.attributes()?;
+        let approval = record(rung.flags().map(|(name, flag)| (name, Flag(flag))));
+        context.insert("approval".into(), approval.expression()?);
         // Checking each request against the schema is left to the tests: its shape is fixed above.
         let schema = cfg!(test).then(crate::compile::schema);
         let action = uid(&KINDS.action, action.name());
         Ok(Request::new(self.principal(), action, self.resource(), Context::from_pairs(context)?, schema)?)
     }
-}
-
-fn record(fields: impl IntoIterator<Item = (&'static str, Value)>) -> Value {
-    Value::Object(Map::from_iter(fields.into_iter().map(|(name, value)| (name.to_owned(), value))))
 }

@@ -11,6 +11,7 @@ mod facts;
 mod ladder;
 mod lint;
 mod rule;
+mod value;
 
 #[cfg(test)]
 mod properties;

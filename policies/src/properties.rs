@@ -182,7 +182,7 @@ fn selecting_and_remembering_give_the_answers_of_plain_cedar() {
             let call = Call::random(&mut rng, plain);
             let (question, action) = (call.question(), &call.readings[0]);
             let rung = Held::default().rungs().nth(pick(&mut rng, &[0, 0, 0, 1, 4])).unwrap();
-            let request = question.request(action, &question.facts(action), rung).unwrap();
+            let request = question.request(action, &question.values(action), rung).unwrap();
             let response = Authorizer::new().is_authorized(&request, &whole, &question.entities().unwrap());
             let before = ours.engine.remembered();
             let answer = ours.engine.reading(&question, action).unwrap().answer(rung).unwrap();

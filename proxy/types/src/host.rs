@@ -1,5 +1,6 @@
 //! Hosts and origins, with one spelling each.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
@@ -43,11 +44,18 @@ impl Host {
         std::iter::successors(name, |name| name.split_once('.').map(|(_, parent)| parent))
     }
 
+    pub fn as_text(&self) -> Cow<'_, str> {
+        match &self.0 {
+            Kind::Name(name) => name.into(),
+            Kind::Address(address) => address.to_string().into(),
+        }
+    }
+
     /// The host as a URL writes it, with an IPv6 address in brackets.
-    pub fn in_url(&self) -> String {
+    pub fn in_url(&self) -> Cow<'_, str> {
         match self.0 {
-            Kind::Address(IpAddr::V6(address)) => format!("[{address}]"),
-            _ => self.to_string(),
+            Kind::Address(IpAddr::V6(address)) => format!("[{address}]").into(),
+            _ => self.as_text(),
         }
     }
 
@@ -147,11 +155,12 @@ impl Origin {
 
     /// The host, and the port unless it is the scheme's own.
     pub fn authority(&self) -> String {
-        if self.port == self.scheme.default_port() {
-            self.host.in_url()
-        } else {
-            format!("{}:{}", self.host.in_url(), self.port)
-        }
+        fmt::from_fn(|f| self.write_authority(f)).to_string()
+    }
+
+    fn write_authority(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.host.in_url())?;
+        if self.port == self.scheme.default_port() { Ok(()) } else { write!(f, ":{}", self.port) }
     }
 }
 
@@ -166,7 +175,8 @@ impl FromStr for Origin {
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", self.scheme, self.authority())
+        write!(f, "{}://", self.scheme)?;
+        self.write_authority(f)
     }
 }
 
