@@ -5,12 +5,12 @@ use std::fmt::Display;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use aho_corasick::AhoCorasick;
 use jiff::Timestamp;
 
 use crate::cache::Cache;
 use crate::index::{Indexer, Stamp, Summary, Tally, Word, Words};
 use crate::reader::Narrowing;
+use crate::texts::Texts;
 use crate::{Entry, Error, Filter, Folder, LogKeys, Range, Reader, Record, Selection};
 
 /// With more than this to look for, it is quicker to read everything.
@@ -50,8 +50,8 @@ impl Search {
         }
     }
 
-    fn matcher(&self) -> Option<AhoCorasick> {
-        AhoCorasick::new(&self.texts).ok().filter(|_| !self.is_everything)
+    fn matcher(&self) -> Option<Texts> {
+        Texts::new(&self.texts).filter(|_| !self.is_everything)
     }
 }
 

@@ -269,9 +269,9 @@ words! {
         Sleep = "sleep",
         Logout = "logout",
         Idle = "idle",
-ScreenLocked = "screen_locked",
-/// The rules could not be kept up to date.
-Fault = "fault",
+        ScreenLocked = "screen_locked",
+        /// The rules could not be kept up to date.
+        Fault = "fault",
         GatewayStopped = "gateway_stopped",
     }
 }
@@ -279,7 +279,7 @@ Fault = "fault",
 words! {
     pub enum PresenceFault {
         WrongPassphrase = "wrong_passphrase",
-WrongPasskey = "wrong_passkey",
+        WrongPasskey = "wrong_passkey",
         BelowAgent = "below_agent",
     }
 }

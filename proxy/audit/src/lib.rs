@@ -17,6 +17,7 @@ mod reader;
 mod record;
 mod segment;
 mod sentence;
+mod texts;
 mod timeline;
 mod trace;
 mod verify;

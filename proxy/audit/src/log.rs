@@ -273,9 +273,14 @@ impl Log {
 
     /// Records the change that brought the vault to `generation`, in one commit with that number.
     pub fn record_change(&self, generation: u64, event: Event) -> Result<(), Error> {
+        self.record_change_with(generation, || self.append(event))
+    }
+
+    /// The same, for a caller that must itself `append` the event, in one step with its effect.
+    pub fn record_change_with(&self, generation: u64, append: impl FnOnce()) -> Result<(), Error> {
         let mut writer = self.shared.writer.lock();
         writer.generation = generation;
-        self.append(event);
+        append();
         self.shared.commit(&mut writer)
     }
 
@@ -351,7 +356,8 @@ impl Shared {
         let (mut batch, waiters, unrecorded) = {
             let mut queue = self.queue.lock();
             queue.is_urgent = false;
-            (std::mem::take(&mut queue.events), std::mem::take(&mut queue.waiters), queue.unrecorded)
+            let next = Vec::with_capacity(queue.events.len().min(BUSY));
+            (std::mem::replace(&mut queue.events, next), std::mem::take(&mut queue.waiters), queue.unrecorded)
         };
         if let Some(failure) = &failure {
             let event = Event::LogRecovered { cause: failure.to_string(), unrecorded };

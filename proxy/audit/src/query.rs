@@ -91,6 +91,10 @@ impl Selection {
         }
         let labelled = match &entry.event {
             Event::CredentialUsed { credential_id, label, .. } => Some((*credential_id, label)),
+            // The event that added the credential may have been pruned.
+            Event::CallRequested(call) => call
+                .credential_id
+                .zip(call.facts.as_ref().and_then(|facts| Some(&facts.credential.as_ref()?.label))),
             event => event.credential_change().map(|change| (change.credential_id, &change.label)),
         };
         self.credentials

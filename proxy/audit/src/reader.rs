@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use aho_corasick::AhoCorasick;
 use jiff::Timestamp;
 use postern_types::BootId;
+use zstd::bulk::Decompressor;
 
 use crate::keys::DataKey;
+use crate::texts::Texts;
 use crate::vouch::Voucher;
 use crate::{Entry, Error, Event, Folder, LogKeys, Range, Record};
 
@@ -17,7 +18,7 @@ pub(crate) struct Narrowing {
     /// Files, in order.
     pub skipped: Vec<u64>,
     /// Events without any of these.
-    pub texts: Option<AhoCorasick>,
+    pub texts: Option<Texts>,
 }
 
 /// Just after some record.
@@ -31,6 +32,7 @@ struct Place {
 pub struct Reader {
     narrowing: Narrowing,
     keys: Arc<LogKeys>,
+    decompressor: Option<Decompressor<'static>>,
     pub(crate) voucher: Voucher,
     /// The first event not yet returned. Only a record that a signature stands behind moves it, so that
     /// a planted one cannot hide the real ones.
@@ -54,6 +56,7 @@ impl Reader {
             narrowing: Narrowing::default(),
             voucher: Voucher::new(keys.public().identity),
             keys,
+            decompressor: None,
             next_seq: first_seq,
             next_unsigned_seq: first_seq,
             place: None,
@@ -152,7 +155,8 @@ impl Reader {
         if parts.last_seq < from {
             return Vec::new();
         }
-        *if is_signed { &mut self.next_seq } else { &mut self.next_unsigned_seq } = parts.last_seq + 1;
+        let next = if is_signed { &mut self.next_seq } else { &mut self.next_unsigned_seq };
+        *next = parts.last_seq + 1;
         self.open(record, is_signed, key.as_ref(), from)
     }
 
@@ -164,12 +168,14 @@ impl Reader {
         key: Option<&DataKey>,
         from: u64,
     ) -> Vec<Entry> {
-        let mut entries = record.entries_with(key, self.narrowing.texts.as_ref()).unwrap_or_else(|| {
-            let (time, boot_id) = self.last.unwrap_or((Timestamp::UNIX_EPOCH, BootId::random()));
-            let last_seq = record.parts().map_or(record.seq, |parts| parts.last_seq);
-            let event = Event::LogUnreadable { range: Range { first_seq: record.seq, last_seq } };
-            vec![Entry { seq: record.seq.max(from), time, event, boot_id, unattested: true }]
-        });
+        let mut entries = record
+            .entries_with(key, self.narrowing.texts.as_ref(), &mut self.decompressor)
+            .unwrap_or_else(|| {
+                let (time, boot_id) = self.last.unwrap_or((Timestamp::UNIX_EPOCH, BootId::random()));
+                let last_seq = record.parts().map_or(record.seq, |parts| parts.last_seq);
+                let event = Event::LogUnreadable { range: Range { first_seq: record.seq, last_seq } };
+                vec![Entry { seq: record.seq.max(from), time, event, boot_id, unattested: true }]
+            });
         entries.retain(|entry| entry.seq >= from);
         for entry in &mut entries {
             entry.unattested |= !is_signed || self.unattested.iter().any(|range| range.contains(entry.seq));

@@ -1,6 +1,5 @@
 //! One link of the chain: a batch of events, sealed, signed and hashed.
 
-use aho_corasick::AhoCorasick;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use chacha20poly1305::aead::{Aead, Payload};
@@ -8,9 +7,10 @@ use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
 use postern_types::random;
 use serde::{Deserialize, Serialize};
 use sha3::{Digest, Sha3_256};
-use zstd::bulk::Compressor;
+use zstd::bulk::{Compressor, Decompressor};
 
 use crate::keys::{DataKey, SEALED_KEY_LENGTH, Signature};
+use crate::texts::Texts;
 use crate::{Entry, Error, Hash, Identity, LogKeys};
 
 const SIGNED: u8 = 1;
@@ -140,14 +140,16 @@ impl Record {
 
     /// The events, if the record is clear or `key` opens it.
     pub(crate) fn entries(&self, key: Option<&DataKey>) -> Option<Vec<Entry>> {
-        self.entries_with(key, None)
+        self.entries_with(key, None, &mut None)
     }
 
-    /// Only those that have one of `texts`: parsing costs far more than decrypting.
+    /// Only those that have one of `texts`: parsing costs far more than decrypting. So does making a
+    /// `decompressor`, which is left for the next record.
     pub(crate) fn entries_with(
         &self,
         key: Option<&DataKey>,
-        texts: Option<&AhoCorasick>,
+        texts: Option<&Texts>,
+        decompressor: &mut Option<Decompressor<'static>>,
     ) -> Option<Vec<Entry>> {
         let parts = self.parts()?;
         let lines = if parts.is_clear {
@@ -159,15 +161,16 @@ impl Record {
             let size = zstd::zstd_safe::get_frame_content_size(&packed)
                 .ok()?
                 .filter(|size| *size <= MAX_PLAINTEXT)?;
-            zstd::bulk::decompress(&packed, size.try_into().ok()?).ok()?
+            decompressor.get_or_insert_default().decompress(&packed, size.try_into().ok()?).ok()?
         };
-        if texts.is_some_and(|texts| !texts.is_match(&lines)) {
+        if texts.is_some_and(|texts| !texts.are_in(&lines)) {
             return Some(Vec::new());
         }
         let lines: Vec<_> = str::from_utf8(&lines).ok()?.lines().collect();
         let is_counted = self.seq + lines.len() as u64 == parts.last_seq + 1;
-        let wanted =
-            (self.seq..).zip(lines).filter(|(_, line)| texts.is_none_or(|texts| texts.is_match(line)));
+        let wanted = (self.seq..)
+            .zip(lines)
+            .filter(|(_, line)| texts.is_none_or(|texts| texts.are_in(line.as_bytes())));
         // Anyone can seal to the public key, so an event's own `seq` is held to its place in the chain.
         let entries = wanted.map(|(seq, line)| {
             serde_json::from_str(line)

@@ -22,6 +22,7 @@ use crate::{Checkpoint, Entry, Error, Event, FORMAT, Hash, LogKeys, Loss, Public
 const MAX_FILE_BYTES: u64 = if cfg!(test) { 256 << 10 } else { 4 << 20 };
 const MAX_FILE_AGE: SignedDuration = SignedDuration::from_hours(24);
 const MAX_EVENTS_IN_RECORD: usize = 256;
+const USUAL_EVENT_BYTES: usize = 450;
 /// How much of the log the key in memory could read.
 const KEY_LIFETIME: Duration = Duration::from_secs(600);
 
@@ -263,7 +264,7 @@ impl Writer {
     }
 
     fn record(&mut self, (last_seq, prev): (u64, Hash), events: &[Queued]) -> Result<Record, Error> {
-        let mut lines = Vec::new();
+        let mut lines = Vec::with_capacity(events.len() * USUAL_EVENT_BYTES);
         for (seq, Queued { time, event, .. }) in (last_seq + 1..).zip(events) {
             let entry = Entry { seq, time: *time, event, boot_id: self.boot_id, unattested: false };
             serde_json::to_writer(&mut lines, &entry).map_err(|error| Error::Io(error.to_string()))?;

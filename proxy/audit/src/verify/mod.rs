@@ -1,0 +1,200 @@
+//! Checking a log without any secret, and without trusting the code that wrote it.
+
+mod folder;
+mod walk;
+
+use postern_types::{LogId, words};
+use serde::{Deserialize, Serialize};
+
+use self::walk::{Fault, Notes, Walk};
+use crate::index::Span;
+use crate::{Checkpoint, Error, Identity, Loss, Range, Record};
+
+/// What a log says of itself.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Claim {
+    pub format: u32,
+    pub log_id: LogId,
+    pub identity: Identity,
+    pub checkpoint: Checkpoint,
+}
+
+/// A record, or why the next one cannot be read.
+pub type Found<'a> = Result<&'a Record, String>;
+
+/// A log's files, or a sealed export.
+pub trait Evidence {
+    /// None if the evidence has no readable header.
+    fn claim(&self) -> Result<Option<Claim>, Error>;
+
+    /// Visits the records in their stored order, until `visit` returns false.
+    fn each_record(&self, visit: &mut dyn FnMut(Found<'_>) -> bool) -> Result<(), Error>;
+
+    /// The same, but it may give a whole file as one span, if that has none of the events `seqs`.
+    fn each_stretch(&self, _seqs: &[u64], visit: &mut dyn FnMut(Stretch<'_>) -> bool) -> Result<(), Error> {
+        self.each_record(&mut |found| visit(Stretch::Record(found)))
+    }
+}
+
+pub enum Stretch<'a> {
+    Record(Found<'a>),
+    Span(Span),
+}
+
+/// What the investigator knows from elsewhere.
+#[derive(Clone, Debug, Default)]
+pub struct Pins {
+    pub identity: Option<Identity>,
+    pub checkpoints: Vec<Checkpoint>,
+}
+
+words! {
+    pub enum State {
+        Intact = "intact",
+        Broken = "broken",
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub state: State,
+    pub log_id: Option<LogId>,
+    pub identity: Option<Identity>,
+    /// The range that was checked and found sound. Empty if `last_seq` is below `first_seq`.
+    pub first_seq: u64,
+    pub last_seq: u64,
+    pub first_bad_seq: Option<u64>,
+    pub problem: Option<String>,
+    /// Chained, but with no signature to say who wrote them.
+    pub unattested: Vec<Range>,
+    /// Missing, and accepted as lost by a person.
+    pub lost: Vec<Range>,
+    /// The newest checkpoint that holds.
+    pub checkpoint: Option<Checkpoint>,
+}
+
+impl Report {
+    /// The events that cannot be taken for Postern's own. Past a break, that is all of them.
+    pub fn in_doubt(&self) -> Vec<Range> {
+        let rest = self.first_bad_seq.map(|first_seq| Range { first_seq, last_seq: u64::MAX });
+        self.unattested.iter().copied().chain(rest).collect()
+    }
+}
+
+/// The first event after the last record whose own signature holds: where a rewrite began. Records from
+/// `limit` on are not looked at.
+fn first_unsigned_seq(evidence: &dyn Evidence, identity: Option<Identity>, limit: u64) -> Result<u64, Error> {
+    let mut first = None;
+    evidence.each_record(&mut |found| {
+        let record = found.ok().filter(|record| record.seq < limit);
+        let Some((record, parts)) = record.and_then(|record| Some((record, record.parts()?))) else {
+            return false;
+        };
+        first.get_or_insert(record.seq);
+        let holds = identity.is_some_and(|identity| record.is_signed_by(identity));
+        if holds {
+            first = first.max(Some(parts.last_seq + 1));
+        }
+        holds || parts.signature.is_none()
+    })?;
+    Ok(first.unwrap_or(1).max(1))
+}
+
+/// The steps are those of "Verification" in `docs/log-format.md`.
+pub fn verify(evidence: &dyn Evidence, pins: &Pins) -> Result<Report, Error> {
+    let claim = evidence.claim()?;
+    let identity = pins.identity.or(claim.map(|claim| claim.identity));
+    let log_id = claim.map(|claim| claim.log_id).or(pins.checkpoints.first().map(|pin| pin.log_id));
+    let checkpoints: Vec<_> =
+        claim.map(|claim| claim.checkpoint).into_iter().chain(pins.checkpoints.clone()).collect();
+    let is_signed = |checkpoint: &Checkpoint| {
+        Some(checkpoint.log_id) == log_id
+            && identity.is_some_and(|identity| identity.signed_checkpoint(checkpoint))
+    };
+
+    // 1. Walk the chain.
+    let mut walk = Walk { first_seq: 1, ..Walk::default() };
+    let seqs: Vec<_> = checkpoints.iter().map(|checkpoint| checkpoint.seq).collect();
+    evidence.each_stretch(&seqs, &mut |stretch| {
+        let problem = walk.step(stretch, &checkpoints).err();
+        walk.fault = problem.map(|problem| Fault { seq: walk.last_seq + 1, problem });
+        walk.fault.is_none()
+    })?;
+
+    // 2. Check the checkpoints.
+    let held = checkpoints.iter().filter(|checkpoint| is_signed(checkpoint) && walk.confirms(checkpoint));
+    let newest = held.max_by_key(|checkpoint| checkpoint.seq).copied();
+    let all_hold = walk.fault.is_none()
+        && checkpoints.iter().all(|checkpoint| is_signed(checkpoint) && walk.confirms(checkpoint));
+
+    // 3. Where they do not all hold, the records' own signatures show how far the log is genuine.
+    let unsigned_from = if all_hold { 1 } else { first_unsigned_seq(evidence, identity, u64::MAX)? };
+    let signed_through = newest.map_or(0, |checkpoint| checkpoint.seq).max(unsigned_from - 1);
+
+    // 4. Read the notes.
+    let notes = Notes::read(&walk.notes, signed_through);
+
+    // 5. Collect the other faults.
+    let rewritten = |problem: &str| Fault { seq: unsigned_from, problem: problem.into() };
+    let mut faults = Vec::new();
+    let unexplained = walk.gaps.iter().filter(|gap| !notes.explain(gap));
+    faults.extend(unexplained.map(|Loss { range, .. }| {
+        let first_seq = if range.first_seq == 1 { notes.pruned_through + 1 } else { range.first_seq };
+        Fault {
+            seq: first_seq,
+            problem: format!("events {} are missing or out of place", Range { first_seq, ..*range }),
+        }
+    }));
+    match claim {
+        None => {
+            faults.push(Fault { seq: 1, problem: "there is no log, or it has no readable header".into() })
+        }
+        Some(claim) if Some(claim.identity) != identity => {
+            faults.push(rewritten("the log is signed by another identity than the expected one"));
+        }
+        Some(_) => {}
+    }
+    for checkpoint in &checkpoints {
+        let Checkpoint { seq, .. } = *checkpoint;
+        if !is_signed(checkpoint) {
+            let problem = format!("the checkpoint at {seq} is not signed by this log's identity");
+            faults.push(Fault { seq: unsigned_from.min(seq.max(1)), problem });
+        } else if seq > walk.last_seq && walk.fault.is_none() {
+            let problem = format!("the log ends at {}, but was signed as far as {seq}", walk.last_seq);
+            faults.push(Fault { seq: walk.last_seq + 1, problem });
+        } else if seq <= walk.last_seq
+            && (seq > notes.pruned_through || seq >= walk.first_seq)
+            && !walk.confirms(checkpoint)
+        {
+            let gap = walk.gaps.iter().map(|gap| gap.range).find(|gap| gap.contains(seq));
+            let first_seq = gap.map_or(unsigned_from.min(seq), |gap| gap.first_seq);
+            faults.push(Fault {
+                seq: first_seq,
+                problem: format!("the log differs from what was signed at {seq}"),
+            });
+        }
+    }
+    let fault = walk.fault.into_iter().chain(faults).min_by_key(|fault| fault.seq);
+
+    // 6. Report.
+    let last_seq = fault.as_ref().map_or(walk.last_seq, |fault| walk.last_seq.min(fault.seq - 1));
+    // A signature beyond a fault says nothing of what lies before it.
+    let vouched_through = match &fault {
+        Some(fault) => first_unsigned_seq(evidence, identity, fault.seq)? - 1,
+        None => signed_through,
+    };
+    let tail = (vouched_through < last_seq).then_some(Range { first_seq: vouched_through + 1, last_seq });
+    Ok(Report {
+        state: if fault.is_some() { State::Broken } else { State::Intact },
+        log_id,
+        identity,
+        first_seq: walk.first_seq,
+        last_seq,
+        first_bad_seq: fault.as_ref().map(|fault| fault.seq),
+        problem: fault.map(|fault| fault.problem),
+        unattested: notes.unattested.into_iter().chain(tail).collect(),
+        lost: notes.losses.iter().map(|loss| loss.range).collect(),
+        checkpoint: newest,
+    })
+}
