@@ -38,8 +38,8 @@ pub use system::{
     screen_is_locked, trust, with_socket_path, working_folder,
 };
 pub use unix::{
-    account, detach, device, forget_resolver_variables, ignores_signal, raise_descriptor_limit,
-    return_free_memory, user_id,
+    account, detach, device, forget_resolver_variables, ignores_signal, limit_free_memory,
+    raise_descriptor_limit, return_free_memory, user_id,
 };
 
 /// This machine cannot do what was asked. The text says why, to a person.

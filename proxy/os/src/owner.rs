@@ -1,41 +1,86 @@
 //! Which of the processes that hold a socket opened it.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::io;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::Ancestor;
+use crate::system::sockets_of;
+use crate::{Ancestor, Instance};
 
-/// The owners of the latest connections: a long-lived agent is likely to own the next one too.
-static RECENT_OWNERS: Mutex<VecDeque<u32>> = Mutex::new(VecDeque::new());
-const REMEMBERED_OWNERS: usize = 4;
+/// The owners of the latest connections, the last one first: a long-lived agent is likely to own the next too.
+static RECENT: Mutex<VecDeque<Owner>> = Mutex::new(VecDeque::new());
+const REMEMBERED: usize = 8;
+
+/// A socket in the hands of one process.
+#[derive(Clone, Copy)]
+pub(crate) struct Held {
+    pub descriptor: u32,
+    /// The kernel's name for it, as `sockets_of` gives it.
+    pub socket: u64,
+}
+
+#[derive(Clone)]
+struct Owner {
+    instance: Instance,
+    /// Of its last connection. The next one tends to be near.
+    descriptor: u32,
+    /// The sockets that it had when it was first seen. It cannot have inherited any other.
+    first_sockets: Arc<HashSet<u64>>,
+}
 
 /// The socket's owner, followed by its ancestors. None if no process that can be inspected holds it.
-pub(crate) fn find(
-    holds: impl Fn(u32) -> bool,
-    newest_first: impl FnOnce() -> io::Result<Vec<u32>>,
+/// `held_by` takes a PID, and a descriptor around which to look first.
+pub(crate) fn find<P: IntoIterator<Item = u32>>(
+    held_by: impl Fn(u32, Option<u32>) -> Option<Held>,
+    newest_first: impl FnOnce() -> io::Result<P>,
 ) -> io::Result<Option<Vec<Ancestor>>> {
-    let recent = RECENT_OWNERS.lock().clone();
-    let holder = match recent.into_iter().find(|pid| holds(*pid)) {
-        Some(pid) => Some(pid),
-        None => newest_first()?.into_iter().find(|pid| holds(*pid)),
+    let recent = RECENT.lock().clone();
+    let look = |pid, near| Some((pid, held_by(pid, near)?));
+    let holder = match recent.iter().find_map(|owner| look(owner.instance.key.pid, Some(owner.descriptor))) {
+        Some(holder) => Some(holder),
+        None => newest_first()?.into_iter().find_map(|pid| look(pid, None)),
     };
-    let Some(holder) = holder else { return Ok(None) };
-    let mut chain = crate::lineage(holder)?;
+    let Some((pid, held)) = holder else { return Ok(None) };
+    let mut chain = crate::lineage(pid)?;
+    let known = |process: &Ancestor| recent.iter().find(|owner| owner.instance == process.instance);
 
     // A child inherits its parent's sockets. The outermost holder opened this one, and must not pass
-    // for a child that has more authority than itself.
-    let opener = chain.iter().rposition(|process| holds(process.instance.key.pid));
-    chain.drain(..opener.ok_or_else(|| io::Error::other("it has closed its connection"))?);
-    let owner = chain.first().map(|process| process.instance.key).filter(|key| crate::is_alive(*key));
-    let owner = owner.ok_or_else(|| io::Error::other("it has exited"))?;
+    // for a child that has more authority than itself. The holder is asked again, in case its PID was reused.
+    let is_own =
+        chain.first().and_then(known).is_some_and(|owner| !owner.first_sockets.contains(&held.socket));
+    let suspects = chain.iter().take(if is_own { 1 } else { chain.len() });
+    let (place, opener, held) = (suspects.enumerate().rev())
+        .find_map(|(place, process)| {
+            let near = (place == 0).then_some(held.descriptor);
+            Some((place, process, held_by(process.instance.key.pid, near)?))
+        })
+        .ok_or_else(|| io::Error::other("it has closed its connection"))?;
 
-    let mut recent = RECENT_OWNERS.lock();
-    recent.retain(|pid| *pid != owner.pid);
-    recent.truncate(REMEMBERED_OWNERS - 1);
-    recent.push_front(owner.pid);
+    let first_sockets = match known(opener) {
+        Some(owner) => Ok(owner.first_sockets.clone()),
+        None => sockets_of(opener.instance.key.pid).map(Arc::new),
+    };
+    if !crate::is_alive(opener.instance.key) {
+        return Err(io::Error::other("it has exited"));
+    }
+    if let Ok(first_sockets) = first_sockets {
+        remember(Owner { instance: opener.instance, descriptor: held.descriptor, first_sockets });
+    }
+    chain.drain(..place);
     Ok(Some(chain))
+}
+
+fn remember(owner: Owner) {
+    let mut recent = RECENT.lock();
+    recent.retain(|other| other.instance.key.pid != owner.instance.key.pid);
+    if recent.len() == REMEMBERED {
+        // Short-lived tools must not push out the agent that runs them.
+        recent.retain(|other| other.instance.is_current());
+        recent.truncate(REMEMBERED - 1);
+    }
+    recent.push_front(owner);
 }
 
 #[cfg(test)]
@@ -81,6 +126,45 @@ mod tests {
         child.kill().unwrap();
         child.wait().unwrap();
         assert_eq!(owner.unwrap()[0].instance.key.pid, std::process::id());
+    }
+
+    #[test]
+    fn a_child_that_has_connections_of_its_own_still_does_not_own_an_inherited_one() {
+        let (dialled, _accepted, inherited, server) = pair("127.0.0.1", "127.0.0.1");
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let own_server = listener.local_addr().unwrap();
+        let target = format!("/dev/tcp/127.0.0.1/{}", own_server.port());
+        let script = format!("exec 5<>{target}; read -u 5; exec 6<>{target}; read -u 6");
+        let mut child = Command::new("/bin/bash")
+            .args(["-c", &script])
+            .stdin(OwnedFd::from(dialled.try_clone().unwrap()))
+            .spawn()
+            .unwrap();
+        let owner = |client, server| connection_owner(client, server).unwrap()[0].instance.key.pid;
+        for _ in 0..2 {
+            let (_accepted, own) = listener.accept().unwrap();
+            assert_eq!(owner(own, own_server), child.id());
+            assert_eq!(owner(inherited, server), std::process::id());
+        }
+        child.wait().unwrap();
+    }
+
+    #[test]
+    fn a_socket_is_followed_up_through_a_parent_that_has_closed_its_copy() {
+        let (dialled, _accepted, client, server) = pair("127.0.0.1", "127.0.0.1");
+        let mut parent = Command::new("/bin/bash")
+            .args(["-c", "read <&0 & exec <&-; echo; wait"])
+            .stdin(OwnedFd::from(dialled.try_clone().unwrap()))
+            .stdout(std::process::Stdio::piped())
+            .spawn()
+            .unwrap();
+        std::io::Read::read_exact(parent.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+        for _ in 0..2 {
+            super::RECENT.lock().clear();
+            assert_eq!(connection_owner(client, server).unwrap()[0].instance.key.pid, std::process::id());
+        }
+        dialled.shutdown(std::net::Shutdown::Both).unwrap();
+        parent.wait().unwrap();
     }
 
     #[tokio::test]

@@ -34,6 +34,19 @@ pub fn raise_descriptor_limit() -> io::Result<()> {
     Ok(setrlimit(Resource::Nofile, Rlimit { current, maximum })?)
 }
 
+/// Keeps glibc from hoarding. By default each thread may get an arena of its own, and each of those keeps
+/// up to twice the largest block that was ever freed.
+#[cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "no crate wraps mallopt"))]
+pub fn limit_free_memory() {
+    #[cfg(target_env = "gnu")]
+    for (option, value) in
+        [(libc::M_ARENA_MAX, 4), (libc::M_MMAP_THRESHOLD, 1 << 20), (libc::M_TRIM_THRESHOLD, 1 << 20)]
+    {
+        // SAFETY: it takes no pointer.
+        unsafe { libc::mallopt(option, value) };
+    }
+}
+
 /// Gives the system the memory that is free. glibc would keep the peak of a burst for good.
 #[cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "no crate wraps malloc_trim"))]
 pub fn return_free_memory() {

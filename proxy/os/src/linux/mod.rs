@@ -8,6 +8,7 @@ pub mod trust;
 pub use machine::{host_boot_id, is_logged_in, now, screen_is_locked};
 pub use process::{adopt_orphans, forbid_tracing, identify, working_folder};
 pub(crate) use process::{all_processes, ancestor, exit_descriptor, instance_and_parent};
+pub(crate) use socket::sockets_of;
 pub use socket::{connection_is_open, connection_owner, peer_of, with_socket_path};
 
 use crate::Unavailable;

@@ -1,11 +1,11 @@
 //! From a loopback connection to the process at its other end.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::path::Path;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use netlink_packet_core::{NLM_F_REQUEST, NetlinkHeader, NetlinkMessage, NetlinkPayload};
 use netlink_packet_sock_diag::SockDiagMessage;
@@ -14,11 +14,15 @@ use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, InetResponseHe
 use netlink_sys::Socket;
 use netlink_sys::protocols::NETLINK_SOCK_DIAG;
 use postern_types::ProcessKey;
+use rustix::fs::{Dir, DirEntry};
+use rustix::io::Errno;
 use rustix::path::DecInt;
+use rustix::process::Pid;
 use tokio::net::UnixStream;
 
-use super::process::all_pids;
-use crate::{Ancestor, owner};
+use super::process::{all_pids, exit_descriptor};
+use crate::Ancestor;
+use crate::owner::{self, Held};
 
 /// The client's end of the connection, if it is established. Matched on all four parts of the address.
 fn client_socket(client: SocketAddr, server: SocketAddr) -> io::Result<Option<InetResponseHeader>> {
@@ -63,33 +67,73 @@ pub fn connection_is_open(client: SocketAddr, server: SocketAddr) -> bool {
     matches!(client_socket(client, server), Ok(Some(_)))
 }
 
-fn holds(pid: u32, link: &[u8]) -> bool {
-    /// Where the last one was found. A socket that is looked for again, or the next one, tends to be near.
-    static LAST: AtomicU32 = AtomicU32::new(3);
-    let Ok(folder) = File::open(format!("/proc/{pid}/fd")) else { return false };
-    let is_it = |number: &u32| {
+/// The open descriptors of one process.
+struct Descriptors(File);
+
+impl Descriptors {
+    /// How far on each side of a hint to look. Below twice as many, listing them all is as quick.
+    const NEAR: u32 = 32;
+
+    fn of(pid: u32) -> io::Result<Self> {
+        File::open(format!("/proc/{pid}/fd")).map(Self)
+    }
+
+    fn numbers(&self) -> io::Result<Vec<u32>> {
+        let number = |entry: DirEntry| entry.file_name().to_str().ok()?.parse().ok();
+        Dir::read_from(&self.0)?
+            .filter_map(|entry| entry.map(number).map_err(Into::into).transpose())
+            .collect()
+    }
+
+    /// The inode, if this is a socket.
+    fn socket_at(&self, number: u32) -> io::Result<Option<u64>> {
         let mut target = [0; 40];
-        let length = rustix::fs::readlinkat_raw(&folder, DecInt::new(*number), &mut target[..]);
-        length.is_ok_and(|length| target.get(..length) == Some(link))
-    };
-    let listed = || {
-        let entries = rustix::fs::Dir::read_from(&folder).ok()?.map_while(Result::ok);
-        let numbers: Vec<u32> =
-            entries.filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok()).collect();
+        let length = match rustix::fs::readlinkat_raw(&self.0, DecInt::new(number), &mut target[..]) {
+            // It has been closed, or it is a file with a very long path.
+            Err(Errno::NOENT | Errno::NAMETOOLONG) => return Ok(None),
+            length => length?,
+        };
+        let inode = target.get(..length).and_then(|link| link.strip_prefix(b"socket:[")?.strip_suffix(b"]"));
+        Ok(inode.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok()))
+    }
+
+    fn find(&self, socket: u64, near: Option<u32>) -> Option<Held> {
+        let is_it = |number: &u32| self.socket_at(*number).is_ok_and(|found| found == Some(socket));
+        let hinted = near.and_then(|near| {
+            let reach = if near < 2 * Self::NEAR { 1 } else { Self::NEAR };
+            (0..reach).flat_map(|step| [near - step, near + step + 1]).find(is_it)
+        });
         // A new socket tends to have the highest number.
-        numbers.into_iter().rfind(is_it)
-    };
-    let last = LAST.load(Ordering::Relaxed);
-    let found = [last, last.wrapping_add(1)].into_iter().find(is_it).or_else(listed);
-    found.inspect(|number| LAST.store(*number, Ordering::Relaxed)).is_some()
+        let descriptor = hinted.or_else(|| self.numbers().ok()?.into_iter().rfind(is_it))?;
+        Some(Held { descriptor, socket })
+    }
 }
 
-fn newest_first() -> io::Result<Vec<u32>> {
+pub(crate) fn sockets_of(pid: u32) -> io::Result<HashSet<u64>> {
+    let descriptors = Descriptors::of(pid)?;
+    descriptors
+        .numbers()?
+        .into_iter()
+        .filter_map(|number| descriptors.socket_at(number).transpose())
+        .collect()
+}
+
+fn newest_first() -> io::Result<impl Iterator<Item = u32>> {
+    /// How many of the latest PIDs are tried before all processes are listed, which takes far longer.
+    const LATEST: u32 = 16;
     let load = fs::read_to_string("/proc/loadavg")?;
     let newest: u32 = load.split_whitespace().last().and_then(|pid| pid.parse().ok()).unwrap_or(u32::MAX);
-    let mut pids: Vec<u32> = all_pids()?.collect();
-    pids.sort_unstable_by_key(|pid| newest.wrapping_sub(*pid));
-    Ok(pids)
+    // Threads take PIDs too, and must not pass for processes. Only a process has a pidfd.
+    let is_process = |pid: &u32| {
+        i32::try_from(*pid).ok().and_then(Pid::from_raw).is_some_and(|pid| exit_descriptor(pid).is_ok())
+    };
+    let (latest, all) = ((newest.saturating_sub(LATEST)..=newest).rev().filter(is_process), all_pids()?);
+    let sorted = std::iter::once_with(move || {
+        let mut pids: Vec<u32> = all.collect();
+        pids.sort_unstable_by_key(|pid| newest.wrapping_sub(*pid));
+        pids
+    });
+    Ok(latest.chain(sorted.flatten()))
 }
 
 /// The process that owns the client's end of a connection, followed by its ancestors.
@@ -99,8 +143,7 @@ pub fn connection_owner(client: SocketAddr, server: SocketAddr) -> io::Result<Ve
     if socket.uid != crate::user_id() {
         return Err(io::Error::other("it belongs to another user"));
     }
-    let link = format!("socket:[{}]", socket.inode);
-    owner::find(|pid| holds(pid, link.as_bytes()), newest_first)?
+    owner::find(|pid, near| Descriptors::of(pid).ok()?.find(socket.inode.into(), near), newest_first)?
         .ok_or_else(|| io::Error::other("it has exited, or it forbids inspection through /proc"))
 }
 

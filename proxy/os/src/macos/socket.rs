@@ -1,13 +1,14 @@
 //! From a connection to the process at its other end. macOS cannot be asked for one socket, so the
 //! descriptors of this user's processes are searched.
 
+use std::collections::HashSet;
 use std::io;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::sync::LazyLock;
 
 use libproc::file_info::{ListFDs, ProcFDType, pidfdinfo};
-use libproc::net_info::{SocketFDInfo, SocketInfoKind, TcpSIState};
+use libproc::net_info::{SocketFDInfo, SocketInfo, SocketInfoKind, TcpSIState};
 use libproc::proc_pid::listpidinfo;
 use libproc::processes::{ProcFilter, pids_by_type};
 use lru::LruCache;
@@ -17,8 +18,10 @@ use postern_types::ProcessKey;
 use tokio::net::UnixStream;
 
 use super::process::Info;
+use crate::Ancestor;
 use crate::darwin::{endpoint, endpoint_of, token_holder};
-use crate::{Ancestor, owner};
+use crate::owner::{self, Held};
+use crate::process::gone;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Connection {
@@ -30,34 +33,51 @@ struct Connection {
 static LAST_SEEN: LazyLock<Mutex<LruCache<Connection, (u32, i32)>>> =
     LazyLock::new(|| Mutex::new(LruCache::new(NonZeroUsize::MIN.saturating_add(8191))));
 
+fn socket_at(pid: u32, descriptor: i32) -> Option<SocketInfo> {
+    pidfdinfo(pid.cast_signed(), descriptor).ok().map(|info: SocketFDInfo| info.psi)
+}
+
+/// The descriptors that are sockets, of a process of this user.
+fn socket_descriptors(pid: u32) -> io::Result<Vec<i32>> {
+    let info = libc::proc_bsdinfo::of(pid, 0)?;
+    if info.pbi_uid != crate::user_id() {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
+    let all =
+        listpidinfo::<ListFDs>(pid.cast_signed(), info.pbi_nfiles as usize).map_err(io::Error::other)?;
+    let sockets = all.into_iter().filter(|entry| entry.proc_fdtype == ProcFDType::Socket as u32);
+    Ok(sockets.map(|entry| entry.proc_fd).collect())
+}
+
+pub(crate) fn sockets_of(pid: u32) -> io::Result<HashSet<u64>> {
+    let name = |descriptor| socket_at(pid, descriptor).map(|socket| socket.soi_so).ok_or_else(gone);
+    socket_descriptors(pid)?.into_iter().map(name).collect()
+}
+
 impl Connection {
-    /// Whether that descriptor is the client's end, and established. Matched on all four parts of the address.
-    fn is_at(self, pid: u32, descriptor: i32) -> bool {
-        let Ok(SocketFDInfo { psi: socket, .. }) = pidfdinfo(pid.cast_signed(), descriptor) else {
-            return false;
-        };
-        if socket.soi_kind != SocketInfoKind::Tcp as i32 {
-            return false;
-        }
+    /// The client's end, if that descriptor is it and it is established. Matched on all four parts of the address.
+    fn at(self, pid: u32, descriptor: i32) -> Option<Held> {
+        let socket =
+            socket_at(pid, descriptor).filter(|socket| socket.soi_kind == SocketInfoKind::Tcp as i32)?;
         // SAFETY: the kind says which member the kernel filled in, and an address is 16 bytes of either kind.
         let (tcp, local, foreign) = unsafe {
             let tcp = socket.soi_proto.pri_tcp;
             (tcp, tcp.tcpsi_ini.insi_laddr.ina_6.s6_addr, tcp.tcpsi_ini.insi_faddr.ina_6.s6_addr)
         };
         let ends = tcp.tcpsi_ini;
-        tcp.tcpsi_state == TcpSIState::Established as i32
+        let is_it = tcp.tcpsi_state == TcpSIState::Established as i32
             && endpoint(ends.insi_vflag, local, ends.insi_lport) == endpoint_of(self.client)
-            && endpoint(ends.insi_vflag, foreign, ends.insi_fport) == endpoint_of(self.server)
+            && endpoint(ends.insi_vflag, foreign, ends.insi_fport) == endpoint_of(self.server);
+        is_it.then_some(Held { descriptor: descriptor.cast_unsigned(), socket: socket.soi_so })
     }
 
-    fn is_held_by(self, pid: u32) -> bool {
-        let Ok(info) = libc::proc_bsdinfo::of(pid, 0) else { return false };
-        let descriptors = listpidinfo::<ListFDs>(pid.cast_signed(), info.pbi_nfiles as usize);
+    fn held_by(self, pid: u32, near: Option<u32>) -> Option<Held> {
         // A new socket tends to have the highest number.
-        let newest_first = descriptors.unwrap_or_default().into_iter().rev();
-        let mut sockets = newest_first.filter(|entry| entry.proc_fdtype == ProcFDType::Socket as u32);
-        let found = sockets.find(|entry| info.pbi_uid == crate::user_id() && self.is_at(pid, entry.proc_fd));
-        found.map(|entry| LAST_SEEN.lock().put(self, (pid, entry.proc_fd))).is_some()
+        let newest_first = socket_descriptors(pid).ok()?.into_iter().rev();
+        let mut descriptors = near.map(u32::cast_signed).into_iter().chain(newest_first);
+        let held = descriptors.find_map(|descriptor| self.at(pid, descriptor))?;
+        LAST_SEEN.lock().put(self, (pid, held.descriptor.cast_signed()));
+        Some(held)
     }
 }
 
@@ -70,13 +90,14 @@ fn own_processes() -> io::Result<Vec<u32>> {
 pub fn connection_is_open(client: SocketAddr, server: SocketAddr) -> bool {
     let connection = Connection { client, server };
     let last_seen = LAST_SEEN.lock().get(&connection).copied();
-    last_seen.is_some_and(|(pid, descriptor)| connection.is_at(pid, descriptor))
-        || own_processes().is_ok_and(|pids| pids.into_iter().any(|pid| connection.is_held_by(pid)))
+    last_seen.is_some_and(|(pid, descriptor)| connection.at(pid, descriptor).is_some())
+        || own_processes()
+            .is_ok_and(|pids| pids.into_iter().any(|pid| connection.held_by(pid, None).is_some()))
 }
 
 /// The process that owns the client's end of a connection, followed by its ancestors.
 pub fn connection_owner(client: SocketAddr, server: SocketAddr) -> io::Result<Vec<Ancestor>> {
-    owner::find(|pid| Connection { client, server }.is_held_by(pid), own_processes)?
+    owner::find(|pid, near| Connection { client, server }.held_by(pid, near), own_processes)?
         .ok_or_else(|| io::Error::other("it has closed its connection, or it belongs to another user"))
 }
 
@@ -85,5 +106,5 @@ pub fn peer_of(stream: &UnixStream) -> io::Result<ProcessKey> {
     let token = getsockopt(stream, sockopt::LocalPeerToken)?;
     let (pid, version) = token_holder(token.val, crate::user_id()).ok_or(io::ErrorKind::PermissionDenied)?;
     let peer = crate::instance(pid)?;
-    if peer.image.exec == u64::from(version) { Ok(peer.key) } else { Err(crate::process::gone()) }
+    if peer.image.exec == u64::from(version) { Ok(peer.key) } else { Err(gone()) }
 }
