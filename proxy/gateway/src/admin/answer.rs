@@ -1,32 +1,11 @@
 //! A person's answer to a prompt, and what it changes for good.
 
 use postern_audit::{Assertion, DenialCause, Method, Scope, Witness};
-use postern_types::{ApprovalId, text};
+use postern_types::ApprovalId;
 
 use super::{Asker, Signed, passkey};
 use crate::gateway::Gateway;
 use crate::{Answer, Card, Failure};
-
-/// What a fingerprint would grant. What the agent chose comes last, where it cannot reword the rest.
-fn in_words(card: &Card, answer: Answer) -> String {
-    let covered = card
-        .credential
-        .as_ref()
-        .map_or_else(|| format!("the host {}", card.host), |label| format!("the credential {label}"));
-    let grant = match (answer, card.scope, &card.host_key) {
-        (Answer::Never | Answer::Deny, ..) => format!("forbid {covered} for good"),
-        (Answer::Always, ..) => format!("let any approved agent read {covered}"),
-        (.., Some(key)) => format!("trust the host key {key}"),
-        (Answer::Approve, Scope::Session, _) => format!("allow {covered} for the whole session"),
-        _ => format!("allow one call with {covered}"),
-    };
-    format!(
-        "{grant}. Process {} ({}) asks for {}",
-        card.root.key.pid,
-        text::shorten(card.root.program.name(), 40),
-        text::shorten(&card.call, 140)
-    )
-}
 
 /// What a passkey signs to give this answer.
 pub(crate) fn statement_for(card: &Card, answer: Answer) -> String {
@@ -61,7 +40,9 @@ impl Gateway {
         if let Some(click) = click.filter(|_| is_enough) {
             return self.answer(id, answer, click, pid);
         }
-        let touch_to = asker.touch_to.as_ref().map(|_| in_words(&card, answer));
+        let shown =
+            self.with_authority(|authority| authority.shown_card(id)).map_err(|_| Failure::locked())??;
+        let touch_to = asker.touch_to.as_ref().map(|_| shown.in_a_dialog(answer));
         let asker = Asker { touch_to, statement: Some(statement_for(&card, answer)), ..asker };
         match self.prove_unless_cancelled(&asker)? {
             Some(present) => {

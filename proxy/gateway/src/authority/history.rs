@@ -18,6 +18,7 @@ use crate::refusal::reauth_after;
 const HORIZON: SignedDuration = SignedDuration::from_hours(7 * 24);
 const MAX_ENDED_SESSIONS: usize = 1000;
 const MAX_UNKNOWN: usize = 10_000;
+const UNKNOWN_SLACK: usize = 1000;
 const CALLS_PER_SESSION: usize = 50;
 const PREDECESSORS: usize = 4;
 
@@ -132,6 +133,7 @@ impl History {
                     is_followed: false,
                 };
                 self.sessions.insert(opened.session_id, past);
+                self.forget_calls_out_of_reach(opened.session_id);
             }
             Event::VaultUnlocked { .. } => self.unlocked_in = Some(boot_id),
             Event::VaultLocked { .. } | Event::GatewayCrashed { .. } => self.unlocked_in = None,
@@ -172,6 +174,21 @@ impl History {
         }
     }
 
+    /// Of the session that `newest` has just pushed beyond [`PREDECESSORS`], unless a process in between may
+    /// come back and follow its own session.
+    fn forget_calls_out_of_reach(&mut self, newest: SessionId) {
+        let has_exited = |past: &&Past| matches!(past.ended, Some((EndReason::ProcessExited, _)));
+        let beyond = self.line_of(newest).skip(1).take_while(has_exited).nth(PREDECESSORS);
+        if let Some(id) = beyond.map(|past| past.opened.session_id) {
+            self.sessions.entry(id).and_modify(|past| past.calls = VecDeque::new());
+        }
+    }
+
+    /// A session, and then those that it follows.
+    fn line_of(&self, id: SessionId) -> impl Iterator<Item = &Past> {
+        std::iter::successors(self.session(id), |past| self.session(past.opened.previous_session_id?))
+    }
+
     pub(super) fn dispatched(&mut self, id: CallId) {
         self.open_calls.entry(id).and_modify(|call| call.summary.state = CallState::InFlight);
     }
@@ -200,10 +217,8 @@ impl History {
         }
         let Some(fingerprint) = call.fingerprint.take() else { return };
         if state == CallState::Unknown {
-            if self.unknown.len() >= MAX_UNKNOWN {
-                let oldest =
-                    self.unknown.iter().min_by_key(|(_, call)| call.summary.time).map(|(key, _)| key.clone());
-                oldest.map(|oldest| self.unknown.remove(&oldest));
+            if self.unknown.len() >= MAX_UNKNOWN + UNKNOWN_SLACK {
+                self.forget_oldest_unknown();
             }
             self.unknown.insert(fingerprint, call);
         } else if state == CallState::Completed
@@ -213,6 +228,14 @@ impl History {
             // It was repeated knowingly, and this time there is an answer.
             self.unknown.remove(&fingerprint);
         }
+    }
+
+    /// Many at once, or cutting thousands of calls would search all that are kept for each.
+    fn forget_oldest_unknown(&mut self) {
+        let mut oldest_first: Vec<_> =
+            self.unknown.iter().map(|(key, call)| (call.summary.time, key.clone())).collect();
+        oldest_first.sort_unstable();
+        oldest_first.iter().take(UNKNOWN_SLACK).for_each(|(_, key)| drop(self.unknown.remove(key)));
     }
 
     pub(super) fn unknown_like(&self, fingerprint: &str) -> Option<CallId> {
@@ -338,9 +361,7 @@ impl History {
 
     /// The calls of a session and of the few that it follows, oldest first.
     pub(super) fn calls_up_to(&self, id: SessionId) -> Vec<CallSummary> {
-        let line =
-            std::iter::successors(self.session(id), |past| self.session(past.opened.previous_session_id?));
-        let line: Vec<_> = line.take(1 + PREDECESSORS).collect();
+        let line: Vec<_> = self.line_of(id).take(1 + PREDECESSORS).collect();
         let calls = line.into_iter().rev().flat_map(|past| {
             let open = self.open_calls.values().map(|call| &call.summary);
             past.calls.iter().chain(open.filter(|call| call.session_id == past.opened.session_id))

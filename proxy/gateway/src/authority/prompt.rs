@@ -15,7 +15,7 @@ use crate::refusal::Refusal;
 
 const HOLD: Duration = Duration::from_secs(60);
 /// After so many denied calls within the hold, all others of the same cover are refused too.
-const PATIENCE: usize = 3;
+const MAX_DENIALS: usize = 3;
 const MAX_PROMPTS_PER_SESSION: usize = 64;
 /// Beyond this a session may have only one, so that other agents cannot keep it from being asked about.
 const MAX_PROMPTS: usize = 256;
@@ -176,7 +176,7 @@ impl Authority {
         let holds = || session.holds.iter().filter(|hold| hold.cover == *cover);
         let same =
             holds().find(|hold| hold.call.as_ref().is_none_or(|denied| *denied == call.description.shown));
-        same.or_else(|| holds().nth(PATIENCE - 1)).map_or(Ok(()), |hold| Err(hold.refusal.clone()))
+        same.or_else(|| holds().nth(MAX_DENIALS - 1)).map_or(Ok(()), |hold| Err(hold.refusal.clone()))
     }
 
     /// Takes a call off its prompt. A session prompt outlives a client that gives up, for the retry.
@@ -232,7 +232,11 @@ impl Authority {
     }
 
     pub fn cards(&self) -> Vec<Card> {
-        let current = |prompt: &Prompt| Card {
+        self.prompts.iter().map(|prompt| self.current_card(prompt)).collect()
+    }
+
+    fn current_card(&self, prompt: &Prompt) -> Card {
+        Card {
             expires_in_seconds: prompt.deadline.saturating_sub(self.now.elapsed).as_secs(),
             waiting_calls: prompt.waiting_calls(),
             call_is_waiting: prompt.waiting_call.is_some(),
@@ -241,8 +245,7 @@ impl Authority {
                 .get(&prompt.approval.session_id)
                 .is_some_and(|session| session.approved.is_none()),
             ..prompt.card.clone()
-        };
-        self.prompts.iter().map(current).collect()
+        }
     }
 
     fn position(&self, id: ApprovalId) -> Result<(usize, &Prompt), Failure> {
@@ -251,9 +254,14 @@ impl Authority {
         })
     }
 
-    /// The card of a prompt that waits.
+    /// The card of a prompt that waits, as it was raised. A passkey signs this, so it must not change.
     pub fn waiting_card(&self, id: ApprovalId) -> Result<Card, Failure> {
         Ok(self.position(id)?.1.card.clone())
+    }
+
+    /// The same card as a console would show it now.
+    pub fn shown_card(&self, id: ApprovalId) -> Result<Card, Failure> {
+        Ok(self.current_card(self.position(id)?.1))
     }
 
     /// Denies a prompt on behalf of the process `pid`, and returns its card.
@@ -308,9 +316,9 @@ impl Authority {
             Grant { approval_id: prompt.approval.approval_id, verified: witness.method.is_verified() };
         let reply = match scope {
             Scope::Session => {
-                session.grants.insert(prompt.cover.clone(), grant);
-                session.approved =
-                    session.approved.filter(|earlier| earlier.verified || !grant.verified).or(Some(grant));
+                let covering = grant.or_stronger(session.grants.get(&prompt.cover).copied());
+                session.grants.insert(prompt.cover.clone(), covering);
+                session.approved = Some(grant.or_stronger(session.approved));
                 Reply::Retry
             }
             Scope::Call if prompt.card.host_key.is_some() => Reply::HostKey,

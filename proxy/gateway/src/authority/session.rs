@@ -21,6 +21,13 @@ pub(super) struct Grant {
     pub verified: bool,
 }
 
+impl Grant {
+    /// This grant, unless an `earlier` one is worth as much: a click must not undo a verified approval.
+    pub fn or_stronger(self, earlier: Option<Self>) -> Self {
+        earlier.filter(|earlier| earlier.verified || !self.verified).unwrap_or(self)
+    }
+}
+
 /// A denial that still answers for like calls, so that a retry loop cannot flood the person.
 pub(super) struct Hold {
     pub cover: Cover,

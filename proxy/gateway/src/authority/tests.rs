@@ -6,6 +6,7 @@ use postern_os::{Image, Instance};
 use postern_policy::Action;
 use postern_types::{CallId, Process, Program, Scheme};
 use postern_vault::{Contents, Passphrase, Vault};
+use serde_json::json;
 
 use super::*;
 use crate::admin::witness;
@@ -19,8 +20,12 @@ fn era(host_boot_id: &str) -> Era {
 }
 
 fn authority(era: Era, history: History) -> Authority {
+    authority_under(postern_policy::SHIPPED, era, history)
+}
+
+fn authority_under(policies: &str, era: Era, history: History) -> Authority {
     let mut contents = Contents::new(([127, 0, 0, 1], 1).into(), String::new(), String::new().into());
-    contents.files.insert("policies/default.cedar".into(), postern_policy::SHIPPED.into());
+    contents.files.insert("policies/default.cedar".into(), policies.into());
     let vault = Vault::new("unsaved".as_ref(), &Passphrase::new("passphrase"), contents).unwrap();
     Authority::new(era, Rules::of(&vault).unwrap().into(), history, Moment::default())
 }
@@ -178,4 +183,51 @@ fn a_denial_holds_for_a_minute() {
     assert!(matches!(authority.judge(&mut retry), Err(Refusal::Denied { .. })));
     assert_eq!(authority.advance_to(at(Duration::from_secs(60), Duration::ZERO)), None);
     asked(&mut authority, &agent);
+}
+
+#[test]
+fn a_click_on_a_leftover_card_does_not_undo_a_verified_grant() {
+    let policy = "permit (principal, action, resource)
+        when { context.approval.session && (context.port == 443 || context.approval.verified) };";
+    let (mut authority, agent) = (authority_under(policy, era("one"), History::default()), caller(7, 100));
+    let (_, plain) = asked(&mut authority, &agent);
+    let mut strict = call(&mut authority, &agent).unwrap();
+    strict.description.port = 8443;
+    assert!(matches!(authority.judge(&mut strict), Ok(Step::Asked)));
+    let verified = authority.cards().pop().unwrap();
+    authority.grant(verified.approval_id, false, witness(Method::Passphrase)).unwrap();
+    authority.grant(plain.approval_id, false, witness(Method::Click)).unwrap();
+    assert!(matches!(authority.judge(&mut strict), Ok(Step::Allowed(_))));
+}
+
+#[test]
+fn the_touch_id_dialog_says_that_a_first_answer_also_approves_the_process() {
+    let mut authority = authority(era("one"), History::default());
+    let (_waiting, card) = asked(&mut authority, &caller(7, 100));
+    assert_eq!(
+        card.in_a_dialog(Answer::Once),
+        "allow only this call and approve this agent process. Process 7 (agent) asks for GET https://a.test"
+    );
+    assert!(card.in_a_dialog(Answer::Always).starts_with("always: allow it for the session, and let any"));
+}
+
+#[test]
+fn calls_are_kept_for_as_many_predecessors_as_can_be_shown() {
+    let mut authority = authority(era("one"), History::default());
+    let one_life = |pid| {
+        let Judged { id: call_id, session, description, .. } =
+            call(&mut authority, &caller(pid, 100)).unwrap();
+        for mut event in [
+            json!({ "event": "call.requested", "call_id": call_id, "session_id": session.id }),
+            json!({ "event": "call.completed", "call_id": call_id, "session_id": session.id }),
+        ] {
+            event.as_object_mut().unwrap().append(json!(description.target).as_object_mut().unwrap());
+            authority.emit(serde_json::from_value(event).unwrap());
+        }
+        authority.end_session(session.id, EndReason::ProcessExited);
+        session.id
+    };
+    let newest = (1..=9).map(one_life).last().unwrap();
+    assert_eq!(authority.history.calls_up_to(newest).len(), 5);
+    assert_eq!(authority.history.sessions().map(|past| past.calls.len()).sum::<usize>(), 5);
 }

@@ -1,6 +1,7 @@
 //! A card in words. Every console uses these, so that each says the same of what an answer grants.
 
 use postern_audit::{EndReason, PromptReason, RootedBy, Scope, Work};
+use postern_types::text;
 
 use super::{Answer, CallSummary, Card, CardDetails};
 
@@ -46,6 +47,23 @@ impl Card {
                 .then(|| ('x', Answer::Never, format!("never: deny, and forbid {} from now on", self.host))),
         );
         choices
+    }
+
+    /// What a fingerprint would grant. What the agent chose comes last, where it cannot reword the rest.
+    pub(crate) fn in_a_dialog(&self, answer: Answer) -> String {
+        let answer =
+            if (answer, self.scope) == (Answer::Once, Scope::Call) { Answer::Approve } else { answer };
+        let choice = self.choices().into_iter().find(|(_, offered, _)| *offered == answer);
+        let grant = choice.map_or_else(|| "give an answer that is not on offer".into(), |(.., grant)| grant);
+        let with = self.credential.as_ref().map(|label| format!(" With the credential {label}."));
+        let key = self.host_key.as_ref().map(|key| format!(" The key is {key}."));
+        format!(
+            "{grant}.{} Process {} ({}) asks for {}",
+            key.or(with.filter(|_| self.scope == Scope::Call || answer == Answer::Once)).unwrap_or_default(),
+            self.root.key.pid,
+            text::shorten(self.root.program.name(), 40),
+            text::shorten(&self.call, 140)
+        )
     }
 
     pub fn question(&self) -> &'static str {
