@@ -8,8 +8,9 @@ use postern_gateway::{Daemon, Failure};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use crate::link::{Link, ask_secret};
+use crate::link::Link;
 use crate::output::{self, count};
+use crate::presence::ask_secret;
 
 pub fn init(Link { home, presence, .. }: &mut Link) -> Result<(), Failure> {
     let applied = postern_gateway::init(home, || {

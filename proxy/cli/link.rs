@@ -1,98 +1,24 @@
-//! A command's link to the gateway, and the passphrase for when the gateway wants proof.
+//! A command's link to the gateway.
 
-use std::fs::{File, OpenOptions};
-use std::io::{self, BufRead, BufReader, Write};
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::io;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use postern_gateway::config::Home;
-use postern_gateway::control::{Client, Operation, Proof, Status};
+use postern_gateway::control::{Client, Operation, Status};
 use postern_gateway::{Failure, FailureKind};
 use postern_types::file;
-use postern_vault::{Passphrase, Sealed};
+use postern_vault::Sealed;
 use serde::de::DeserializeOwned;
 use tokio::task::JoinHandle;
-use zeroize::Zeroizing;
 
-use crate::service::{Manager, PATIENCE, Service};
+use crate::presence::Presence;
+use crate::service::{Manager, Service};
 use crate::{output, program};
 
-pub struct Presence {
-    file: Option<PathBuf>,
-    /// Kept so that a command which needs it twice asks once.
-    known: Option<Proof>,
-}
-
-fn terminal() -> io::Result<File> {
-    OpenOptions::new().read(true).write(true).open("/dev/tty")
-}
-
-/// Asks on the terminal, without showing what is typed.
-pub fn ask_secret(prompt: &str) -> Result<Zeroizing<String>, Failure> {
-    postern_os::forbid_tracing().map_err(Failure::unable)?;
-    let missing =
-        |_| Failure::refused("this needs the passphrase: run it on a terminal, or give --passphrase-file");
-    terminal().map_err(missing)?;
-    rpassword::prompt_password(prompt)
-        .map(Zeroizing::new)
-        .map_err(|error| Failure::unable(format!("nothing was entered: {error}")))
-}
-
-/// It may be a pipe, as `<(command)` gives.
-pub fn read_secret_file(path: &Path) -> Result<Zeroizing<String>, Failure> {
-    postern_os::forbid_tracing().map_err(Failure::unable)?;
-    let text = File::open(path).and_then(|source| file::decode(&file::read_limited(source, 4096)?));
-    text.map(Zeroizing::new).map_err(|error| {
-        Failure::unable(format!("cannot read the passphrase file {}: {error}", path.display()))
-    })
-}
-
-impl Presence {
-    pub fn new(file: Option<PathBuf>) -> Self {
-        Self { file, known: None }
-    }
-
-    pub fn has_file(&self) -> bool {
-        self.file.is_some()
-    }
-
-    pub fn is_available(&self) -> bool {
-        self.has_file() || terminal().is_ok()
-    }
-
-    pub fn proof(&mut self, prompt: &str) -> Result<Proof, Failure> {
-        let proof = match (self.known.take(), &self.file) {
-            (Some(known), _) => known,
-            (None, None) => Proof { passphrase: Passphrase::new(&ask_secret(prompt)?), from_file: false },
-            (None, Some(path)) => {
-                Proof { passphrase: Passphrase::new(&read_secret_file(path)?), from_file: true }
-            }
-        };
-        Ok(self.known.insert(proof).clone())
-    }
-
-    /// Whether the prompt was answered with nothing.
-    pub fn was_declined(&self) -> bool {
-        self.known.as_ref().is_some_and(|proof| proof.passphrase.as_bytes().is_empty())
-    }
-
-    /// For a command that goes on running, and should not hold the passphrase meanwhile.
-    pub fn forget(&mut self) {
-        self.known = None;
-    }
-
-    /// Asks a yes-or-no question, unless a passphrase file has said that nothing is to be asked.
-    pub fn confirm(&self, question: &str) -> Result<bool, Failure> {
-        let ask = || {
-            let (mut terminal, mut answer) = (terminal()?, String::new());
-            write!(terminal, "{question} [y/N] ")?;
-            BufReader::new(terminal).read_line(&mut answer)?;
-            Ok::<_, io::Error>(matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes"))
-        };
-        if self.has_file() { Ok(true) } else { ask().map_err(Failure::unable) }
-    }
-}
+/// For a gateway to start or stop.
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Link {
     pub home: Home,
@@ -126,22 +52,29 @@ impl Link {
         }
     }
 
-    /// Connects to a gateway that is starting. None if it has not come up in time.
-    pub async fn await_gateway(&mut self) -> Result<Option<Status>, Failure> {
+    /// Connects to a gateway that is starting. None if it `has_exited`, or has not come up in time.
+    pub async fn await_gateway(
+        &mut self,
+        mut has_exited: impl FnMut() -> bool,
+    ) -> Result<Option<Status>, Failure> {
         let began = Instant::now();
-        while !self.connect().await? {
-            if began.elapsed() > PATIENCE {
+        loop {
+            // Asked first: it may have lost the race to another command's gateway, which serves as well.
+            let is_hopeless = has_exited() || began.elapsed() > PATIENCE;
+            if self.connect().await? {
+                return self.call(Operation::Status).await.map(Some);
+            }
+            if is_hopeless {
                 return Ok(None);
             }
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
-        self.call(Operation::Status).await.map(Some)
     }
 
     pub async fn await_service(&mut self) -> Result<Status, Failure> {
         let diagnostics = Manager::OWN.diagnostics(&self.home);
         let failure = Failure::unable(format!("the service's gateway did not start; {diagnostics} says why"));
-        self.await_gateway().await?.ok_or(failure)
+        self.await_gateway(|| false).await?.ok_or(failure)
     }
 
     /// The running gateway's process.
@@ -170,16 +103,13 @@ impl Link {
             command.arg("serve").envs(self.home.variable()).current_dir("/");
             command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(diagnostics);
             let mut gateway = postern_os::detach(&mut command).spawn().map_err(failed)?;
-            // It may also have lost the race to another command's gateway, which serves as well.
-            while !self.connect().await? {
-                if gateway.try_wait().map_err(failed)?.is_some() && !self.connect().await? {
-                    let said = file::read_text(&path, 1 << 20).unwrap_or_default();
-                    return Err(Failure::unable(format!(
-                        "the gateway did not start: {}",
-                        said.trim().trim_start_matches("postern: ")
-                    )));
-                }
-                tokio::time::sleep(Duration::from_millis(20)).await;
+            if self.await_gateway(|| !matches!(gateway.try_wait(), Ok(None))).await?.is_none() {
+                let said = file::read_text(&path, 1 << 20).unwrap_or_default();
+                let said = Some(said.trim().trim_start_matches("postern: ")).filter(|said| !said.is_empty());
+                return Err(Failure::unable(format!(
+                    "the gateway did not start: {}",
+                    said.unwrap_or("it gave no reason")
+                )));
             }
             output::note("started the gateway in the background");
         }
@@ -213,7 +143,7 @@ impl Link {
         match self.client().await?.stream(operation.clone(), None, &mut each).await {
             Err(failure) if failure.kind == FailureKind::NeedsProof => {
                 // While a person types, the files are free for a gateway to start on.
-                if self.own_gateway.is_some() && self.presence.known.is_none() {
+                if self.own_gateway.is_some() && !self.presence.is_known() {
                     self.close().await;
                 }
                 let proof = self.presence.proof("Passphrase: ")?;

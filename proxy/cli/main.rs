@@ -14,6 +14,7 @@ mod link;
 mod manual;
 mod output;
 mod policy;
+mod presence;
 mod program;
 mod run;
 mod service;
@@ -24,9 +25,10 @@ use std::process::ExitCode;
 
 use args::{Cli, Command};
 use clap::Parser;
-use link::{Link, Presence};
+use link::Link;
 use postern_gateway::config::Home;
 use postern_gateway::{Failure, FailureKind};
+use presence::Presence;
 use zeroizing_alloc::ZeroAlloc;
 
 /// Secrets pass through the buffers of TLS, HTTP and JSON libraries, which do not wipe them. With this,
@@ -40,13 +42,12 @@ fn main() -> ExitCode {
     if !cli.command.is_agent() {
         let _ = postern_os::forbid_tracing();
     }
-    let mut runtime = tokio::runtime::Builder::new_multi_thread();
     if matches!(cli.command, Command::Serve { .. }) {
         postern_os::forget_resolver_variables();
-    } else {
-        runtime.worker_threads(1);
+        postern_os::limit_free_memory();
     }
-    let outcome = runtime
+    let outcome = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(1)
         .enable_all()
         .build()
         .map_err(Failure::unable)

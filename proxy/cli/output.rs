@@ -10,12 +10,11 @@ use serde::Serialize;
 
 fn write_line(line: &str) {
     if let Err(error) = writeln!(std::io::stdout(), "{line}") {
-        // A reader such as `head` has had enough.
-        let has_left = error.kind() == std::io::ErrorKind::BrokenPipe;
-        if !has_left {
+        // A reader such as `head` has had enough. That needs no words, but the command has not done its work.
+        if error.kind() != std::io::ErrorKind::BrokenPipe {
             note(format!("cannot write the output: {error}"));
         }
-        std::process::exit(if has_left { 0 } else { 2 });
+        std::process::exit(2);
     }
 }
 

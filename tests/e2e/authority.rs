@@ -333,3 +333,17 @@ fn a_parent_cannot_borrow_the_session_of_its_approved_child() {
     sibling.reply().refused("approval_denied");
     assert_eq!(origin.requests(), ["GET /child"]);
 }
+
+#[test]
+fn no_use_of_a_credential_follows_its_disabling_in_the_log() {
+    let (postern, origin) = Postern::with_api("");
+    let agent = postern.agent("--allow api");
+    let calls = agent
+        .sh(&format!("curl -sSf --fail-early --parallel --parallel-max 4 '{}'", origin.url("/[1-999999]")));
+    until("calls to flow", || origin.request_count() > 20);
+    postern.person("credential disable api").ok();
+    assert_ne!(calls.wait().code, 0);
+    let log = postern.log();
+    let last_use = log.all("credential.used").pop().unwrap()["seq"].as_u64();
+    assert!(last_use < log.one("credential.disabled")["seq"].as_u64());
+}

@@ -146,3 +146,12 @@ fn a_home_may_be_deep_and_have_spaces_or_be_the_default_one() {
             && postern.path(".config/postern/policies/default.cedar").exists()
     );
 }
+
+#[test]
+fn a_check_whose_reader_has_left_does_not_pass() {
+    let postern = Postern::initialised("");
+    postern.sh("rm -r home/audit/*").ok();
+    let (_, writer) = std::io::pipe().unwrap();
+    let ran = Ran::from(postern.command("audit verify").stdout(writer).output().unwrap());
+    assert_eq!((ran.code, ran.stderr.as_str()), (2, ""));
+}

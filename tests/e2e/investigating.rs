@@ -179,6 +179,7 @@ fn pruning_leaves_a_signed_note_and_a_log_that_verifies() {
         (log.field("call.requested", "path"), &log.one("log.pruned")["through_seq"]),
         (vec!["/new"], &pruned["through_seq"])
     );
+    assert_eq!(postern.events("audit log --credential api").field("call.requested", "path"), ["/new"]);
     postern.cli("audit export --sealed rest.jsonl").ok();
     for evidence in ["", "rest.jsonl"] {
         let report = postern.cli(&format!("audit verify --json {evidence}")).json().remove(0);

@@ -102,7 +102,8 @@ fn an_upgrade_that_would_hide_requests_is_not_passed_on() {
 fn private_addresses_need_a_name_in_the_settings_or_a_credential_and_postern_itself_is_out_of_reach() {
     let (postern, origin) = (Postern::with(""), Origin::speaking(Speaks::Both, "intranet.test"));
     let agent = postern.agent("--allow intranet.test --allow api.test");
-    agent.curl(&origin.url("/")).reply().refused("address_blocked");
+    let refusal = agent.curl(&origin.url("/")).reply().refused("address_blocked");
+    assert_has(text(&refusal["message"]), &["private_hosts"]);
     assert_eq!(origin.connections(), 0);
     postern.add("wiki", &format!("--url {} --bearer", origin.url("/elsewhere")), SECRET);
     agent.curl(&origin.url("/")).reply().ok();
@@ -117,7 +118,7 @@ fn private_addresses_need_a_name_in_the_settings_or_a_credential_and_postern_its
     ));
     postern.person("apply").ok();
     let refusal = agent.curl(&format!("http://api.test:{own_port}/")).reply().refused("address_blocked");
-    assert_has(text(&refusal["message"]), &["Postern's own"]);
+    assert_has(text(&refusal["message"]), &["Postern's own", "Retrying will not help"]);
 }
 
 #[test]
@@ -159,4 +160,28 @@ fn an_applied_policy_holds_at_once_for_kept_connections_streams_and_prompts() {
     assert_ne!(stream.wait().code, 0);
     waiting.reply().refused("policy_denied");
     assert!(postern.cards().is_empty());
+}
+
+#[test]
+fn idle_connections_close_with_their_rules_although_a_stream_outlasts_those() {
+    let (postern, origin) = Postern::with_api("");
+    let (closed, has_closed) = std::sync::mpsc::channel();
+    let kept = Origin::raw(move |_, mut stream| {
+        let closed = closed.clone();
+        async move {
+            tokio::io::AsyncWriteExt::write_all(&mut stream, b"HTTP/1.1 204 No Content\r\n\r\n")
+                .await
+                .unwrap();
+            let _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
+            closed.send(()).unwrap();
+        }
+    });
+    let agent = postern.agent("--allow api --allow api.test");
+    let stream = agent.curl(&origin.url("/stream"));
+    stream.wait_for("first");
+    assert_eq!(agent.curl(&kept.url("/")).reply().status, 204);
+    assert!(has_closed.try_recv().is_err());
+    postern.apply("// Changed.");
+    until("the idle connection to close", || has_closed.try_recv().is_ok());
+    assert!(!stream.is_done());
 }

@@ -10,7 +10,8 @@ use postern_types::ApprovalId;
 
 use super::card::{add_card, add_choices};
 use super::screen::{Page, Screen, Tone};
-use crate::link::{Link, Presence};
+use crate::link::Link;
+use crate::presence::Presence;
 
 const REFRESH: Duration = Duration::from_millis(200);
 /// A card takes no answer for this long after it appears, so it cannot catch a key meant for another.
@@ -23,7 +24,7 @@ struct Console {
     in_full: bool,
     scroll: usize,
     /// What the last answer did.
-    said: String,
+    said: Result<String, Failure>,
 }
 
 pub async fn open(link: &mut Link) -> Result<(), Failure> {
@@ -35,7 +36,7 @@ pub async fn open(link: &mut Link) -> Result<(), Failure> {
     link.presence = Presence::new(None);
 
     let mut console =
-        Console { cards: Vec::new(), shown: None, in_full: false, scroll: 0, said: String::new() };
+        Console { cards: Vec::new(), shown: None, in_full: false, scroll: 0, said: Ok(String::new()) };
     let mut screen = Screen::take().map_err(Failure::unable)?;
     loop {
         let cards = link.call(Operation::Cards).await.map_err(|failure| match failure.kind {
@@ -64,8 +65,7 @@ pub async fn open(link: &mut Link) -> Result<(), Failure> {
             screen = Screen::take().map_err(Failure::unable)?;
             answered = async { link.client().await?.call(operation, Some(proof?)).await }.await;
         }
-        console.said = answered
-            .map_or_else(|failure| format!("Not done: {failure}"), |card| super::answered(&card, answer));
+        console.said = answered.map(|card| super::answered(&card, answer));
     }
 }
 
@@ -119,7 +119,7 @@ impl Console {
         match self.position().and_then(|index| Some((index, self.cards.get(index)?))) {
             None => {
                 page.banner(Tone::Faint, "Postern approvals: nothing is waiting", "q quits");
-                foot.row("", Tone::Faint, &self.said, 2);
+                self.said.iter().for_each(|said| foot.row("", Tone::Faint, said, 2));
             }
             Some((index, card)) => {
                 add_card(&mut page, card, self.in_full);
@@ -131,10 +131,10 @@ impl Console {
                     String::new()
                 };
                 foot.row("", Tone::Faint, &format!("{review}{others}, q quit"), 2);
-                if self.said.starts_with("Not done") {
-                    foot.row("", Tone::Warning, &self.said, 2);
-                }
             }
+        }
+        if let Err(failure) = &self.said {
+            foot.row("", Tone::Warning, &format!("Not done: {failure}"), 2);
         }
         // The banner and the keys are always in view; what lies between them scrolls.
         let room = rows.saturating_sub(foot.lines.len() + 1).max(3);

@@ -60,7 +60,7 @@ fn secret_of(
 ) -> Result<Zeroizing<String>, String> {
     let points_away = |line: &&Line| {
         preset.elsewhere.iter().any(|other| other.as_str() == line.name)
-            && !line.value.is_empty()
+            && !["", "0", "false"].iter().any(|off| line.value.eq_ignore_ascii_case(off))
             && !preset.is_at(&line.value)
     };
     if let Some(line) = all.iter().find(points_away) {

@@ -12,8 +12,9 @@ use postern_gateway::control::{CredentialEdit, NewSecret, Operation};
 use postern_vault::{Credential, Passphrase, Source, presets};
 
 pub use self::args::CredentialCommand;
-use crate::link::{Link, ask_secret, read_secret_file};
+use crate::link::Link;
 use crate::output;
+use crate::presence::{ask_secret, read_secret_file};
 
 pub async fn perform(link: &mut Link, command: CredentialCommand, json: bool) -> Result<(), Failure> {
     // Said now, rather than after a secret has been typed.
@@ -76,7 +77,7 @@ async fn find(link: &mut Link, name: &str) -> Result<Credential, Failure> {
 }
 
 pub async fn change_passphrase(link: &mut Link, file: Option<&Path>) -> Result<(), Failure> {
-    link.call::<()>(Operation::Prove).await?;
+    link.call::<()>(Operation::CheckPassphrase).await?;
     link.close().await;
     let new = match file {
         Some(path) => read_secret_file(path)?,

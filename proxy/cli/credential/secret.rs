@@ -11,7 +11,7 @@ use postern_vault::{Credential, SecretCommand, Source, Variable};
 use zeroize::Zeroizing;
 
 use super::args::SecretArguments;
-use crate::link::{ask_secret, read_secret_file};
+use crate::presence::{ask_secret, read_secret_file};
 
 /// What a password manager's command needs to find its settings and its desktop app.
 const USUAL_VARIABLES: [&str; 9] = [

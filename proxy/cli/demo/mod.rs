@@ -21,8 +21,9 @@ use tokio::process::{Child, Command};
 use self::service::{HOST, Service};
 use crate::approvals::card::{add_card, add_choices};
 use crate::approvals::screen::{Keys, Page, Screen};
-use crate::link::{Link, Presence};
+use crate::link::Link;
 use crate::output;
+use crate::presence::Presence;
 
 /// What the agent's last call asks for, and a sensible person denies.
 const EVERYTHING: &str = "/reports/all";
@@ -79,12 +80,8 @@ impl Demo {
             .spawn()
             .map_err(Failure::unable)?;
         let mut link = Link::new(Home::at(&self.folder), Presence::new(Some(self.folder.join("passphrase"))));
-        while !link.connect().await? {
-            if gateway.try_wait().map_err(Failure::unable)?.is_some() {
-                return Err(Failure::unable("the demo's gateway did not start"));
-            }
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
+        let started = link.await_gateway(|| !matches!(gateway.try_wait(), Ok(None))).await?;
+        started.ok_or_else(|| Failure::unable("the demo's gateway did not start"))?;
         self.quietly(&["unlock"], "").await?;
 
         heading("An agent runs behind the gate");

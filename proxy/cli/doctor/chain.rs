@@ -16,8 +16,9 @@ use tokio::time::{sleep, timeout};
 
 use super::probe::Calls;
 use super::{Finding, Report, failed, ok, skipped};
-use crate::link::{Link, Presence};
-use crate::service::PATIENCE;
+use crate::link::Link;
+use crate::link::PATIENCE;
+use crate::presence::Presence;
 
 /// With no listed agents, it can be unlocked when a coding agent runs the doctor.
 const SETTINGS: &str = "[sessions]\nagents = []\n";
@@ -76,7 +77,7 @@ impl Chain {
         let gateway = self.command(&["serve", "--listen", "127.0.0.1:0"]).stderr(Stdio::null()).spawn();
         let gateway = gateway.map_err(Failure::unable)?;
         self.link
-            .await_gateway()
+            .await_gateway(|| false)
             .await?
             .ok_or_else(|| Failure::unable("a temporary gateway did not start"))?;
         self.link.call::<()>(Operation::Unlock { accept_rollback: false }).await?;

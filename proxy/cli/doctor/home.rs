@@ -11,8 +11,8 @@ use postern_types::file;
 use postern_vault::{Public, Sealed};
 
 use super::{Finding, Report, failed, ok, skipped};
-use crate::link::Link;
-use crate::{ca, service};
+use crate::ca;
+use crate::link::{Link, PATIENCE};
 
 const RESTART: &str = "restart the gateway with `postern service install`; or end its process, and \
                        `postern run` starts another";
@@ -44,7 +44,7 @@ pub async fn examine(link: &mut Link, report: &mut Report) -> Option<Status> {
         }
     };
     let silent = |_| Err(Failure::unable("the gateway does not answer"));
-    let status = tokio::time::timeout(service::PATIENCE, asking).await.unwrap_or_else(silent);
+    let status = tokio::time::timeout(PATIENCE, asking).await.unwrap_or_else(silent);
     report.add("gateway", gateway(&status, &public));
     let status = status.ok()??;
     for (name, problem) in status.problems() {

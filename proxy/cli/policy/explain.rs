@@ -28,8 +28,14 @@ struct Report {
     knows_credentials: bool,
 }
 
+/// The call that is to be explained.
+enum Asked {
+    Supposed(Box<Supposed>),
+    Logged(CallId),
+}
+
 /// What is in force, or why that cannot be had. A person is asked for the passphrase only if `may_ask`.
-async fn in_force(link: &mut Link, may_ask: bool) -> Result<Result<Setup, Failure>, Failure> {
+async fn try_in_force(link: &mut Link, may_ask: bool) -> Result<Result<Setup, Failure>, Failure> {
     let can_prove = link.presence.has_file() || may_ask && link.presence.is_available();
     match async { link.client().await?.call(Operation::Policies, None).await }.await {
         Err(failure) if failure.kind == FailureKind::NeedsProof && can_prove => {
@@ -51,10 +57,10 @@ pub async fn explain(
     // The whole call may be one argument, as it stands in a file of cases.
     let words = if let [all] = words.as_slice() { shlex::split(all).unwrap_or(words) } else { words };
     let call = match words.as_slice() {
-        [id] if id.starts_with("call_") => Err(id.parse::<CallId>().map_err(Failure::unable)?),
-        _ => Ok(Supposed::parse(&words).map_err(Failure::unable)?),
+        [id] if id.starts_with("call_") => Asked::Logged(id.parse().map_err(Failure::unable)?),
+        _ => Asked::Supposed(Supposed::parse(&words).map_err(Failure::unable)?.into()),
     };
-    let (own, setup) = (link.home.policies(), in_force(link, dir.is_none()).await?);
+    let (own, setup) = (link.home.policies(), try_in_force(link, dir.is_none()).await?);
     let source = match (&dir, &setup) {
         (Some(dir), _) => format!("These are the files in {}, and not the policies in force.", dir.display()),
         (None, Err(why)) => {
@@ -74,8 +80,10 @@ pub async fn explain(
     };
     let policies = files::as_in_the_gate(&setup.files)?;
     let (explanation, logged) = match call {
-        Ok(call) => (call.explain(&policies, setup.credentials.as_deref(), &setup.endpoints), None),
-        Err(id) => {
+        Asked::Supposed(call) => {
+            (call.explain(&policies, setup.credentials.as_deref(), &setup.endpoints), None)
+        }
+        Asked::Logged(id) => {
             let (operation, mut history, mut found) =
                 (Operation::Trace { subject: Subject::Call(id) }, History::default(), None);
             past::read(link, operation, &mut history, |call| {
@@ -85,7 +93,7 @@ pub async fn explain(
             let call = found.ok_or_else(|| match history.skipped {
                 0 => Failure::refused(format!("the log has no {id}")),
                 _ => Failure::refused(format!(
-                    "the log has no facts of {id}: it was refused before policy was asked, or logged by an older Postern; see `postern audit trace {id}`"
+                    "the log has no facts of {id}: it was refused before policy was asked, or is unattested; see `postern audit trace {id}`"
                 )),
             })?;
             (call.explain(&policies), Some(call.fate.unwrap_or("still waiting".into())))

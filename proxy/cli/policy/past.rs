@@ -81,7 +81,7 @@ pub async fn replay(link: &mut Link, folder: &Path, calls: Calls, json: bool) ->
     ));
     if skipped > 0 {
         output::line(format!(
-            "Left out {} without facts: refused before policy was asked, or logged by an older Postern.",
+            "Left out {} without facts: refused before policy was asked, or unattested.",
             count(skipped, "call")
         ));
     }

@@ -107,7 +107,7 @@ impl Manager {
         // This returns before the job has gone, and fails for one that is not loaded.
         let (asked, began) = (self.ask(&["bootout", &job()]), Instant::now());
         while self.ask(&["print", &job()]).is_ok() {
-            if began.elapsed() > super::PATIENCE {
+            if began.elapsed() > crate::link::PATIENCE {
                 return asked.and(Err(Failure::unable(format!("launchd has not stopped {LABEL}"))));
             }
             std::thread::sleep(Duration::from_millis(100));

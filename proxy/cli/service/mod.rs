@@ -15,11 +15,8 @@ use postern_gateway::control::Status;
 use postern_types::{file, words};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::link::Link;
+use crate::link::{Link, PATIENCE};
 use crate::{output, program};
-
-/// For a gateway to start or stop.
-pub const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Subcommand)]
 pub enum ServiceCommand {

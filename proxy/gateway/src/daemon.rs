@@ -11,12 +11,14 @@ use postern_audit::{Event, LockCause};
 use postern_types::{BootId, file};
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpSocket, UnixListener};
+use tokio::runtime::Handle;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::config::Home;
 use crate::config::managed::Stamp;
 use crate::control::{self, Client, Operation, PATIENCE, Status};
 use crate::gateway::Gateway;
+use crate::threads::Calls;
 use crate::{Failure, http, ssh, telemetry};
 
 /// How often the chores are done while the vault is unlocked. A locked gateway does nothing.
@@ -48,11 +50,13 @@ pub struct Daemon {
     pub address: SocketAddr,
     proxy: TcpListener,
     control: UnixListener,
+    calls: Calls,
     /// Interrupt, terminate and hang-up.
     signals: [Signal; 3],
 }
 
-fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+fn listen(address: SocketAddr, runtime: &Handle) -> io::Result<TcpListener> {
+    let _within = runtime.enter();
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
@@ -86,12 +90,13 @@ impl Daemon {
                 "{address} is not a loopback address, and only a local caller can be identified; use 127.0.0.1"
             )));
         }
-        let proxy = listen(address).map_err(|error| {
+        let calls = Calls::start().map_err(Failure::unable)?;
+        let proxy = listen(address, &calls.handle).map_err(|error| {
             Failure::unable(format!("cannot listen on {address}: {error}. Choose another port with --listen, or with `listen` in config.toml"))
         })?;
         let address = proxy.local_addr().map_err(Failure::unable)?;
         let _ = gateway.proxy.set(address);
-        let _ = gateway.ssh.set(ssh::server_config(home)?);
+        let _ = gateway.ssh.set((ssh::server_config(home)?, calls.handle.clone()));
         let [interrupt, terminate, hangup] =
             [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()]
                 .map(|kind| signal(kind).map_err(Failure::unable));
@@ -112,12 +117,14 @@ impl Daemon {
             previous_stopped_cleanly: last.map(|last| last.stopped_cleanly),
         });
         gateway.log.flush()?;
-        Ok(Self { control: control::bind(home)?, gateway, address, proxy, signals })
+        Ok(Self { control: control::bind(home)?, gateway, address, proxy, calls, signals })
     }
 
     /// Serves until it is interrupted or terminated.
     pub async fn run(self) -> Result<(), Failure> {
-        let Self { gateway, proxy, control, signals: [mut interrupt, mut terminate, mut hangup], .. } = self;
+        let Self {
+            gateway, proxy, control, calls, signals: [mut interrupt, mut terminate, mut hangup], ..
+        } = self;
         let hangups = async {
             // The terminal, or the login session, that the gateway was started from has gone.
             while hangup.recv().await.is_some() {
@@ -125,7 +132,7 @@ impl Daemon {
             }
         };
         let mut tasks = tokio::task::JoinSet::new();
-        tasks.spawn(http::serve(gateway.clone(), proxy));
+        tasks.spawn_on(http::serve(gateway.clone(), proxy), &calls.handle);
         tasks.spawn(control::serve(gateway.clone(), control));
         tasks.spawn(chores(gateway.clone()));
         tasks.spawn(notifications(gateway.clone()));
@@ -149,11 +156,29 @@ impl Daemon {
     }
 }
 
+/// A value that is looked at on each tick.
+#[derive(Default)]
+struct Settling<T> {
+    last: T,
+    settled: Option<T>,
+}
+
+impl<T: Clone + PartialEq> Settling<T> {
+    /// True once for each value that stays the same for two ticks.
+    fn has_settled_at(&mut self, now: T) -> bool {
+        let is_news = now == self.last && self.settled.as_ref() != Some(&now);
+        if is_news {
+            self.settled = Some(now.clone());
+        }
+        self.last = now;
+        is_news
+    }
+}
+
 async fn chores(gateway: Arc<Gateway>) -> Infallible {
     let mut epoch = gateway.epoch.subscribe();
     let mut was_logged_in = false;
-    let (mut seen, mut loaded) = (Stamp::default(), None);
-    let (mut written, mut trimmed) = (0, 0);
+    let (mut managed, mut written) = (Settling::default(), Settling::default());
     loop {
         let unlocked =
             gateway.with_authority(|authority| (authority.rules().clone(), authority.roots())).ok();
@@ -162,11 +187,8 @@ async fn chores(gateway: Arc<Gateway>) -> Infallible {
             rules.pool.tidy();
             roots.into_iter().for_each(|(id, root)| gateway.check_root(id, root));
             // Only once the folder has stood still for a tick, so that half a deployment is never in force.
-            let stamp = Stamp::now();
-            if std::mem::replace(&mut seen, stamp.clone()) == stamp
-                && loaded.replace(stamp).as_ref() != Some(&seen)
-            {
-                gateway.attend(Gateway::reload_managed).await;
+            if managed.has_settled_at(Stamp::now()) {
+                gateway.in_background(Gateway::reload_managed).await;
             }
             // If it cannot be told whether the screen is locked, it may be.
             if rules.settings.lock.with_screen && postern_os::screen_is_locked() != Ok(false) {
@@ -177,14 +199,12 @@ async fn chores(gateway: Arc<Gateway>) -> Infallible {
             }
         }
         was_logged_in = is_unlocked && is_logged_in;
-        loaded.take_if(|_| !is_unlocked);
-        gateway.attend(Gateway::tend_vault).await;
+        managed.settled.take_if(|_| !is_unlocked);
+        gateway.in_background(Gateway::tend_vault).await;
         // Once, when things have gone quiet.
         let last_seq = gateway.log.health().borrow().last_seq;
-        if std::mem::replace(&mut written, last_seq) == last_seq
-            && std::mem::replace(&mut trimmed, last_seq) != last_seq
-        {
-            gateway.attend(|_| postern_os::return_free_memory()).await;
+        if written.has_settled_at(last_seq) {
+            gateway.in_background(|_| postern_os::return_free_memory()).await;
         }
         tokio::select! {
             _ = epoch.changed() => {}

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use postern_audit::{EndReason, Event, LockCause, Log, PromptReason};
 use postern_types::BootId;
 use postern_vault::{Public, Sealed, Vault};
+use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::TaskTracker;
 
@@ -16,7 +17,7 @@ use crate::Failure;
 use crate::admin::passkey::Ceremonies;
 use crate::admin::{Biometrics, ThisMachine};
 use crate::authority::Authority;
-use crate::config::Home;
+use crate::config::{Home, Rules};
 use crate::console;
 use crate::identify::{Agents, Runs};
 use crate::refusal::Refusal;
@@ -28,8 +29,8 @@ pub(crate) struct Gateway {
     pub runs: Runs,
     /// Unset for a gateway that was opened for one command, and serves no proxy.
     pub proxy: OnceLock<SocketAddr>,
-    /// Unset likewise.
-    pub ssh: OnceLock<Arc<russh::server::Config>>,
+    /// Unset likewise. With the runtime for calls, to which the control socket hands SSH connections.
+    pub ssh: OnceLock<(Arc<russh::server::Config>, Handle)>,
     /// Kept through a lock, so that calls can be refused inside TLS.
     pub ca: Ca,
     pub console: console::Server,
@@ -139,11 +140,25 @@ impl Gateway {
         Ok(result)
     }
 
+    pub fn rules(&self) -> Result<Arc<Rules>, Refusal> {
+        self.with_authority(|authority| authority.rules().clone())
+    }
+
     /// Logs an event of a call, locked or not.
     pub fn record(&self, event: Event) {
         let mut event = Some(event);
         let _ = self.with_authority(|authority| event.take().map(|event| authority.emit(event)));
         event.into_iter().for_each(|event| self.log.append(event));
+    }
+
+    /// Logs `event` and replaces the rules in one step, so that no call after it in the log ran under the old.
+    pub fn put_in_force(&self, rules: Rules, event: Event) {
+        let mut state = self.state.lock();
+        self.log.append(event);
+        if let Some(authority) = &mut state.authority {
+            authority.set_rules(rules.into());
+            authority.take_events().for_each(|event| self.log.append(event));
+        }
     }
 
     pub fn is_unlocked(&self) -> bool {
@@ -195,7 +210,7 @@ impl Gateway {
     }
 
     /// As [`Gateway::blocking`], for work that has no result.
-    pub async fn attend(self: &Arc<Self>, work: impl FnOnce(&Self) + Send + 'static) {
+    pub async fn in_background(self: &Arc<Self>, work: impl FnOnce(&Self) + Send + 'static) {
         let gateway = self.clone();
         let _ = tokio::task::spawn_blocking(move || work(&gateway)).await;
     }

@@ -29,7 +29,7 @@ pub(crate) enum Refusal {
     #[error("{}", ended_by(*reason))]
     SessionEnded { session_id: SessionId, reason: EndReason },
     #[error("the host's address, {address}, is {why}")]
-    AddressBlocked { address: IpAddr, why: &'static str },
+    AddressBlocked { address: IpAddr, why: Blocked },
     #[error("the request can be read in more than one way: {0}")]
     Ambiguous(String),
     /// The gate asks a person about it, and tries again.
@@ -138,12 +138,14 @@ impl Refusal {
                 "Ask the user to run `postern unlock` in a terminal of their own, then try again."
             }
             Code::ProcessUnidentified => "Call from an ordinary process of the user who runs Postern.",
-            Code::PolicyDenied => "Retrying will not help. Tell the user what you needed this call for.",
             Code::ApprovalDenied => "Do not retry. Ask the user how they want to go on.",
             Code::ApprovalExpired => "Ask the user to open `postern approvals`, then try again.",
             Code::SessionRevoked => "Stop, and tell the user.",
-            Code::AddressBlocked => {
+            Code::AddressBlocked if matches!(self, Self::AddressBlocked { why: Blocked::Private, .. }) => {
                 "If this is an internal service, the user can list it under `private_hosts` in Postern's settings."
+            }
+            Code::PolicyDenied | Code::AddressBlocked => {
+                "Retrying will not help. Tell the user what you needed this call for."
             }
             Code::AmbiguousRequest => "Send it again in a plain form.",
             Code::HostKeyChanged => "Tell the user; only they can confirm the new key.",
@@ -152,6 +154,17 @@ impl Refusal {
             Code::LimitExceeded => "Send less, or wait for earlier calls to finish.",
         }
     }
+}
+
+/// What is wrong with an address.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub(crate) enum Blocked {
+    #[error("not a public one")]
+    Private,
+    #[error("Postern's own")]
+    Own,
+    #[error("link-local or otherwise never allowed")]
+    Never,
 }
 
 pub(crate) fn reauth_after(reason: EndReason) -> Option<PromptReason> {

@@ -48,7 +48,7 @@ async fn export_epoch(gateway: &Arc<Gateway>) -> Infallible {
     let (mut health, mut reader, mut pause) = (gateway.log.health(), None, PAUSE);
     loop {
         let checkpoint = health.borrow_and_update().checkpoint;
-        let rules = gateway.with_authority(|authority| authority.rules().clone()).ok();
+        let rules = gateway.rules().ok();
         let sent = match rules.as_ref().and_then(|rules| Some((rules, rules.settings.telemetry.as_ref()?))) {
             Some((rules, collector)) => catch_up(gateway, rules, collector, &mut reader, checkpoint).await,
             None => Ok(()),

@@ -1,23 +1,54 @@
-//! Threads for the blocking work that calls cause. Each kind gets only some of the runtime's 512, so that
-//! a flood of one kind leaves threads for the others, and for `lock` and `revoke`.
+//! The threads that calls run on. They are apart from those of the control socket, so that no flood delays
+//! `lock` or `revoke`. Each kind of blocking work gets only some, so that a flood of one leaves threads for others.
 
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use postern_types::SessionId;
+use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Semaphore;
 
 use crate::slots::Shares;
 
+const MAX_WORKERS: usize = 4;
+
 /// Looking at processes and their folders, which mostly takes CPU.
 pub(crate) static PROCESSES: Threads = Threads(Semaphore::const_new(16));
+/// The same for the console, whose buttons must not wait behind agents.
+pub(crate) static BROWSERS: Threads = Threads(Semaphore::const_new(4));
 /// Looking up names, which mostly waits.
 static LOOKUPS: Threads = Threads(Semaphore::const_new(256));
 /// So that names which do not resolve hold up only the session that asked for them.
 static LOOKUPS_BY_SESSION: LazyLock<Shares<Option<SessionId>>> = LazyLock::new(|| Shares::new(32));
 
 pub(crate) struct Threads(Semaphore);
+
+/// The runtime for calls. A plain [`Runtime`] cannot be dropped within another.
+pub(crate) struct Calls {
+    runtime: Option<Runtime>,
+    pub handle: Handle,
+}
+
+impl Calls {
+    pub fn start() -> io::Result<Self> {
+        // The log's writer and the agents need cores too, and handing a call to another core costs more than it gains.
+        let workers = (std::thread::available_parallelism()?.get() / 2).clamp(1, MAX_WORKERS);
+        let runtime =
+            Builder::new_multi_thread().worker_threads(workers).thread_name("calls").enable_all().build()?;
+        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
+    }
+}
+
+impl Drop for Calls {
+    fn drop(&mut self) {
+        // A look-up that hangs must not keep the home from the next gateway.
+        if let Some(runtime) = self.runtime.take() {
+            tokio::task::block_in_place(|| runtime.shutdown_timeout(Duration::from_secs(1)));
+        }
+    }
+}
 
 impl Threads {
     /// The work counts until it ends, even if its call has given up.

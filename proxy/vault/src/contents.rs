@@ -19,7 +19,7 @@ pub struct Managed {
     pub problem: Option<String>,
 }
 
-/// Each change to these raises the generation.
+/// A person's change to these raises the generation. Managed policies and renewed refresh tokens do not.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Contents {
     /// The applied text of `config.toml`, of the policies and of the extra roots, by name.
@@ -56,7 +56,7 @@ impl Contents {
     }
 
     /// Finds a credential by its label or id.
-    pub fn credential(&mut self, name: &str) -> Result<&mut Credential, Error> {
+    pub fn credential_mut(&mut self, name: &str) -> Result<&mut Credential, Error> {
         self.credentials
             .iter_mut()
             .find(|one| one.is_named(name))

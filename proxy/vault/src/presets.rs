@@ -50,6 +50,7 @@ impl Preset {
     pub fn is_at(&self, url: &str) -> bool {
         let authority =
             url.split_once("://").map_or(url, |(_, rest)| rest).split('/').next().unwrap_or_default();
+        let authority = authority.strip_suffix(":443").unwrap_or(authority);
         authority.parse().is_ok_and(|host| self.sites().iter().flatten().any(|site| site.covers_host(&host)))
     }
 

@@ -106,3 +106,15 @@ fn a_connection_beyond_the_limit_is_told_so_until_another_closes() {
     open.pop();
     until("room for a connection", || get().ends_with("ok"));
 }
+
+#[test]
+fn handshakes_that_stall_do_not_keep_further_calls_from_dialling() {
+    let (postern, silent) = (open_gate(""), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = format!("https://api.test:{}/[1-80]", silent.local_addr().unwrap().port());
+    let agent = postern.agent("");
+    let calls =
+        agent.sh(&format!("curl -sS --http1.1 --parallel --parallel-immediate --parallel-max 80 '{url}'"));
+    silent.set_nonblocking(true).unwrap();
+    let _held: Vec<_> = (0..80).map(|_| eventually("a further dial", || silent.accept().ok())).collect();
+    assert!(postern.log().all("call.failed_before_dispatch").is_empty() && !calls.is_done());
+}

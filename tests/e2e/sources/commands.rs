@@ -57,6 +57,26 @@ fn a_command_is_run_once_an_epoch_with_only_the_environment_that_was_sealed() {
 }
 
 #[test]
+fn a_call_that_is_given_up_while_its_command_hangs_never_left_and_a_lock_ends_the_whole_pipeline() {
+    let (postern, origin) = (Postern::with(""), Origin::start());
+    postern.write("manager", &format!("echo {SECRET}"));
+    postern
+        .person(&format!(
+            "credential add api --url {} --bearer --command 'sh ~/manager | cat'",
+            origin.url("")
+        ))
+        .ok();
+    postern.write("manager", "echo $$ >~/hung; exec sleep 600");
+    let agent = postern.agent("--allow api");
+    let call = agent.curl(&format!("-d x {}", origin.url("/")));
+    let hung = eventually("the command to run", || postern.read("hung").trim().parse().ok());
+    call.kill();
+    assert!(postern.log_with(1, "call.failed_before_dispatch").all("call.outcome_unknown").is_empty());
+    postern.cli("lock").ok();
+    until("the command to end", || postern_os::instance(hung).is_err());
+}
+
+#[test]
 fn the_passphrase_can_be_changed_and_the_old_one_then_opens_nothing() {
     let (postern, origin) = Postern::with_api("");
     let agent = postern.agent("--allow api");

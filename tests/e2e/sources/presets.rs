@@ -54,7 +54,7 @@ fn several_urls_share_one_credential_and_only_signing_takes_a_wildcard() {
 const ENV: &str = r#"# keys
 export GITHUB_TOKEN="hunter2-github"
 OPENAI_API_KEY = 'hunter2-openai'  # mine
-OPENAI_BASE_URL=https://api.openai.com/v1
+OPENAI_BASE_URL=https://api.openai.com:443/v1
 ANTHROPIC_API_KEY=hunter2-anthropic
 ANTHROPIC_BASE_URL=https://gateway.corp.example
 GREETING=hello hunter2
@@ -105,4 +105,13 @@ fn a_dotenv_file_is_imported_alike_however_it_was_saved_and_is_not_changed() {
             postern.person("credential import absent").fails(2, "cannot read absent");
         }
     }
+}
+
+#[test]
+fn an_import_heeds_a_switch_that_is_off_and_says_when_it_has_nobody_to_ask() {
+    let postern = Postern::with("");
+    postern.write(".env", "GEMINI_API_KEY=hunter2-gemini\nGOOGLE_GENAI_USE_VERTEXAI=False\n");
+    postern.cli("credential import .env").fails(1, "run it on a terminal");
+    postern.person("credential import .env").ok();
+    assert_eq!(postern.log().all("credential.added").len(), 1);
 }

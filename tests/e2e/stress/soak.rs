@@ -10,8 +10,6 @@ const SETTINGS: &str = r#"
 extra_roots = ["root.pem"]
 hosts = { "api.test" = "127.0.0.1", "h.test" = "127.0.0.1" }"#;
 const AGENTS_A_ROUND: u32 = 2;
-/// What the gateway remembers of 1,000 ended sessions fits in this.
-const MAX_GROWTH_KIB: u32 = 24 << 10;
 
 /// An agent's life, which ends with a stream and a prompt still open.
 fn work(postern: &Postern, origin: &Origin, name: &str) {
@@ -77,7 +75,8 @@ fn memory_descriptors_and_threads_stay_flat() {
         "  first third: {early}\n  second third: {middle}\n  last third: {late}\n  peak: {}",
         gauge.peak()
     );
-    assert!(late.memory <= early.memory + MAX_GROWTH_KIB);
-    assert!(late.descriptors <= early.descriptors + 4 && late.threads <= early.threads + 16);
+    // A short run ends while the gateway is still warming up.
+    assert!(late.memory <= early.memory + (size(24, 4) << 10));
+    assert!(late.descriptors <= early.descriptors + 4 && late.threads <= early.threads + size(16, 4));
     postern.cli("audit verify").ok();
 }

@@ -198,3 +198,14 @@ fn replay_groups_what_a_draft_would_change_and_a_suggestion_denies_nothing_that_
     );
     postern.cli("policy test draft").ok();
 }
+
+#[test]
+fn a_suggestion_permits_a_graphql_field_whose_name_the_log_has_masked() {
+    let (postern, origin) = Postern::with_api("");
+    let (url, query) = (origin.url("/graphql"), "{ec2InstancesByRegionV2}");
+    let agent = postern.agent("--allow api");
+    agent.curl(&format!("--json '{}' {url}", json!({ "query": query }))).reply().ok();
+    draft(&postern, &postern.person("policy suggest").ok());
+    postern.write("draft/sent.cases", &format!("POST {url} graphql={query} credential=api needs: session"));
+    postern.cli("policy test draft").ok();
+}

@@ -23,7 +23,11 @@ git clone -q --bare -c http.receivepack=true seed served/Acme/shop.git
 fn forge(rules: &str) -> (Postern, Origin, String) {
     let postern = Postern::unborn("");
     let folder = postern.path("");
-    let origin = Origin::answering(Speaks::Both, "api.test", move |seen| http_backend(&folder, &seen));
+    let origin = Origin::answering(Speaks::Both, "api.test", move |seen| {
+        let response = http_backend(&folder, &seen);
+        assert!(seen.method == "GET" || !folder.join("dies").exists(), "the server dies before it answers");
+        response
+    });
     postern.write(".gitconfig", "[user]\nname = A\nemail = a@a.test\n[init]\ndefaultBranch = main\n");
     postern.sh(SEED).ok();
     postern.write_settings(&format!("[endpoints]\ngit = [\"{}\"]", origin.url("")));
@@ -90,6 +94,17 @@ fn each_pushed_ref_is_judged_over_https_and_git_prints_the_refusal() {
         json!([pushed("refs/heads/old", true), pushed("refs/heads/agent/b", false)])
     );
     assert_eq!(denied.one("call.denied")["content"], "pushing delete refs/heads/old, refs/heads/agent/b");
+}
+
+#[test]
+fn git_is_told_that_a_push_whose_answer_was_lost_may_have_landed() {
+    let (postern, _origin, url) = forge("");
+    let agent = postern.agent("--allow api");
+    agent.sh(&format!("git clone -q {url} && touch dies")).ok();
+    let lost = agent.sh("git -C shop push origin HEAD:new").wait().fails(1, "STATUS_UNKNOWN");
+    assert!(!lost.stderr.contains("rejected"), "{lost:?}");
+    postern.sh("git -C served/Acme/shop.git rev-parse new").ok();
+    agent.sh(&format!("git -c protocol.version=0 clone -q {url} again")).wait().fails(128, "upstream_failed");
 }
 
 #[test]

@@ -1,7 +1,5 @@
 //! Changes to what is in force, and among them those to settings and policies.
 
-use std::sync::Arc;
-
 use aws_lc_rs::digest::{SHA256, digest};
 use postern_audit::{Change, Event, LockCause, Witness};
 use postern_certs::{Authority, NewAuthority};
@@ -37,18 +35,25 @@ impl Gateway {
         let (mut contents, generation) = (vault.contents().clone(), vault.generation() + 1);
         let event = edit(&mut contents, Change { generation, witness })?;
         vault.change(contents, generation, event.clone())?;
-        let _ = self.log.record_change(generation, event);
-        self.seal_marks(vault);
+        let (rules, made) = match self.is_unlocked().then(|| Rules::of(vault)).transpose() {
+            Ok(rules) => (rules, Ok(())),
+            Err(failure) => {
+                // Nothing goes on under rules that a person has replaced.
+                self.end_epoch(LockCause::Fault);
+                (None, Err(failure))
+            }
+        };
         self.set_public(vault.public());
-        if self.is_unlocked() {
-            let rules = Arc::new(Rules::of(vault)?);
-            let _ = self.with_authority(|authority| authority.set_rules(rules));
-        }
-        Ok(())
+        let _ = self.log.record_change_with(generation, || match rules {
+            Some(rules) => self.put_in_force(rules, event),
+            None => self.log.append(event),
+        });
+        self.seal_marks(vault);
+        made
     }
 
-    /// Takes what the managed folder has now into the vault. If that is new, logs it and gives the rules.
-    pub(super) fn take_managed(&self, vault: &mut Vault) -> Result<Option<Rules>, Failure> {
+    /// Takes what the managed folder has now into the vault. If that is new, gives the rules and their event.
+    pub(super) fn take_managed(&self, vault: &mut Vault) -> Result<Option<(Rules, Event)>, Failure> {
         let managed = managed::reread(&vault.contents().managed);
         if managed == vault.contents().managed {
             return Ok(None);
@@ -57,19 +62,15 @@ impl Gateway {
         // If the disk fails, it is saved with the next mark, and no call is sent meanwhile.
         let _ = vault.set_managed(managed);
         let rules = Rules::of(vault)?;
-        self.log.append(Event::PolicyReloaded {
-            policy_digest: rules.policies.digest().into(),
-            files,
-            problem,
-        });
-        Ok(Some(rules))
+        let event = Event::PolicyReloaded { policy_digest: rules.policies.digest().into(), files, problem };
+        Ok(Some((rules, event)))
     }
 
     /// Puts a change in the managed folder in force. If that fails, nothing goes on under the old rules.
     pub(crate) fn reload_managed(&self) {
         let mut slot = self.vault.lock();
         match slot.as_mut().filter(|_| self.is_unlocked()).map(|vault| self.take_managed(vault)) {
-            Some(Ok(Some(rules))) => drop(self.with_authority(|authority| authority.set_rules(rules.into()))),
+            Some(Ok(Some((rules, event)))) => self.put_in_force(rules, event),
             Some(Err(failure)) => {
                 tracing::error!("cannot put the managed policies in force: {failure}");
                 self.end_epoch(LockCause::Fault);
@@ -127,11 +128,14 @@ impl Gateway {
         let (files, witness) = (Files::read(&self.home)?, present.witness());
         self.with_vault(present, |vault| {
             if files.against(&vault.contents().files).digest != digest {
-                return Err(Failure::refused("the files changed after the difference was shown; nothing was applied. Run `postern apply` again"));
+                return Err(Failure::refused(
+                    "the files changed after the difference was shown; nothing was applied. \
+                     Run `postern apply` again",
+                ));
             }
             let method = witness.method;
-self.change(vault, witness, |contents, change| adopt(contents, files, change))?;
-self.tend_keychain(vault, method);
+            self.change(vault, witness, |contents, change| adopt(contents, files, change))?;
+            self.tend_keychain(vault, method);
             write_trust_files(&self.home, vault.contents())
         })
     }

@@ -81,7 +81,7 @@ impl Gateway {
     /// Pins the key that a person has confirmed on a card, unless another has been pinned meanwhile.
     pub(crate) fn pin_first(&self, witness: Witness, label: &str, key: HostKey) -> Result<(), Failure> {
         self.change_unlocked(witness, |contents, change| {
-            let credential = contents.credential(label)?;
+            let credential = contents.credential_mut(label)?;
             if credential.ssh().is_some_and(|access| access.host_keys.iter().any(|pinned| *pinned != key)) {
                 return Err(Failure::refused(format!(
                     "another host key has been pinned for {label} meanwhile"
@@ -181,7 +181,7 @@ impl CredentialEdit {
         Ok(match self {
             Self::Add { mut credential, secret, jump } => {
                 if let (Access::Ssh(access), Some(jump)) = (&mut credential.access, jump) {
-                    access.jump = Some(contents.credential(&jump)?.id);
+                    access.jump = Some(contents.credential_mut(&jump)?.id);
                 }
                 let secret = secret_for(&mut credential, secret)?;
                 contents.add((*credential).clone(), secret)?;
@@ -206,7 +206,7 @@ impl CredentialEdit {
                 .apply(contents, generation);
             }
             Self::Rotate { name, secret, certificate } => {
-                let credential = contents.credential(&name)?;
+                let credential = contents.credential_mut(&name)?;
                 if let Access::Ssh(access) = &mut credential.access {
                     access.certificate = certificate;
                 }
@@ -215,22 +215,22 @@ impl CredentialEdit {
                 (Event::CredentialRotated, credential)
             }
             Self::Pin { name, host_keys } => {
-                let credential = contents.credential(&name)?;
+                let credential = contents.credential_mut(&name)?;
                 pin(credential, host_keys)?;
                 (Event::CredentialPinned, credential.clone())
             }
             Self::Disable { name } => {
-                let credential = contents.credential(&name)?;
+                let credential = contents.credential_mut(&name)?;
                 credential.disabled = Some(generation);
                 (Event::CredentialDisabled, credential.clone())
             }
             Self::Enable { name } => {
-                let credential = contents.credential(&name)?;
+                let credential = contents.credential_mut(&name)?;
                 credential.disabled = None;
                 (Event::CredentialEnabled, credential.clone())
             }
             Self::Remove { name } => {
-                let credential = contents.credential(&name)?.clone();
+                let credential = contents.credential_mut(&name)?.clone();
                 contents.remove(credential.id)?;
                 (Event::CredentialRemoved, credential)
             }

@@ -126,7 +126,13 @@ impl Gateway {
         change: Change,
         log_is_whole: bool,
     ) -> Result<Authority, Failure> {
-        let rules = Arc::new(self.take_managed(vault)?.map_or_else(|| Rules::of(vault), Ok)?);
+        let rules = Arc::new(match self.take_managed(vault)? {
+            Some((rules, reloaded)) => {
+                self.log.append(reloaded);
+                rules
+            }
+            None => Rules::of(vault)?,
+        });
         let ca = postern_certs::Authority::new(vault.contents().ca().1)?;
         write_trust_files(&self.home, vault.contents())?;
         let host_boot_id = postern_os::host_boot_id().map_err(Failure::unable)?;

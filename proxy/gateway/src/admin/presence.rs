@@ -113,6 +113,8 @@ impl Gateway {
         Proof { passphrase, from_file }: &Proof,
     ) -> Result<Present, Failure> {
         let mut wrong = self.wrong_passphrases.lock();
+        // So that Argon2id's 64 MiB do not come on top of what an earlier reading of the log has left.
+        postern_os::return_free_memory();
         let check = self.vault.lock().as_ref().filter(|_| self.is_unlocked()).map(Vault::passphrase_check);
         let opened = match check.map(|check| check(passphrase)) {
             Some(true) => Ok(None),

@@ -68,7 +68,8 @@ pub(crate) struct Judged {
     pub(super) repeats: Option<CallId>,
     /// An SSH target's key that is not pinned, and whether a person has confirmed it.
     host_key: Option<(HostKey, bool)>,
-    is_dispatched: bool,
+    /// Once it is dispatched, the version of the rules that last allowed it.
+    allowed_under: Option<u64>,
 }
 
 impl Judged {
@@ -83,7 +84,7 @@ impl Judged {
             grant: None,
             repeats: None,
             host_key: None,
-            is_dispatched: false,
+            allowed_under: None,
         }
     }
 
@@ -96,7 +97,7 @@ impl Judged {
     }
 
     pub fn is_dispatched(&self) -> bool {
-        self.is_dispatched
+        self.allowed_under.is_some()
     }
 }
 
@@ -169,8 +170,14 @@ impl Authority {
 
     /// Whether a call that is under way may go on. Nobody is asked in mid-stream.
     pub fn uphold(&self, call: &mut Judged) -> Result<(), Refusal> {
+        if call.allowed_under == Some(self.rules_version) {
+            return Ok(());
+        }
         match self.decide(call)? {
-            Verdict::Allowed(_) => Ok(()),
+            Verdict::Allowed(_) => {
+                call.allowed_under = Some(self.rules_version);
+                Ok(())
+            }
             Verdict::Lacks(..) => {
                 Err(Refusal::Forbidden("a change of policy now requires more approval for this call".into()))
             }
@@ -179,7 +186,7 @@ impl Authority {
 
     fn decide(&self, call: &mut Judged) -> Result<Verdict, Refusal> {
         let session = self.session_of(call)?;
-        if !call.is_dispatched {
+        if !call.is_dispatched() {
             call.repeats = self.repeated_by(&call.description);
         }
         let Description { host, port, readings, credential, .. } = &call.description;
@@ -232,13 +239,15 @@ impl Authority {
 
     /// The credential as it is now, which may differ from when the call was described.
     fn usable(&self, described: &Credential) -> Result<&Credential, Refusal> {
-        let label = described.label.to_string();
+        let label = &described.label;
         match self.rules.credential(described.id) {
             None => Err(Refusal::Forbidden(format!("the credential {label} has been removed"))),
             Some(credential) => match credential.disabled {
-                Some(generation) => {
-                    Err(Refusal::CredentialDisabled { label, credential_id: credential.id, generation })
-                }
+                Some(generation) => Err(Refusal::CredentialDisabled {
+                    label: label.to_string(),
+                    credential_id: credential.id,
+                    generation,
+                }),
                 None => Ok(credential),
             },
         }
@@ -253,20 +262,20 @@ impl Authority {
         host_key: Option<String>,
     ) -> (Option<Event>, CallDispatched) {
         let Permit { need, permits, authority } = permit;
-        call.is_dispatched = true;
+        call.allowed_under = Some(self.rules_version);
         self.history.dispatched(call.id);
         let credential = call.description.credential.as_deref();
         let used = credential.map(|credential| Event::CredentialUsed {
             authority,
             credential_id: credential.id,
-            label: credential.label.to_string(),
+            label: credential.label.as_str().into(),
             channel: call.description.target.channel().into(),
             kind: credential.kind().into(),
         });
         let dispatched = CallDispatched {
             authority,
             credential_id: credential.map(|credential| credential.id),
-            needed: need.to_string(),
+            needed: need.as_str().into(),
             policies: permits.into_iter().map(|rule| rule.name).collect(),
             policy_digest: self.rules.policies.digest().into(),
             address,

@@ -55,6 +55,8 @@ pub(crate) enum Cover {
 pub(crate) struct Authority {
     era: Era,
     rules: Arc<Rules>,
+    /// Counts the changes of `rules`.
+    rules_version: u64,
     now: Moment,
     unlocked_at: Moment,
     person_seen_at: Duration,
@@ -75,6 +77,7 @@ impl Authority {
         Self {
             era,
             rules,
+            rules_version: 0,
             now,
             unlocked_at: now,
             person_seen_at: now.elapsed,
@@ -116,7 +119,8 @@ impl Authority {
 
     /// Puts new rules in force, and has every waiting and running call judged again.
     pub fn set_rules(&mut self, rules: Arc<Rules>) {
-        self.rules = rules;
+        std::mem::replace(&mut self.rules, rules).pool.retire();
+        self.rules_version += 1;
         self.withdraw_prompts_for_unusable_credentials();
         self.sessions.values().for_each(Session::wake);
     }

@@ -17,6 +17,7 @@ use crate::Failure;
 use crate::admin::passkey::sha256;
 use crate::control::{Connection, Line, MAX_REQUEST_BYTES, Operation, Reply, Request};
 use crate::gateway::Gateway;
+use crate::threads;
 
 pub(super) fn answer(
     gateway: Arc<Gateway>,
@@ -27,8 +28,11 @@ pub(super) fn answer(
     tokio::spawn(async move {
         let line = Line::Page(sender.clone());
         let answer = async {
-            let browser = gateway.blocking(move |_| browser(ends)).await?;
-            perform(Connection::new(gateway, browser, None, line), request).await
+            let browser = tokio::select! {
+                found = threads::BROWSERS.run(move || browser(ends)) => found.map_err(Failure::unable)??,
+                () = sender.closed() => return Err(Failure::refused("the page has gone")),
+            };
+            perform(Connection::new(gateway, browser, line), request).await
         };
         let last =
             serde_json::to_string(&answer.await.map_or_else(Reply::Failed, Reply::Done)).unwrap_or_default();

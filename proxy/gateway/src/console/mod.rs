@@ -27,7 +27,7 @@ use tokio::sync::Semaphore;
 
 use crate::Failure;
 use crate::admin::passkey::RELYING_PARTY;
-use crate::control::Console;
+use crate::control::SignIn;
 use crate::gateway::Gateway;
 
 const MAX_CONNECTIONS: usize = 256;
@@ -54,7 +54,7 @@ pub(crate) struct Server {
     /// left a service worker at this origin.
     port: Mutex<Option<u16>>,
     /// By the digest of a page's token, with the browser's process. Each lasts as long as its page's stream.
-    sign_ins: Mutex<HashMap<String, (ProcessKey, Arc<Console>)>>,
+    sign_ins: Mutex<HashMap<String, (ProcessKey, Arc<SignIn>)>>,
 }
 
 /// Both of localhost's addresses: whoever held the other could show the person a page of their own.
@@ -110,11 +110,9 @@ impl Server {
 
 async fn accept(gateway: std::sync::Weak<Gateway>, listener: tokio::net::TcpListener, slots: Arc<Semaphore>) {
     while let Ok(slot) = slots.clone().acquire_owned().await {
-        let Ok((stream, ends)) = listener
-            .accept()
-            .await
-            .and_then(|(stream, client)| Ok(((client, stream.local_addr()?), stream)))
-            .map(|(ends, stream)| (stream, ends))
+        let accepted = listener.accept().await;
+        let Ok((ends, stream)) =
+            accepted.and_then(|(stream, client)| Ok(((client, stream.local_addr()?), stream)))
         else {
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;

@@ -24,7 +24,7 @@ use crate::ssh::Destination;
 pub(crate) struct Connection {
     pub gateway: Arc<Gateway>,
     pub peer: ProcessKey,
-    pub console: Option<Arc<Console>>,
+    pub console: Option<Arc<SignIn>>,
     /// Set once the command has asked for the connection to carry SSH.
     pub ssh: Option<Destination>,
     pub line: Line,
@@ -40,13 +40,13 @@ pub(crate) enum Line {
 }
 
 /// Presence that was proved once, and holds for one epoch.
-pub(crate) struct Console {
+pub(crate) struct SignIn {
     gateway: Arc<Gateway>,
     pub epoch: u64,
     opened_with: Method,
 }
 
-impl Console {
+impl SignIn {
     pub fn click(&self) -> Witness {
         match self.opened_with {
             Method::PassphraseFile => {
@@ -64,15 +64,15 @@ impl Console {
     }
 }
 
-impl Drop for Console {
+impl Drop for SignIn {
     fn drop(&mut self) {
         self.gateway.consoles.fetch_sub(1, Ordering::Relaxed);
     }
 }
 
 impl Connection {
-    pub fn new(gateway: Arc<Gateway>, peer: ProcessKey, console: Option<Arc<Console>>, line: Line) -> Self {
-        Self { gateway, peer, console, ssh: None, line }
+    pub fn new(gateway: Arc<Gateway>, peer: ProcessKey, line: Line) -> Self {
+        Self { gateway, peer, console: None, ssh: None, line }
     }
 
     pub(super) async fn next_request(&mut self) -> Option<Zeroizing<String>> {

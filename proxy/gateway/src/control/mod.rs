@@ -13,7 +13,7 @@ mod views;
 
 pub use client::Client;
 pub(crate) use client::PATIENCE;
-pub(crate) use connection::{Connection, Console, Line};
+pub(crate) use connection::{Connection, Line, SignIn};
 pub use protocol::{Operation, Status, VaultState};
 pub(crate) use protocol::{Reply, Request};
 pub(crate) use server::{bind, serve};

@@ -10,9 +10,10 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::protocol::Request;
-use super::{Connection, Console, Operation, Status, VaultState};
+use super::{Connection, Operation, SignIn, Status, VaultState};
 use crate::admin::{Asker, Present, statement_for};
 use crate::authority::{Authority, Cover};
+use crate::config::Rules;
 use crate::gateway::Gateway;
 use crate::inspect::workbench::Setup;
 use crate::{Answer, Card, Failure};
@@ -38,7 +39,9 @@ impl Connection {
             // These reveal nothing that the agent could use, or only narrow authority.
             Operation::Status => json(self.status()),
             Operation::Lock => {
-                self.gateway.attend(|gateway| gateway.lock(LockCause::Command)).await;
+                // Authority ends now, even if no thread is free to wipe the keys.
+                self.gateway.end_epoch(LockCause::Command);
+                self.gateway.in_background(Gateway::tend_vault).await;
                 json(())
             }
             Operation::Sessions => {
@@ -81,17 +84,13 @@ impl Connection {
             // These need presence for some of what they do.
             Operation::Cards => json(self.cards(asker).await?),
             Operation::Answer { approval_id, answer } => json(self.answer(asker, approval_id, answer).await?),
-            Operation::Policies => {
-                json(match self.gateway.with_authority(|authority| authority.rules().clone()) {
-                    Ok(rules) => Setup::in_force(&rules),
-                    Err(_) => {
-                        self.proved(asker, |gateway, present| {
-                            gateway.read_vault(&present, Setup::sealed_in)?
-                        })
+            Operation::Policies => json(match self.gateway.rules() {
+                Ok(rules) => Setup::in_force(&rules),
+                Err(_) => {
+                    self.proved(asker, |gateway, present| gateway.read_vault(&present, Setup::sealed_in)?)
                         .await?
-                    }
-                })
-            }
+                }
+            }),
             Operation::Credentials => match self
                 .gateway
                 .with_authority(|authority| json(&authority.rules().credentials))
@@ -104,7 +103,7 @@ impl Connection {
             Operation::Unlock { accept_rollback } => json(
                 self.proved(asker, move |gateway, present| gateway.unlock(present, accept_rollback)).await?,
             ),
-            Operation::Prove => json(self.witness(asker).await.map(drop)?),
+            Operation::CheckPassphrase => json(self.witness(asker).await.map(drop)?),
             Operation::ChangePassphrase { new } => json(
                 self.proved(asker, move |gateway, present| gateway.change_passphrase(present, &new)).await?,
             ),
@@ -225,12 +224,12 @@ impl Connection {
     async fn open_console(&mut self, asker: Asker) -> Result<(), Failure> {
         let method = self.witness(asker).await?.method;
         self.console =
-            Some(Console::new(&self.gateway, self.unlocked(|authority| authority.epoch())?, method).into());
+            Some(SignIn::new(&self.gateway, self.unlocked(|authority| authority.epoch())?, method).into());
         Ok(())
     }
 
     /// This connection's console, if that was opened in the present epoch.
-    pub(super) fn open_console_now(&mut self) -> Option<Arc<Console>> {
+    pub(super) fn open_console_now(&mut self) -> Option<Arc<SignIn>> {
         let epoch = self.gateway.with_authority(|authority| authority.epoch()).ok();
         self.console.take_if(|console| Some(console.epoch) != epoch);
         self.console.clone()
@@ -289,17 +288,23 @@ impl Connection {
     async fn allow(&self, asker: Asker, names: &[String]) -> Result<(), Failure> {
         let witness = self.witness(asker).await?;
         self.unlocked(|authority| {
-            let cover = |name: &String| {
-                let credential = authority.rules().credentials.iter().find(|credential| credential.label.as_str() == name);
-                // A bare word is more likely a mistyped label than a host.
-                let host = || name.parse().ok().filter(|host| name.contains(['.', ':']) || authority.rules().may_be_private(host));
-                credential.map(|credential| Cover::Credential(credential.id)).or_else(|| host().map(Cover::Host)).ok_or_else(|| {
-                    Failure::refused(format!("--allow {name}: that is neither a credential's label nor a host such as api.example.com"))
-                })
-            };
-            let covers = names.iter().map(cover).collect::<Result<_, _>>()?;
+            let covers =
+                names.iter().map(|name| cover_named(name, authority.rules())).collect::<Result<_, _>>()?;
             authority.allow(self.peer, covers, &witness);
             Ok(())
         })?
     }
+}
+
+fn cover_named(name: &str, rules: &Rules) -> Result<Cover, Failure> {
+    if let Some(credential) = rules.credentials.iter().find(|credential| credential.label.as_str() == name) {
+        return Ok(Cover::Credential(credential.id));
+    }
+    // A bare word is more likely a mistyped label than a host.
+    let host = name.parse().ok().filter(|host| name.contains(['.', ':']) || rules.may_be_private(host));
+    host.map(Cover::Host).ok_or_else(|| {
+        Failure::refused(format!(
+            "--allow {name}: that is neither a credential's label nor a host such as api.example.com"
+        ))
+    })
 }

@@ -32,8 +32,8 @@ pub(crate) struct Request {
 pub enum Operation {
     /// A [`Status`].
     Status,
-    /// Only checks presence, for a command that is about to ask for a secret.
-    Prove,
+    /// Does nothing else, so that `postern passphrase` asks for a new one only after the old.
+    CheckPassphrase,
     Unlock {
         accept_rollback: bool,
     },
@@ -138,7 +138,7 @@ impl Operation {
     /// What Touch ID's dialog says that Postern is trying to do. None where only the passphrase counts.
     pub(super) fn touch_to(&self) -> Option<String> {
         Some(match self {
-            Self::Prove | Self::ChangePassphrase { .. } | Self::Enrol { .. } => return None,
+            Self::CheckPassphrase | Self::ChangePassphrase { .. } | Self::Enrol { .. } => return None,
             Self::Unlock { accept_rollback: false } => "unlock the vault".into(),
             Self::Unlock { accept_rollback: true } => {
                 "unlock the vault, and accept that it or the log was rolled back".into()
@@ -163,7 +163,7 @@ impl Operation {
     pub(super) fn command(&self) -> &'static str {
         match self {
             Self::Status => "status",
-            Self::Prove => "passphrase",
+            Self::CheckPassphrase => "passphrase",
             Self::Unlock { .. } => "unlock",
             Self::Lock => "lock",
             Self::RotateCa => "ca rotate",

@@ -79,7 +79,7 @@ impl Connection {
                 () = self.closed() => return Ok(report),
                 // A lock takes the reading key from this reader too, once it has seen the lock's own events.
                 _ = epoch.changed() => {
-                    self.gateway.attend(Gateway::tend_vault).await;
+                    self.gateway.in_background(Gateway::tend_vault).await;
                     goes_on = false;
                 }
             }

@@ -40,7 +40,7 @@ pub(super) async fn serve_connection(gateway: Arc<Gateway>, stream: UnixStream) 
     let _share = CONNECTIONS.of(peer).try_acquire_owned().map_err(io::Error::other)?;
     let (requests, replies) = stream.into_split();
     let requests = FramedRead::new(requests, LinesCodec::new_with_max_length(MAX_REQUEST_BYTES));
-    let mut connection = Connection::new(gateway, peer, None, Line::Socket { requests, replies });
+    let mut connection = Connection::new(gateway, peer, Line::Socket { requests, replies });
     while let Some(line) = connection.next_request().await {
         let reply = connection.answer_to(line.as_bytes()).await;
         let Some(destination) = connection.ssh.take() else {

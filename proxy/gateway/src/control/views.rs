@@ -49,16 +49,32 @@ impl Shown {
 
 fn process(process: &Process) -> Value {
     let program = &process.program;
-    json!({ "name": program.name(), "path": program.path, "sha256": program.sha256, "signing": program.signing(), "pid": process.key.pid })
+    json!({
+        "name": program.name(),
+        "path": program.path,
+        "sha256": program.sha256,
+        "signing": program.signing(),
+        "pid": process.key.pid,
+    })
 }
 
 fn card(card: &Card) -> Option<Value> {
     let details = card.details.as_deref()?;
     let resume = details.resume.as_ref().map(|resume| {
-        let calls = resume.calls.iter().rev().map(|call| json!({ "time": call.time, "words": wording::earlier_call(call), "is_unknown": call.state == CallState::Unknown }));
+        let calls = resume.calls.iter().rev().map(|call| {
+            json!({
+                "time": call.time,
+                "words": wording::earlier_call(call),
+                "is_unknown": call.state == CallState::Unknown,
+            })
+        });
         json!({
-            "session_id": resume.session_id, "ended_at": resume.ended_at, "ended": wording::ending(resume.ended_by),
-            "then": wording::work(&resume.work), "now": wording::work(&details.work), "calls": calls.collect::<Vec<_>>(),
+            "session_id": resume.session_id,
+            "ended_at": resume.ended_at,
+            "ended": wording::ending(resume.ended_by),
+            "then": wording::work(&resume.work),
+            "now": wording::work(&details.work),
+            "calls": calls.collect::<Vec<_>>(),
         })
     });
     let choices = card
@@ -66,12 +82,26 @@ fn card(card: &Card) -> Option<Value> {
         .into_iter()
         .map(|(key, answer, grants)| json!({ "key": key, "answer": answer, "grants": grants }));
     Some(json!({
-        "approval_id": card.approval_id, "scope": card.scope, "question": card.question(), "host": card.host,
-        "call": details.call, "body": details.body, "credential": card.credential, "binding": details.binding,
-        "why": card.why(details), "is_unusual": !details.why.is_empty(), "note": card.note(details).map(|(note, _)| note),
-        "root": process(&card.root), "caller": (card.caller.key != card.root.key).then(|| process(&card.caller)),
-        "claims": details.claimed_command, "folder": details.work.folder, "task": details.work.task, "resume": resume,
-        "choices": choices.collect::<Vec<_>>(), "waiting_calls": card.waiting_calls, "seconds": card.expires_in_seconds,
+        "approval_id": card.approval_id,
+        "scope": card.scope,
+        "question": card.question(),
+        "host": card.host,
+        "call": details.call,
+        "body": details.body,
+        "credential": card.credential,
+        "binding": details.binding,
+        "why": card.why(details),
+        "is_unusual": !details.why.is_empty(),
+        "note": card.note(details).map(|(note, _)| note),
+        "root": process(&card.root),
+        "caller": (card.caller.key != card.root.key).then(|| process(&card.caller)),
+        "claims": details.claimed_command,
+        "folder": details.work.folder,
+        "task": details.work.task,
+        "resume": resume,
+        "choices": choices.collect::<Vec<_>>(),
+        "waiting_calls": card.waiting_calls,
+        "seconds": card.expires_in_seconds,
     }))
 }
 
@@ -82,10 +112,22 @@ impl Connection {
         })?;
         self.open_console_now().ok_or_else(Failure::locked)?;
         let sessions = sessions.iter().map(|session| {
-            json!({ "session_id": session.session_id, "process": process(&session.process), "work": session.work, "approved": session.approved, "grants": session.grants })
+            json!({
+                "session_id": session.session_id,
+                "process": process(&session.process),
+                "work": session.work,
+                "approved": session.approved,
+                "grants": session.grants,
+            })
         });
         let ended = ended.iter().map(|session| {
-            json!({ "session_id": session.session_id, "process": process(&session.process), "work": session.work, "ended": wording::ending(session.ended_by), "ended_at": session.ended_at })
+            json!({
+                "session_id": session.session_id,
+                "process": process(&session.process),
+                "work": session.work,
+                "ended": wording::ending(session.ended_by),
+                "ended_at": session.ended_at,
+            })
         });
         Ok(json!({
             "cards": cards.iter().filter_map(card).collect::<Vec<_>>(),
@@ -133,17 +175,23 @@ impl Connection {
         let describing = self.in_archive(asker, move |archive| {
             let described = credentials.iter().map(|credential| {
                 Ok(json!({
-                    "credential_id": credential.id, "label": credential.label, "kind": credential.kind(), "binding": credential.binding(),
+                    "credential_id": credential.id,
+                    "label": credential.label,
+                    "kind": credential.kind(),
+                    "binding": credential.binding(),
                     "variables": credential.variables().into_iter().map(|(variable, _)| variable).collect::<Vec<_>>(),
                     "source": (!matches!(credential.source(), Source::Vault)).then(|| credential.source().to_string()),
-                    "per_call": credential.per_call, "is_disabled": credential.disabled.is_some(), "last_used": archive.last_use(credential.id)?,
+                    "per_call": credential.per_call,
+                    "is_disabled": credential.disabled.is_some(),
+                    "last_used": archive.last_use(credential.id)?,
                 }))
             });
             described.collect::<Result<Vec<_>, _>>()
         });
-        Ok(
-            json!({ "credentials": describing.await?.0, "presets": presets::all().map(|(name, _)| name).collect::<Vec<_>>() }),
-        )
+        Ok(json!({
+            "credentials": describing.await?.0,
+            "presets": presets::all().map(|(name, _)| name).collect::<Vec<_>>(),
+        }))
     }
 
     pub(super) fn explain(&self, call: &str) -> Result<Explanation, Failure> {

@@ -16,7 +16,8 @@ pub(crate) struct Call {
     gateway: Arc<Gateway>,
     id: CallId,
     began: Instant,
-    target: Option<Target>,
+    /// Only for a call that is refused before it has been described.
+    undescribed: Option<Target>,
     caller: Option<Arc<Caller>>,
     /// With a token that makes a lock wait for this call's last event before it stops signing.
     session: Option<(SessionId, TaskTrackerToken)>,
@@ -31,7 +32,7 @@ pub(crate) struct Call {
 
 impl Call {
     /// Refuses at once while the log cannot be written.
-    pub(super) fn new(gateway: &Arc<Gateway>, target: Option<Target>) -> Result<Self, Refused> {
+    pub(super) fn new(gateway: &Arc<Gateway>) -> Result<Self, Refused> {
         let id = CallId::random();
         let refused = |error| Refused {
             refusal: super::unavailable(error),
@@ -43,7 +44,7 @@ impl Call {
             gateway: gateway.clone(),
             id,
             began: Instant::now(),
-            target,
+            undescribed: None,
             caller: None,
             session: None,
             judged: None,
@@ -55,7 +56,11 @@ impl Call {
     }
 
     pub(super) fn set_target(&mut self, target: Option<Target>) {
-        self.target = target;
+        self.undescribed = target;
+    }
+
+    fn target(&self) -> Option<&Target> {
+        self.judged.as_ref().map(|judged| &judged.description.target).or(self.undescribed.as_ref())
     }
 
     pub(super) fn set_caller(&mut self, caller: &Arc<Caller>) {
@@ -75,7 +80,7 @@ impl Call {
             call_id: self.id,
             session_id: self.session.as_ref().map(|(id, _)| *id),
             caller: self.caller.as_ref().map(|caller| caller.process.clone()),
-            target: self.target.clone(),
+            target: self.target().cloned(),
             credential_id: None,
             fingerprint: None,
             repeats_call_id: None,
@@ -92,20 +97,22 @@ impl Call {
         mut description: Description,
     ) -> Result<&mut Judged, Refusal> {
         // Masking can take a while, so it is done outside the gateway's lock.
-        let rules = self.gateway.with_authority(|authority| authority.rules().clone())?;
-        let facts = description.complete(&rules.secrets);
-        self.target = Some(description.target.clone());
-        self.gateway.with_authority(|authority| {
-            let requested = CallRequested {
-                credential_id: description.credential.as_ref().map(|credential| credential.id),
-                fingerprint: description.fingerprint.clone(),
-                repeats_call_id: authority.repeated_by(&description),
-                part_of_call_id: description.part_of,
-                facts: Some(facts),
-                ..self.requested()
-            };
-            authority.emit(Event::CallRequested(requested.into()));
-        })?;
+        let logged = self.gateway.rules().and_then(|rules| {
+            let facts = description.complete(&rules.secrets);
+            self.gateway.with_authority(|authority| {
+                let requested = CallRequested {
+                    target: Some(description.target.clone()),
+                    credential_id: description.credential.as_ref().map(|credential| credential.id),
+                    fingerprint: description.fingerprint.clone(),
+                    repeats_call_id: authority.repeated_by(&description),
+                    part_of_call_id: description.part_of,
+                    facts: Some(facts),
+                    ..self.requested()
+                };
+                authority.emit(Event::CallRequested(requested.into()));
+            })
+        });
+        logged.inspect_err(|_| self.set_target(Some(description.target.clone())))?;
         Ok(self.judged.insert(Judged::new(self.id, session, caller, description)))
     }
 
@@ -143,6 +150,15 @@ impl Call {
         }
     }
 
+    /// Does a step that comes between the record and the call's first byte, such as a login. If it fails, is
+    /// interrupted or is dropped, the call is known not to have left.
+    pub async fn prepare<T>(&mut self, step: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refused> {
+        self.delivery = Delivery::RetrySafe;
+        let prepared = self.unless_interrupted(step).await.map_err(|refusal| self.refuse(refusal))?;
+        self.may_have_left();
+        Ok(prepared)
+    }
+
     pub fn complete(&mut self) {
         self.end(None);
     }
@@ -167,8 +183,8 @@ impl Call {
             .and_then(|caller| caller.root.run)
             .filter(|_| !matches!(refusal, Refusal::ClientGone))
         {
-            let call = self.target.as_ref().map(Target::to_string).unwrap_or_default();
-            let host = self.target.as_ref().map(|target| target.host().clone());
+            let call = self.target().map(Target::to_string).unwrap_or_default();
+            let host = self.target().map(|target| target.host().clone());
             self.gateway.runs.count_refusal(
                 run,
                 RefusalCount { code: refusal.code(), host, call, detail: refusal.to_string(), count: 1 },
@@ -184,7 +200,7 @@ impl Call {
         let policy_digest = self.gateway.with_authority(|authority| {
             let judged = self.judged.as_mut()?;
             authority.leave_prompt(judged, Leaving::ClientGone);
-            Some(authority.rules().policies.digest().to_owned())
+            refusal.map(|_| authority.rules().policies.digest().to_owned())
         });
         if self.judged.is_none() {
             self.gateway.record(Event::CallRequested(self.requested().into()));
@@ -227,7 +243,7 @@ impl Call {
         Event::CallDenied(Box::new(CallDenied {
             call_id: self.id,
             session_id: self.session.as_ref().map(|(id, _)| *id).or(refusal.session_id()),
-            target: self.target.clone(),
+            target: self.target().cloned(),
             code: refusal.code(),
             detail: refusal.to_string(),
             policies: refusal.policies(),

@@ -5,7 +5,7 @@ mod session;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub(crate) use call::Call;
 use postern_audit::{Receipt, Target};
@@ -90,7 +90,7 @@ pub(crate) async fn admit<P: Protocol>(
     protocol: &mut P,
 ) -> Result<Admitted<P::Connection>, Refused> {
     gateway.log.make_room().await;
-    let mut call = Call::new(gateway, protocol.target(None))?;
+    let mut call = Call::new(gateway)?;
     match pass(&mut call, gateway, peer, protocol).await {
         Ok((connection, receipt, rules)) => {
             call.may_have_left();
@@ -112,15 +112,18 @@ async fn pass<P: Protocol>(
     protocol: &mut P,
 ) -> Result<(P::Connection, Receipt, Arc<Rules>), Refusal> {
     // Identify.
-    let last = peer.last_caller().await;
-    let (caller, rules) = session::identify(call, gateway, peer).await?;
-    // Identifying a new caller can take long, and its look at the process comes first.
-    let looked = last.filter(|known| Arc::ptr_eq(known, &caller)).map(|_| postern_os::now().elapsed);
-    call.set_target(protocol.target(Some(&rules.secrets)));
-    let session = session::enter(call, gateway, &caller).await?;
+    let (caller, rules) = session::identify(call, gateway, peer)
+        .await
+        .inspect_err(|_| call.set_target(protocol.target(None)))?;
+    let identified = Instant::now();
 
     // Describe.
-    let description = protocol.describe(&rules).await?;
+    let describing =
+        async { Ok((session::enter(call, gateway, &caller).await?, protocol.describe(&rules).await?)) };
+    let (session, description) =
+        describing.await.inspect_err(|_: &Refusal| call.set_target(protocol.target(Some(&rules.secrets))))?;
+    // A call that waits must not keep rules alive that have been replaced.
+    drop(rules);
     let judged = call.described(session, caller, description)?;
 
     loop {
@@ -151,7 +154,7 @@ async fn pass<P: Protocol>(
         };
 
         // Recheck, and record in the same step, so that nothing can come between the two.
-        if looked.is_none_or(|looked| postern_os::now().elapsed.saturating_sub(looked) > FRESH) {
+        if identified.elapsed() > FRESH {
             session::recheck(gateway, peer, judged)?;
         }
         let recorded = step(gateway, judged, |authority, judged| {

@@ -21,7 +21,7 @@ pub(super) async fn identify(
     peer: &Peer,
 ) -> Result<(Arc<Caller>, Arc<Rules>), Refusal> {
     let caller = peer.identify(gateway).await.inspect(|caller| call.set_caller(caller));
-    let rules = gateway.with_authority(|authority| authority.rules().clone())?;
+    let rules = gateway.rules()?;
     Ok((caller?, rules))
 }
 
@@ -91,7 +91,8 @@ pub(crate) async fn recent_calls(
     target: Option<Target>,
 ) -> Result<Vec<CallSummary>, Refused> {
     gateway.log.make_room().await;
-    let mut call = Call::new(gateway, target)?;
+    let mut call = Call::new(gateway)?;
+    call.set_target(target);
     let calls = async {
         let (caller, _) = identify(&mut call, gateway, peer).await?;
         let session = enter(&mut call, gateway, &caller).await?;

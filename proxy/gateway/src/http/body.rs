@@ -106,6 +106,12 @@ impl Upload {
         Uploading(self.progress.clone())
     }
 
+    /// Tells later whether all of the body has been passed on.
+    pub fn whole_probe(&self) -> impl Fn() -> bool + use<> {
+        let progress = self.progress.clone();
+        move || progress.is_whole.load(Ordering::Relaxed)
+    }
+
     fn note_if_whole(&self, is_whole: bool) {
         if is_whole {
             self.progress.is_whole.store(true, Ordering::Relaxed);

@@ -1,7 +1,7 @@
 //! Getting a request to its server, at most once.
 
 use std::error::Error;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -10,6 +10,7 @@ use http::header::AUTHORIZATION;
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use hyper::upgrade::OnUpgrade;
+use postern_types::{Origin, SessionId};
 use postern_vault::Masker;
 use tokio_util::sync::CancellationToken;
 
@@ -22,7 +23,14 @@ use crate::config::Rules;
 use crate::gate::{Call, Leave, Reached};
 use crate::network;
 use crate::refusal::{Refusal, Refused};
+use crate::slots::Shares;
 
+/// How many connections one session may be making to one server at a time.
+static DIALS: LazyLock<Shares<(SessionId, Origin)>> = LazyLock::new(|| Shares::new(64));
+
+/// After this a call dials out of turn, so that slow handshakes cannot fail the calls behind them.
+const TURN_PATIENCE: Duration = Duration::from_secs(1);
+const CONNECTING: &str = "connecting to the server";
 const MAX_ATTEMPTS: u8 = 3;
 const DECLINED: &str = "the server closed the connection, or declined the request, without processing it";
 const CONTINUE_PATIENCE: Duration = Duration::from_secs(1);
@@ -56,21 +64,26 @@ pub(super) async fn connect(head: &Head, leave: Leave<'_>) -> Result<Reached<Lin
     };
     let connection = match pool.take(&key).await {
         Some(connection) => connection,
-        None => {
-            let dialling = network::first_hop(leave, &key.origin.host, key.origin.port);
-            establish(dialling, leave.rules, &key).await.inspect(|connection| pool.share(&key, connection))?
-        }
+        None => dial_in_turn(&key, leave).await?,
     };
     Ok(Reached { address: connection.address, host_key: None, connection: (key, connection) })
 }
 
-/// Boxed, or each call would carry room for a handshake that few of them make.
-fn establish(
-    dialling: impl Future<Output = Result<network::Dialled, Refusal>>,
-    rules: &Rules,
-    key: &Key,
-) -> impl Future<Output = Result<Connection, Refusal>> {
-    Box::pin(network::in_time(async { Connection::establish(dialling.await?, rules, key).await }))
+/// In a burst, most calls find that an earlier one has freed a connection by the time that it is their turn.
+async fn dial_in_turn(key: &Key, leave: Leave<'_>) -> Result<Connection, Refusal> {
+    let dials = DIALS.of((leave.session_id, key.origin.clone()));
+    let _turn = tokio::time::timeout(TURN_PATIENCE, dials.acquire_owned()).await;
+    if let Some(freed) = leave.rules.pool.take(key).await {
+        return Ok(freed);
+    }
+    let connecting = async {
+        let dialled = network::first_hop(leave, &key.origin.host, key.origin.port).await?;
+        Connection::establish(dialled, leave.rules, key).await
+    };
+    // Boxed, or each call would carry room for a handshake that few of them make.
+    Box::pin(network::in_time(CONNECTING, connecting))
+        .await
+        .inspect(|connection| leave.rules.pool.share(key, connection))
 }
 
 pub(super) async fn send(
@@ -155,9 +168,9 @@ async fn deliver(
         if attempts == MAX_ATTEMPTS {
             return Err(unsent(DECLINED));
         }
-        let fresh = establish(network::race(vec![connection.address]), rules, key)
-            .await
-            .map_err(Undelivered::Unsent)?;
+        let redialling =
+            async { Connection::establish(network::race(vec![connection.address]).await?, rules, key).await };
+        let fresh = Box::pin(network::in_time(CONNECTING, redialling)).await.map_err(Undelivered::Unsent)?;
         if fresh.is_http2() != connection.is_http2() {
             return Err(unsent(DECLINED));
         }

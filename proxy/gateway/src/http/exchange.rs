@@ -13,10 +13,10 @@ use super::INTERNAL_HOST;
 use super::body::{Download, Upload};
 use super::credential::{self, Injection};
 use super::delivery::{self, Line, Outgoing};
-use super::facts;
 use super::listener::Client;
 use super::refusal::Audience;
 use super::request::{Head, Route};
+use super::{facts, git};
 use crate::authority::Description;
 use crate::config::Rules;
 use crate::gate::{self, Admitted, Leave, PREVIEW_BYTES, PREVIEW_PATIENCE, Protocol, Reached};
@@ -41,16 +41,15 @@ impl Exchange {
 
 /// Refuses what no policy can allow.
 pub(super) fn check(head: &Head) -> Result<(), Refusal> {
-    let methods = head.methods();
-    if methods.iter().any(|method| method == "TRACE" || method == "TRACK") {
+    if head.methods.iter().any(|method| method == "TRACE" || method == "TRACK") {
         return Err(Refusal::Forbidden(
             "TRACE is never sent, since it exists to echo a request's headers".into(),
         ));
     }
-    if methods.len() > MAX_METHODS {
+    if head.methods.len() > MAX_METHODS {
         return Err(Refusal::Ambiguous("it names several methods".into()));
     }
-    if head.origin.host.to_string() == INTERNAL_HOST {
+    if head.origin.host.as_text() == INTERNAL_HOST {
         return Err(Refusal::Forbidden(format!("all that {INTERNAL_HOST} serves is GET /calls")));
     }
     Ok(())
@@ -109,17 +108,27 @@ pub(super) async fn handle(
     let asks_for_calls = |head: &Head| {
         head.method == Method::GET
             && head.path.as_str() == "/calls"
-            && head.origin.host.to_string() == INTERNAL_HOST
+            && head.origin.host.as_text() == INTERNAL_HOST
     };
     let answered = if exchange.head.as_ref().is_ok_and(asks_for_calls) {
         Box::pin(list_calls(&client, &exchange)).await
     } else {
         match gate::admit(&client.gateway, &client.peer, &mut exchange).await {
-            Ok(admitted) => Box::pin(send(&client.gateway, admitted, exchange, upgrade)).await,
+            Ok(admitted) => {
+                let failure = match (audience, &exchange.head) {
+                    (Audience::Git, Ok(head)) => git::Failure::of(head, &mut exchange.body).await,
+                    _ => None,
+                };
+                Box::pin(send(&client.gateway, admitted, exchange, upgrade)).await.or_else(|refused| {
+                    let mut response = audience.tell(&refused);
+                    failure.inspect(|failure| failure.reword(&mut response, &refused));
+                    Ok(response)
+                })
+            }
             Err(refused) => {
                 let mut response = audience.tell(&refused);
                 if let (Audience::Git, Ok(head)) = (audience, &exchange.head) {
-                    super::git::reword(&mut response, &refused, head, &mut exchange.body).await;
+                    Box::pin(git::reword(&mut response, &refused, head, &mut exchange.body)).await;
                 }
                 if !waits_to_be_asked || exchange.body.was_asked_for() {
                     tokio::spawn(exchange.body.discard());
@@ -150,15 +159,14 @@ async fn send(
     let mut head = head.map_err(|refusal| call.refuse_unsent(refusal))?;
     let injecting = async {
         let Some((injection, stored)) = injection.zip(secret) else { return Ok(None) };
-        let secret =
-            Box::pin(source::obtain(gateway, &rules, &injection.credential, call_id, stored)).await?;
+        let secret = source::obtain(gateway, &rules, &injection.credential, call_id, stored).await?;
         Ok(Some((injection.apply(&mut head, &mut body, &secret).await?, secret)))
     };
-    let (masker, secret) = match call.unless_interrupted(injecting).await {
+    let (masker, secret) = match call.prepare(injecting).await {
         Ok(injected) => injected.unzip(),
-        Err(refusal) => {
+        Err(refused) => {
             tokio::spawn(body.discard());
-            return Err(call.refuse_unsent(refusal));
+            return Err(refused);
         }
     };
     let response = delivery::send(call, connection, rules, Outgoing { head, body, masker, upgrade }).await?;

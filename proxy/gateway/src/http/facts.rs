@@ -56,8 +56,8 @@ pub(super) async fn read(
     endpoints: &Endpoints,
     foreign_credential: bool,
 ) -> Result<Vec<Action>, Refusal> {
-    let (methods, paths) = (head.methods(), head.path.readings());
-    let mut request = Request { head, methods: &methods, body };
+    let (methods, paths) = (&head.methods, head.path.readings());
+    let mut request = Request { head, body };
     let standing = |kind| endpoints.standing(kind, &head.origin, &head.path);
     let findings = [
         request.as_git(standing(Kind::Git)).await?,
@@ -75,13 +75,7 @@ pub(super) async fn read(
     if contents.len() * methods.len() * paths.len() * 2 * head.path.as_str().len() > MAX_READING_BYTES {
         return Err(Refusal::Limit("a request with so long a path cannot ask for so many things"));
     }
-    let shared = Shared {
-        scheme: head.origin.scheme,
-        methods: &methods,
-        paths: &paths,
-        read_only,
-        foreign_credential,
-    };
+    let shared = Shared { scheme: head.origin.scheme, methods, paths: &paths, read_only, foreign_credential };
     Ok(shared.readings(contents, !is_declared))
 }
 
@@ -131,7 +125,7 @@ pub(super) async fn push(
 ) -> Result<(Vec<u8>, Vec<Git>), Refusal> {
     for wanted in [1 << 10, 1 << 15, git::MAX_COMMAND_BYTES] {
         let Some((start, is_whole)) = decoded(head, body, wanted).await else { break };
-        match git::pushed_refs(repository, &start)? {
+        match git::read_refs(repository, &start)? {
             Some(refs) => return Ok((start, refs)),
             None if is_whole && start.is_empty() => return Ok((start, Vec::new())),
             None if is_whole => break,
@@ -143,13 +137,12 @@ pub(super) async fn push(
 
 struct Request<'a, B> {
     head: &'a Head,
-    methods: &'a [String],
     body: &'a mut B,
 }
 
 impl<B: Ahead> Request<'_, B> {
     fn may_post(&self) -> bool {
-        self.methods.iter().any(|method| method == "POST")
+        self.head.methods.iter().any(|method| method == "POST")
     }
 
     /// None unless all of it can be read as text.
@@ -195,7 +188,9 @@ impl<B: Ahead> Request<'_, B> {
                 }
                 Service::Listing | Service::Fetch | Service::Archive => GitOperation::Fetch,
                 Service::LfsBatch => git_http::lfs_operation(&self.whole_body().await.unwrap_or_default()),
-                Service::LfsOther if self.methods.iter().all(|method| is_safe(method)) => GitOperation::Fetch,
+                Service::LfsOther if self.head.methods.iter().all(|method| is_safe(method)) => {
+                    GitOperation::Fetch
+                }
                 Service::LfsVerify | Service::LfsOther => GitOperation::Push,
             };
             all.push(git::before_refs(repository, operation));
@@ -213,9 +208,9 @@ impl<B: Ahead> Request<'_, B> {
             None | Some("service=git-upload-pack" | "service=git-receive-pack")
                 if service == Service::Listing =>
             {
-                self.methods == ["GET"]
+                self.head.methods == ["GET"]
             }
-            None => self.methods == ["POST"] && media_type(self.head).as_deref() == Some(usual_type),
+            None => self.head.methods == ["POST"] && media_type(self.head).as_deref() == Some(usual_type),
             Some(_) => false,
         };
         is_as_usual && !self.head.is_websocket && self.head.path.as_str().ends_with(end)
@@ -233,7 +228,7 @@ impl<B: Ahead> Request<'_, B> {
         let contents = match operations {
             Some(all) if !all.is_empty() => all.into_iter().map(|one| Content::Graphql(Some(one))).collect(),
             // A page about the API, or a preflight.
-            Some(_) if self.methods.iter().all(|method| is_safe(method)) => return None,
+            Some(_) if self.head.methods.iter().all(|method| is_safe(method)) => return None,
             _ => vec![Content::Graphql(None)],
         };
         let is_query = |content: &Content| matches!(content, Content::Graphql(Some(one)) if one.operation == GraphqlOperation::Query);

@@ -10,40 +10,87 @@ use postern_types::text;
 use super::body::{Download, Upload};
 use super::facts;
 use super::request::Head;
-use crate::inspect::git_http;
+use crate::inspect::git_http::{self, Service};
 use crate::refusal::Refused;
 
 const PACK_PATIENCE: Duration = Duration::from_secs(600);
 
-/// Turns the refusal of git's POST into an answer that makes git fail and print the reason.
+/// A fetch or a push, if it is git's POST for one.
+fn service_of(head: &Head) -> Option<Service> {
+    let media_type = facts::media_type(head)?;
+    let is_it = |service: &Service| service.usual_form().is_some_and(|(_, usual)| usual == media_type);
+    [Service::Fetch, Service::Push].into_iter().find(is_it)
+}
+
+fn line(words: &str, limit: usize) -> String {
+    text::shorten(&text::printable(words), limit).into_owned()
+}
+
+fn message(refused: &Refused) -> String {
+    format!("{} {}", line(&refused.message(), 2000), refused.references())
+}
+
+fn answer_with(response: &mut Response<Download>, service: Service, answer: Vec<u8>) {
+    let media_type = match service {
+        Service::Push => "application/x-git-receive-pack-result",
+        _ => "application/x-git-upload-pack-result",
+    };
+    *response.status_mut() = StatusCode::OK;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
+    *response.body_mut() = Download::Whole(Some(answer.into()));
+}
+
+/// Turns the gate's refusal of git's POST into an answer that makes git fail and print the reason.
 pub(super) async fn reword(
     response: &mut Response<Download>,
     refused: &Refused,
     head: &Head,
     body: &mut Upload,
 ) {
-    let line = |words: &str, limit| text::shorten(&text::printable(words), limit).into_owned();
-    let message = format!("{} {}", line(&refused.message(), 2000), refused.references());
-    let answer = match facts::media_type(head).as_deref() {
-        Some("application/x-git-upload-pack-request") => {
-            Some(("application/x-git-upload-pack-result", git_http::failed_fetch(&message)))
+    match service_of(head) {
+        None => {}
+        Some(Service::Fetch) => {
+            answer_with(response, Service::Fetch, git_http::failed_fetch(&message(refused)))
         }
-        Some("application/x-git-receive-pack-request") => {
+        Some(service) => {
             let reason = line(&format!("Postern: {}", refused.refusal), 300);
             let report = match facts::push(head, body, "").await {
-                Ok((start, refs)) => git_http::rejected_push(&start, &refs, &reason, &message),
-                Err(_) => Some(git_http::failed_push(&message)),
+                Ok((start, refs)) => git_http::rejected_push(&start, &refs, &reason, &message(refused)),
+                Err(_) => Some(git_http::failed_push(&message(refused))),
             };
             // A git that is answered while it still sends its pack waits for ever.
             let rest = async { while let Some(Ok(_)) = body.frame().await {} };
             let _ = tokio::time::timeout(PACK_PATIENCE, rest).await;
-            report.map(|report| ("application/x-git-receive-pack-result", report))
+            report.into_iter().for_each(|report| answer_with(response, service, report));
         }
-        _ => None,
-    };
-    if let Some((content_type, answer)) = answer {
-        *response.status_mut() = StatusCode::OK;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-        *response.body_mut() = Download::Whole(Some(answer.into()));
+    }
+}
+
+/// How to tell git that a POST which the gate admitted has failed on its way.
+pub(super) struct Failure {
+    service: Service,
+    is_sent_whole: Box<dyn Fn() -> bool + Send + Sync>,
+}
+
+impl Failure {
+    /// None if git would not understand, and might take the answer for success.
+    pub async fn of(head: &Head, body: &mut Upload) -> Option<Self> {
+        let service = service_of(head)?;
+        // The refs have been read ahead already, to be judged.
+        if service == Service::Push
+            && !git_http::offers(&facts::push(head, body, "").await.ok()?.0, "side-band")
+        {
+            return None;
+        }
+        Some(Self { service, is_sent_whole: Box::new(body.whole_probe()) })
+    }
+
+    /// No ref is reported as rejected, since the push may have landed.
+    pub fn reword(&self, response: &mut Response<Download>, refused: &Refused) {
+        let words =
+            if self.service == Service::Push { git_http::failed_push } else { git_http::failed_fetch };
+        if (self.is_sent_whole)() {
+            answer_with(response, self.service, words(&message(refused)));
+        }
     }
 }

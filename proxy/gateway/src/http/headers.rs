@@ -42,7 +42,10 @@ pub(super) fn remove_hop_by_hop(headers: &mut HeaderMap) {
 /// Keeps the order of the other fields, which `HeaderMap::remove` does not.
 pub(super) fn remove_where(headers: &mut HeaderMap, goes: impl Fn(&HeaderName) -> bool) {
     if headers.keys().any(&goes) {
-        let kept = headers.iter().filter(|(name, _)| !goes(name));
-        *headers = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
+        let mut kept = HeaderMap::with_capacity(headers.keys_len());
+        for (name, value) in headers.iter().filter(|(name, _)| !goes(name)) {
+            kept.append(name, value.clone());
+        }
+        *headers = kept;
     }
 }

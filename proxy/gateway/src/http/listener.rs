@@ -164,7 +164,8 @@ async fn connect(client: Arc<Client>, mut request: Request<Incoming>) -> Respons
             let upgrade = hyper::upgrade::on(&mut request);
             tokio::spawn(async move {
                 if let Ok(stream) = upgrade.await {
-                    serve_inside(client, TokioIo::new(stream), host, port).await;
+                    let serving = serve_inside(client.clone(), TokioIo::new(stream), host, port);
+                    tokio::join!(client.peer.anticipate(&client.gateway), serving);
                 }
             });
             return Response::new(Download::empty());
@@ -220,7 +221,7 @@ async fn serve_tls(client: Arc<Client>, stream: impl Io, host: Host, port: u16) 
         let named = named.map_err(std::io::Error::other)?;
         let ca = client.gateway.ca.get().ok_or(std::io::ErrorKind::NotFound)?;
         let config = ca.server_config(&named, SystemTime::now()).map_err(std::io::Error::other)?;
-        std::io::Result::Ok((hello.into_stream(config).await?, named))
+        std::io::Result::Ok((Box::new(hello.into_stream(config).await?), named))
     };
     let hint = "does the client trust Postern's CA? `postern env` prints the variables for that. A client \
                 that pins certificates needs the host under `tunnel_hosts`";

@@ -238,12 +238,15 @@ impl Kept {
 }
 
 #[derive(Default)]
-pub(crate) struct Pool(Mutex<HashMap<Key, Kept>>);
+pub(crate) struct Pool {
+    origins: Mutex<HashMap<Key, Kept>>,
+    is_retired: AtomicBool,
+}
 
 impl Pool {
     pub(super) async fn take(&self, key: &Key) -> Option<Connection> {
         loop {
-            let mut connection = self.0.lock().get_mut(key)?.take(postern_os::now().elapsed)?;
+            let mut connection = self.origins.lock().get_mut(key)?.take(postern_os::now().elapsed)?;
             if connection.is_ready().await {
                 return Some(connection);
             }
@@ -264,7 +267,10 @@ impl Pool {
     }
 
     fn keep(&self, key: Key, connection: Connection) {
-        let mut origins = self.0.lock();
+        let mut origins = self.origins.lock();
+        if self.is_retired.load(Ordering::Relaxed) {
+            return;
+        }
         let has_room = origins.values().map(|kept| kept.connections.len()).sum::<usize>() < SLOTS.idle;
         if has_room && (origins.len() < MAX_ORIGINS || origins.contains_key(&key)) {
             let Kept { connections, .. } = origins.entry(key).or_default();
@@ -275,9 +281,16 @@ impl Pool {
         }
     }
 
+    /// For the pool of rules that have been replaced, which a long call may keep alive: nobody tidies it again.
+    pub fn retire(&self) {
+        let mut origins = self.origins.lock();
+        self.is_retired.store(true, Ordering::Relaxed);
+        origins.clear();
+    }
+
     /// Closes what has been idle for too long.
     pub fn tidy(&self) {
-        self.0.lock().retain(|_, kept| {
+        self.origins.lock().retain(|_, kept| {
             kept.tidy(postern_os::now().elapsed);
             !kept.connections.is_empty()
         });

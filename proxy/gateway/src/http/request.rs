@@ -33,6 +33,8 @@ pub(super) enum Route {
 
 pub(super) struct Head {
     pub method: Method,
+    /// Each method that the server may take this request to have.
+    pub methods: Vec<String>,
     pub origin: Origin,
     pub path: RequestPath,
     pub query: Option<String>,
@@ -63,6 +65,23 @@ pub(super) fn value_of(field: &str) -> String {
 
 fn decode(text: &str) -> String {
     percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned()
+}
+
+fn methods(own: &Method, headers: &HeaderMap, query: Option<&str>) -> Vec<String> {
+    // Gateways in the manner of CGI read `_` and `-` in a field's name alike.
+    let dashed = |byte| if byte == b'_' { b'-' } else { byte };
+    let is_override =
+        |name: &str| METHOD_OVERRIDES.iter().any(|known| name.bytes().map(dashed).eq(known.bytes()));
+    let overrides = headers.iter().filter(|(name, _)| is_override(name.as_str()));
+    let overrides = overrides.map(|(_, value)| String::from_utf8_lossy(value.as_bytes()).into_owned());
+    let in_query = fields(query).filter(|(name, _)| name == "_method").map(|(_, field)| value_of(field));
+    let named: Vec<String> = overrides.chain(in_query).collect();
+    let named =
+        named.iter().flat_map(|list| list.split(',')).map(str::trim).filter(|method| !method.is_empty());
+    let mut methods: Vec<_> = named.chain([own.as_str()]).map(str::to_ascii_uppercase).collect();
+    methods.sort();
+    methods.dedup();
+    methods
 }
 
 impl Head {
@@ -118,6 +137,7 @@ impl Head {
         };
         let query = uri.query().map(str::to_owned);
         Ok(Self {
+            methods: methods(&method, &headers, query.as_deref()),
             method,
             origin,
             path,
@@ -131,39 +151,18 @@ impl Head {
         })
     }
 
-    /// Each method that the server may take this request to have.
-    pub fn methods(&self) -> Vec<String> {
-        // Gateways in the manner of CGI read `_` and `-` in a field's name alike.
-        let overrides = self
-            .headers
-            .iter()
-            .filter(|(name, _)| METHOD_OVERRIDES.contains(&name.as_str().replace('_', "-").as_str()));
-        let overrides = overrides.map(|(_, value)| String::from_utf8_lossy(value.as_bytes()).into_owned());
-        let in_query = fields(self.query.as_deref())
-            .filter(|(name, _)| name == "_method")
-            .map(|(_, field)| value_of(field));
-        let named: Vec<String> = overrides.chain(in_query).collect();
-        let named =
-            named.iter().flat_map(|list| list.split(',')).map(str::trim).filter(|method| !method.is_empty());
-        let mut methods: Vec<_> = named.chain([self.method.as_str()]).map(str::to_ascii_uppercase).collect();
-        methods.sort();
-        methods.dedup();
-        methods
-    }
-
     /// Whether sending it twice could do more than sending it once.
     pub fn is_unsafe_to_repeat(&self) -> bool {
         let is_idempotent =
             |method: &String| ["GET", "HEAD", "OPTIONS", "PUT", "DELETE"].contains(&method.as_str());
-        !self.methods().iter().all(is_idempotent)
+        !self.methods.iter().all(is_idempotent)
             && self.headers.get("idempotency-key").is_none_or(HeaderValue::is_empty)
     }
 
     /// The method as people and the log see it: `POST as DELETE` if it is overridden.
     fn method_in_words(&self) -> String {
-        let others =
-            self.methods().into_iter().filter(|method| !method.eq_ignore_ascii_case(self.method.as_str()));
-        std::iter::once(self.method.to_string()).chain(others).collect::<Vec<_>>().join(" as ")
+        let others = self.methods.iter().filter(|method| !method.eq_ignore_ascii_case(self.method.as_str()));
+        others.fold(self.method.as_str().to_owned(), |words, other| format!("{words} as {other}"))
     }
 
     /// Method and whole URL.
@@ -172,7 +171,9 @@ impl Head {
     }
 
     fn path_and_query(&self) -> String {
-        self.query.as_ref().map_or_else(|| self.path.to_string(), |query| format!("{}?{query}", self.path))
+        self.query
+            .as_ref()
+            .map_or_else(|| self.path.as_str().to_owned(), |query| format!("{}?{query}", self.path))
     }
 
     pub fn target(&self, secrets: Option<&Secrets>) -> Target {

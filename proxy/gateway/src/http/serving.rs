@@ -17,6 +17,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::body::Download;
+use super::lenient::Mended;
 use super::listener::Client;
 use super::request::Route;
 use super::{Io, PARSED_FIELDS, PARSED_HEAD_BYTES, exchange, lenient, refusal, tunnel};
@@ -62,7 +63,7 @@ pub(super) async fn http1<F>(
         .auto_date_header(false)
         .preserve_header_case(true);
     builder.max_headers(PARSED_FIELDS).max_buf_size(PARSED_HEAD_BYTES as usize);
-    let stream = TokioIo::new(lenient::through(stream, lenient::Http1::default()));
+    let stream = TokioIo::new(Mended::<_, lenient::Http1>::new(stream));
     let mut connection = builder.serve_connection(stream, service).with_upgrades();
     // Each call has recorded its own end. What is left is a head that hyper has answered by itself.
     if (&mut connection).await.is_err_and(|error| error.is_parse()) {
@@ -105,7 +106,7 @@ pub(super) async fn http2(client: Arc<Client>, route: Route, stream: impl Io) {
         .max_header_list_size(PARSED_HEAD_BYTES);
     // Room for every stream's window, or the unread bodies of waiting calls would stall the others.
     builder.initial_stream_window_size(WINDOW).initial_connection_window_size(MAX_STREAMS * WINDOW);
-    let stream = TokioIo::new(lenient::through(stream, lenient::Http2::default()));
+    let stream = TokioIo::new(Mended::<_, lenient::Http2>::new(stream));
     // Each call has recorded its own end, and a client's error is nobody else's concern.
     let _ = builder.serve_connection(stream, service).await;
 }

@@ -84,7 +84,8 @@ impl Protocol for Tunnel {
         if !leave.rules.settings.network.tunnel_hosts.contains(host) {
             return Err(Refusal::Forbidden(format!("{host} is no longer under `tunnel_hosts`")));
         }
-        let (connection, address) = network::in_time(network::dial(leave, host, *port)).await?;
+        let (connection, address) =
+            network::in_time("connecting to the server", network::dial(leave, host, *port)).await?;
         Ok(Reached { connection, address, host_key: None })
     }
 }
@@ -200,7 +201,8 @@ pub(crate) async fn refuse(
     target: Option<Target>,
     why: Refusal,
 ) -> Refused {
-    match gate::admit(gateway, peer, &mut Unreadable(target, why)).await {
+    // Boxed, or every idle connection would keep room for this.
+    match Box::pin(gate::admit(gateway, peer, &mut Unreadable(target, why))).await {
         Ok(Admitted { connection, .. }) => match connection {},
         Err(refused) => refused,
     }

@@ -1,10 +1,10 @@
 //! From a connection to the process behind it, and to the root of that process's session.
 
 mod agents;
+mod look;
 mod runs;
 mod work;
 
-use std::cell::Cell;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -110,41 +110,42 @@ impl Peer {
         }
     }
 
-    pub async fn last_caller(&self) -> Option<Arc<Caller>> {
-        self.known.lock().await.clone()
+    /// Works out who has connected, while the client is still busy with its handshake.
+    pub async fn anticipate(&self, gateway: &Arc<Gateway>) {
+        let mut known = self.known.lock().await;
+        if known.is_none() {
+            // A failure is for the first call to meet again, and to report.
+            *known = self.trace(gateway).await.ok();
+        }
     }
 
-    /// Who is calling. The last answer is reused only while caller and root live and have not exec'd.
+    /// Who is calling, as of now. The last answer is reused only while caller and root live and have not exec'd.
     pub async fn identify(&self, gateway: &Arc<Gateway>) -> Result<Arc<Caller>, Refusal> {
         // The requests that are ready to be read go first, and then share one look at their process.
         let arrived = Instant::now();
         tokio::task::yield_now().await;
         let mut known = self.known.lock().await;
-        if let Some(caller) = known.as_ref().filter(|caller| caller.is_unchanged_at(arrived)) {
+        if let Some(caller) = known.as_ref().filter(|caller| caller.is_unchanged_after(arrived)) {
             return Ok(caller.clone());
         }
+        // Tracing can take long, as when it hashes an executable.
+        let caller =
+            Some(self.trace(gateway).await?).filter(|caller| caller.is_unchanged_after(Instant::now()));
+        *known = caller.clone();
+        caller.ok_or_else(|| Refusal::Unidentified("it exited or changed its executable meanwhile".into()))
+    }
+
+    async fn trace(&self, gateway: &Arc<Gateway>) -> Result<Arc<Caller>, Refusal> {
         let (gateway, socket) = (gateway.clone(), self.socket);
         let found =
             threads::PROCESSES.run(move || Caller::of(&socket.owner()?, &gateway.runs, &gateway.agents()));
-        let caller = found.await.flatten().map_err(|error| Refusal::Unidentified(error.to_string()))?;
-        Ok(known.insert(Arc::new(caller)).clone())
+        found.await.flatten().map(Arc::new).map_err(|error| Refusal::Unidentified(error.to_string()))
     }
 }
 
 impl Caller {
-    /// Goes by a look at the processes that began after `moment`.
-    fn is_unchanged_at(&self, moment: Instant) -> bool {
-        thread_local!(static LAST: Cell<Option<([Instance; 2], Instant)>> = const { Cell::new(None) });
-        let (both, began) = ([self.instance, self.root.instance], Instant::now());
-        LAST.get().is_some_and(|(seen, at)| seen == both && at > moment)
-            || self.is_current() && {
-                LAST.set(Some((both, began)));
-                true
-            }
-    }
-
-    pub fn is_current(&self) -> bool {
-        self.instance.is_current() && (self.root.instance == self.instance || self.root.instance.is_current())
+    fn is_unchanged_after(&self, moment: Instant) -> bool {
+        look::are_unchanged(self.instance, self.root.instance, moment)
     }
 
     /// Looking no higher than the nearest `postern run`, the root is the outermost listed agent; else

@@ -59,11 +59,6 @@ fn signed_commands(certificate: &[u8]) -> Option<Vec<Option<(String, bool)>>> {
         .then(|| commands.split('\n').map(|line| command(line.as_bytes())).collect())
 }
 
-/// As [`read_refs`], for a call.
-pub(crate) fn pushed_refs(repository: &str, bytes: &[u8]) -> Result<Option<Vec<Git>>, Refusal> {
-    Ok(read_refs(repository, bytes)?)
-}
-
 /// The refs that a push changes, from the start of what the client sends. None while more is needed.
 pub fn read_refs(repository: &str, mut bytes: &[u8]) -> Result<Option<Vec<Git>>, BadPush> {
     let is_too_long = bytes.len() >= MAX_COMMAND_BYTES;
@@ -97,6 +92,7 @@ pub fn read_refs(repository: &str, mut bytes: &[u8]) -> Result<Option<Vec<Git>>,
             (None, line) => commands.push(command(line)),
         }
     }
+    // The facts of each ref hold a copy of the repository's name.
     if commands.len() > MAX_REFS || commands.len() * repository.len() > MAX_COMMAND_BYTES {
         return Err(BadPush::TooLong);
     }
@@ -130,7 +126,7 @@ mod tests {
     }
 
     fn read(lines: &[&str]) -> Result<String, Refusal> {
-        pushed_refs("r", &packets(lines)).map(|refs| in_words(&refs.unwrap()))
+        Ok(in_words(&read_refs("r", &packets(lines))?.unwrap()))
     }
 
     #[test]
@@ -156,7 +152,7 @@ mod tests {
     #[test]
     fn a_list_that_is_cut_short_waits_and_one_that_is_odd_is_refused() {
         let whole = packets(&["ID ID refs/heads/a"]);
-        assert!((0..whole.len() - 4).all(|length| pushed_refs("r", &whole[..length]).unwrap().is_none()));
+        assert!((0..whole.len() - 4).all(|length| read_refs("r", &whole[..length]).unwrap().is_none()));
         for line in [
             "ID ID main",
             "ID ID refs/heads/../x",
@@ -166,7 +162,7 @@ mod tests {
         ] {
             assert!(read(&[line]).is_err(), "{line}");
         }
-        assert!(pushed_refs("r", b"0001").is_err() && pushed_refs("r", b"+005x0000").is_err());
+        assert!(read_refs("r", b"0001").is_err() && read_refs("r", b"+005x0000").is_err());
         assert!(matches!(read(&["ID ID refs/heads/a"; 4097]), Err(Refusal::Limit(_))));
     }
 

@@ -82,14 +82,18 @@ pub(crate) fn failed_push(message: &str) -> Vec<u8> {
     [band(2, format!("{message}\n").as_bytes()), band(3, b"\n")].concat()
 }
 
+/// Whether the push that begins with `start` names this capability.
+pub(crate) fn offers(start: &[u8], capability: &str) -> bool {
+    let capabilities = start.split(|byte| *byte == 0).nth(1).unwrap_or_default();
+    capabilities.windows(capability.len()).take(1024).any(|window| window == capability.as_bytes())
+}
+
 /// A server's answer that rejects each ref. `start` is the start of the request.
 pub(crate) fn rejected_push(start: &[u8], refs: &[Git], reason: &str, message: &str) -> Option<Vec<u8>> {
-    let capabilities = start.split(|byte| *byte == 0).nth(1)?;
-    let offers = |name: &[u8]| capabilities.windows(name.len()).take(1024).any(|window| window == name);
     let lines = refs.iter().map(|git| packet(format!("ng {} {reason}\n", git.reference).as_bytes()));
     let report = [packet(b"unpack ok\n"), lines.flatten().collect(), FLUSH.into()].concat();
     // Without a report, git would take a status of 200 for success.
-    offers(b"report-status").then(|| match offers(b"side-band") {
+    offers(start, "report-status").then(|| match offers(start, "side-band") {
         true => [band(2, format!("{message}\n").as_bytes()), band(1, &report), FLUSH.into()].concat(),
         false => report,
     })

@@ -17,9 +17,20 @@ pub(crate) fn simple_words(command: &str) -> Option<Vec<String>> {
     })
 }
 
+/// The words of `PROGRAM 'PATH'`, as git writes it, if only brackets in the path keep it from being simple.
+fn with_quoted_brackets(command: &str) -> Option<Vec<String>> {
+    let (program, path) = command.strip_suffix('\'')?.split_once(" '")?;
+    // Otherwise that quote may be one that closes, and leaves the path bare.
+    if program.contains(['\'', '"', '#']) || path.contains('\'') {
+        return None;
+    }
+    simple_words(&format!("{program} '{}'", path.replace(['(', ')', '[', ']', '{', '}'], "")))?;
+    shlex::split(command)
+}
+
 /// The git service that a command starts, if it starts one.
 pub(crate) fn git_service(command: &str) -> Result<Option<Git>, Refusal> {
-    let words = simple_words(command).unwrap_or_default();
+    let words = simple_words(command).or_else(|| with_quoted_brackets(command)).unwrap_or_default();
     let service = match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["git-upload-pack" | "git-upload-archive", path]
         | ["git", "upload-pack" | "upload-archive", path] => Some((path, GitOperation::Fetch)),
@@ -72,12 +83,20 @@ mod tests {
             git_service("git-receive-pack '/Acme/shop.git'").unwrap().unwrap().repository,
             "acme/shop"
         );
+        assert_eq!(
+            git_service("git-upload-pack '/shop (old).git'").unwrap().unwrap().repository,
+            "shop (old)"
+        );
         assert_eq!(git_service("git status").unwrap(), None);
         for command in [
             "git-receive-pack 'a'; true",
             "/usr/bin/git-receive-pack a",
             "env git rec''eive-pack a",
             "git-upload-pack a/../b",
+            "git-upload-pack '$(a)'",
+            "git-upload-pack a'b '(reboot) #'",
+            "git-receive-pack my' '[r]epo #'",
+            "git-upload-pack 'a'(b)''",
         ] {
             assert!(git_service(command).is_err(), "{command}");
         }

@@ -21,11 +21,11 @@ use tokio::net::TcpStream;
 
 use self::address::Reach;
 use crate::gate::Leave;
-use crate::refusal::Refusal;
+use crate::refusal::{Blocked, Refusal};
 use crate::threads;
 
 /// For resolving, dialling and the handshake together. Nothing limits how long a server then takes.
-pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// For the look-up of a name that the upstream proxy will resolve for itself.
 const LOOKUP_BESIDE_PROXY: Duration = Duration::from_secs(2);
 /// How long one address is given before the next is tried beside it (RFC 8305).
@@ -41,20 +41,20 @@ pub(crate) type Dialled = (TcpStream, SocketAddr);
 /// Those of the proxy and of the console, which no call may reach.
 pub(crate) type OwnPorts = [Option<u16>; 2];
 
-const NEVER_ALLOWED: &str = "link-local or otherwise never allowed";
-
 /// For a host that another machine will resolve and dial. Only a literal address can be checked.
 pub(crate) fn check_beyond(host: &Host) -> Result<(), Refusal> {
     match host.address().filter(|address| address::reach(*address) == Reach::Never) {
-        Some(address) => Err(Refusal::AddressBlocked { address, why: NEVER_ALLOWED }),
+        Some(address) => Err(Refusal::AddressBlocked { address, why: Blocked::Never }),
         None => Ok(()),
     }
 }
 
-/// Gives the steps of reaching a server their deadline.
-pub(crate) async fn in_time<T>(connecting: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
-    let connected = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await;
-    connected.unwrap_or(Err(Refusal::UpstreamTimeout("connecting to the server")))
+/// Gives a step of reaching a server its deadline.
+pub(crate) async fn in_time<T>(
+    what: &'static str,
+    step: impl Future<Output = Result<T, Refusal>>,
+) -> Result<T, Refusal> {
+    tokio::time::timeout(CONNECT_TIMEOUT, step).await.unwrap_or(Err(Refusal::UpstreamTimeout(what)))
 }
 
 /// Connects to a host on a call's behalf, through the upstream proxy if there is one for it.
@@ -125,9 +125,9 @@ fn permitted(
     for mut address in addresses {
         address.set_ip(address.ip().to_canonical());
         let why = match address::reach(address.ip()) {
-            Reach::Never => NEVER_ALLOWED,
-            _ if address.ip().is_loopback() && own.contains(&Some(address.port())) => "Postern's own",
-            Reach::Private if !may_be_private => "not a public one",
+            Reach::Never => Blocked::Never,
+            _ if address.ip().is_loopback() && own.contains(&Some(address.port())) => Blocked::Own,
+            Reach::Private if !may_be_private => Blocked::Private,
             Reach::Private | Reach::Public => {
                 let turn = allowed
                     .iter()

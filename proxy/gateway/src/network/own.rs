@@ -8,7 +8,7 @@ use hyper_util::rt::TokioIo;
 use postern_types::Origin;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{CONNECT_TIMEOUT, Offer, OwnPorts, dial_checked, onward};
+use super::{Offer, OwnPorts, dial_checked, in_time, onward};
 use crate::config::Rules;
 use crate::refusal::Refusal;
 
@@ -40,7 +40,5 @@ pub(crate) async fn exchange(
         let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await.map_err(|error| broke(&error))?;
         Ok(Response::from_parts(head, body.to_bytes()))
     };
-    tokio::time::timeout(CONNECT_TIMEOUT, exchanging)
-        .await
-        .unwrap_or(Err(Refusal::UpstreamTimeout("waiting for the server")))
+    in_time("waiting for the server", exchanging).await
 }

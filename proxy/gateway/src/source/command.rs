@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use postern_types::file;
 use postern_vault::{AwsKey, Credential, Secret, SecretCommand};
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncReadExt;
 use zeroize::Zeroizing;
 
@@ -16,6 +17,15 @@ use super::{MARGIN, Token, time_until};
 const PATIENCE: Duration = Duration::from_secs(120);
 const KEPT: Duration = Duration::from_secs(15 * 60);
 const MAX_OUTPUT_BYTES: u64 = 64 << 10;
+
+/// Ends a command that is given up, with the rest of its pipeline.
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        let _ = self.0.map(|leader| kill_process_group(leader, Signal::KILL));
+    }
+}
 
 /// The secret in what a command printed, and how long it lasts.
 fn secret_in_output(output: &[u8], is_aws: bool) -> Result<(Secret, Duration), String> {
@@ -54,7 +64,8 @@ async fn secret_from(
         ours.set_nonblocking(true)?;
         let mut process = command.to_process();
         postern_os::detach(&mut process).stdin(Stdio::null()).stdout(OwnedFd::from(theirs)).stderr(errors);
-        let mut child = tokio::process::Command::from(process).kill_on_drop(true).spawn()?;
+        let mut child = tokio::process::Command::from(process).spawn()?;
+        let mut unfinished = Group(child.id().and_then(|pid| Pid::from_raw(pid.cast_signed())));
         let (mut stream, mut output) =
             (tokio::net::UnixStream::from_std(ours)?.take(MAX_OUTPUT_BYTES + 1), Zeroizing::new(Vec::new()));
         // A password manager may leave a daemon behind that keeps the socket open, so the exit ends the output.
@@ -69,6 +80,7 @@ async fn secret_from(
             Some(status) => status,
             None => child.wait().await?,
         };
+        unfinished.0 = None;
         Ok::<_, io::Error>((status, output))
     };
     let ran =

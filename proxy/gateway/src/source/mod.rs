@@ -66,7 +66,7 @@ pub(crate) async fn obtain(
         let task = tokio::spawn(refresh(gateway.clone(), rules.clone(), credential.clone(), call_id, turn));
         task.await.map_err(|error| error.to_string())?
     };
-    obtaining.await.map_err(|why| {
+    Box::pin(obtaining).await.map_err(|why| {
         let (label, source) = (&credential.label, credential.source());
         Refusal::Upstream(format!(
             "the credential {label} could not be refreshed from {source}: {}",
@@ -90,7 +90,8 @@ async fn refresh(
             Source::GithubApp { app_id, endpoint } => {
                 github::request(&rules, app_id, endpoint, &turn.expose()).await
             }
-            Source::Command { .. } | Source::Vault => command::run(&credential, &turn.expose()).await,
+            Source::Command { .. } => command::run(&credential, &turn.expose()).await,
+            Source::Vault => Err("its secret is stored, and has no source to ask".into()),
         }
     };
     let mut token = tokio::select! {

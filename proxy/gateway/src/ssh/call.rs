@@ -13,15 +13,16 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use super::request::Request;
-use super::upstream::{Carrier, Upstream, failed, in_time};
+use super::upstream::{Carrier, Upstream, failed};
 use super::{Destination, Wishes};
 use crate::authority::Description;
 use crate::config::Rules;
 use crate::gate::{self, Admitted, Call, Leave, Protocol, Reached};
 use crate::gateway::Gateway;
 use crate::identify::Peer;
-use crate::network;
+use crate::network::{self, in_time};
 use crate::refusal::{Refusal, Refused};
+use crate::slots::SLOTS;
 
 /// How many of one client's calls log in at once. sshd drops connections once ten have not logged in yet,
 /// and a burst through a forward, which directly is one connection, would get there.
@@ -118,11 +119,13 @@ impl Protocol for Login<'_> {
         };
         let (upstream, address) = match access.jump {
             None => {
-                let (stream, address) =
-                    in_time("connecting to the target", network::dial(leave, &access.host, access.port))
-                        .await?;
-                let carrier = Carrier::of(&stream)?;
-                (Upstream::handshake(stream, carrier, label, access.clone()).await?, address)
+                let slot = SLOTS.take(&self.client.gateway, &self.client.peer).await?;
+                let connecting = async {
+                    let (stream, address) = network::dial(leave, &access.host, access.port).await?;
+                    let carrier = Carrier::of(&stream, slot)?;
+                    Ok((Upstream::handshake(stream, carrier, label, access.clone()).await?, address))
+                };
+                in_time("connecting to the target", connecting).await?
             }
             Some(jump) => {
                 let jump = leave.rules.credential(jump).and_then(|jump| jump.ssh());
@@ -132,7 +135,8 @@ impl Protocol for Login<'_> {
                 network::check_beyond(&access.host)?;
                 let Hop { channel, carrier, address } =
                     through(self.client, jump, &access, leave.call_id).await?;
-                (Upstream::handshake(channel.into_stream(), carrier, label, access.clone()).await?, address)
+                let shaking = Upstream::handshake(channel.into_stream(), carrier, label, access.clone());
+                (in_time("the SSH handshake", shaking).await?, address)
             }
         };
         Ok(Reached {
@@ -148,10 +152,8 @@ impl Login<'_> {
         let client = self.client;
         let Admitted { mut call, connection: (mut upstream, access, address, _turn), secret, .. } =
             gate::admit(&client.gateway, &client.peer, &mut self).await?;
-        match call.unless_interrupted(upstream.log_in(&access, secret)).await {
-            Ok(()) => Ok(LoggedIn { call, upstream, address }),
-            Err(refusal) => Err(call.refuse_unsent(refusal)),
-        }
+        call.prepare(upstream.log_in(&access, secret)).await?;
+        Ok(LoggedIn { call, upstream, address })
     }
 }
 

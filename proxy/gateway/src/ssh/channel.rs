@@ -12,8 +12,8 @@ use tokio_util::sync::CancellationToken;
 use super::call::{Client, LoggedIn, Login};
 use super::relay::{Exit, Input, Relay, STDERR};
 use super::request::Request;
-use super::upstream::{failed, in_time};
-use crate::network;
+use super::upstream::failed;
+use crate::network::{self, in_time};
 use crate::refusal::{Delivery, Refusal, Refused};
 
 /// What `ssh` itself exits with when it fails.
@@ -75,7 +75,9 @@ impl Context {
         reply.accept().await;
         let (input, output) = channel.split();
         let (mut input, mut setup) = (Input::new(input), Setup::default());
-        let Some(request) = self.read_request(&mut input, &mut setup).await else { return };
+        let Some(request) = self.read_request(&mut input, &mut setup).await else {
+            return close(&output).await;
+        };
         let Some(logged_in) = self.log_in(&request, &mut input).await else { return };
         let line_end = if setup.terminal.is_some() { "\r\n" } else { "\n" };
         let ended = async {
@@ -215,10 +217,8 @@ async fn start(
         }
         Ok(channel)
     };
-    let prepared = call
-        .unless_interrupted(in_time("opening a channel", async { preparing.await.map_err(failed) }))
-        .await;
-    let channel = prepared.map_err(|refusal| call.refuse_unsent(refusal))?;
+    let channel =
+        call.prepare(in_time("opening a channel", async { preparing.await.map_err(failed) })).await?;
     if closed.is_cancelled() {
         return Err(call.refuse_unsent(Refusal::ClientGone));
     }

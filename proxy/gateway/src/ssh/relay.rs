@@ -19,6 +19,8 @@ use crate::refusal::{Refusal, Refused};
 pub(super) const STDERR: u32 = 1;
 /// What a client may send, besides data, before its command runs.
 const MAX_AHEAD: usize = 1024;
+/// Of input before the command is named. Real clients send none.
+const MAX_EARLY_BYTES: usize = 64 << 10;
 /// How long a command that nobody listens to is given to end, so that its status is known. russh reports
 /// nothing more of a channel once it is closed.
 const LINGER: Duration = Duration::from_secs(1);
@@ -42,9 +44,11 @@ impl Input {
         Self { source, ahead: VecDeque::new() }
     }
 
-    /// The next request. Anything else is kept for when the command runs.
+    /// The next request. Anything else is kept for when the command runs. None if that is too much.
     pub async fn next_request(&mut self) -> Option<ChannelMsg> {
-        while self.ahead.len() < MAX_AHEAD {
+        while self.ahead.len() < MAX_AHEAD
+            && self.pieces_ahead().map(<[u8]>::len).sum::<usize>() < MAX_EARLY_BYTES
+        {
             match self.source.wait().await? {
                 ChannelMsg::Close => return None,
                 early @ (ChannelMsg::Data { .. } | ChannelMsg::Eof | ChannelMsg::WindowChange { .. }) => {
@@ -63,11 +67,14 @@ impl Input {
         }
     }
 
-    fn data_ahead(&self) -> Vec<u8> {
-        let data = self.ahead.iter().filter_map(|message| {
+    fn pieces_ahead(&self) -> impl Iterator<Item = &[u8]> {
+        self.ahead.iter().filter_map(|message| {
             if let ChannelMsg::Data { data } = message { Some(&data[..]) } else { None }
-        });
-        data.collect::<Vec<_>>().concat()
+        })
+    }
+
+    fn data_ahead(&self) -> Vec<u8> {
+        self.pieces_ahead().collect::<Vec<_>>().concat()
     }
 
     /// Reads one more piece of data ahead. False at the end of the input.
@@ -159,12 +166,12 @@ impl Relay<'_> {
             }
         };
         let relayed = tokio::select! {
-                    biased;
-                    refusal = call.interrupted() => Err(Broken::Cut(refusal)),
-                    relayed = down => relayed,
-                    relayed = up => relayed,
-        () = abandoned => Err(Broken::Cut(Refusal::ClientGone)),
-                };
+            biased;
+            refusal = call.interrupted() => Err(Broken::Cut(refusal)),
+            relayed = down => relayed,
+            relayed = up => relayed,
+            () = abandoned => Err(Broken::Cut(Refusal::ClientGone)),
+        };
 
         (call.observed.bytes_sent, call.observed.bytes_received) = (Some(sent), Some(received));
         match &exit {
@@ -215,7 +222,7 @@ async fn judge_refs(client: &Client, mut update: Update, input: &mut Input) -> R
         return Ok(None);
     };
     let refs = loop {
-        match git::pushed_refs(&push.repository, &input.data_ahead()).transpose() {
+        match git::read_refs(&push.repository, &input.data_ahead()).map_err(Refusal::from).transpose() {
             Some(refs) => break refs,
             None if input.read_ahead().await => {}
             None if input.data_ahead().is_empty() && input.ahead.len() < MAX_AHEAD => return Ok(None),

@@ -5,6 +5,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use russh::server::{Auth, ChannelOpenHandle, Handler, Msg, Session};
 use russh::{Channel, ChannelId, Pty};
 use tokio::net::UnixStream;
@@ -20,13 +21,13 @@ struct Server {
     client: Arc<Client>,
     user: String,
     /// Tells each channel's task when the client has closed that channel, or gone altogether.
-    open: HashMap<ChannelId, DropGuard>,
+    open: HashMap<ChannelId, (CancellationToken, DropGuard)>,
     sessions: u64,
     watch: Option<Watch>,
 }
 
 pub(crate) async fn serve(gateway: Arc<Gateway>, peer: Peer, destination: Destination, stream: UnixStream) {
-    let Some(config) = gateway.ssh.get().cloned() else { return };
+    let (Some((config, calls)), Ok(stream)) = (gateway.ssh.get().cloned(), stream.into_std()) else { return };
     let server = Server {
         client: Arc::new(Client::new(gateway, peer, destination)),
         user: String::new(),
@@ -34,10 +35,10 @@ pub(crate) async fn serve(gateway: Arc<Gateway>, peer: Peer, destination: Destin
         sessions: 0,
         watch: None,
     };
+    let serving =
+        async { russh::server::run_stream(config, UnixStream::from_std(stream)?, server).await?.await };
     // Each call records its own end, and a client's error is nobody else's concern.
-    if let Ok(session) = russh::server::run_stream(config, stream, server).await {
-        let _ = session.await;
-    }
+    let _ = calls.spawn(serving).await;
 }
 
 impl Server {
@@ -47,13 +48,16 @@ impl Server {
         serve: impl FnOnce(channel::Context) -> F,
     ) {
         let closed = CancellationToken::new();
-        self.open.insert(id, closed.clone().drop_guard());
-        tokio::spawn(serve(channel::Context {
+        // russh says nothing more of a channel that the gateway was the first to close.
+        self.open.retain(|_, (closed, _)| !closed.is_cancelled());
+        self.open.insert(id, (closed.clone(), closed.clone().drop_guard()));
+        let serving = serve(channel::Context {
             client: self.client.clone(),
             user: self.user.clone(),
-            closed,
+            closed: closed.clone(),
             unread: CancellationToken::new(),
-        }));
+        });
+        tokio::spawn(serving.map(move |()| closed.cancel()));
     }
 }
 

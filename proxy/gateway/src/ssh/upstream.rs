@@ -17,26 +17,29 @@ use tokio::net::TcpStream;
 use tokio_util::sync::DropGuard;
 
 use super::keys::host_key;
-use crate::network::CONNECT_TIMEOUT;
+use crate::network::in_time;
 use crate::refusal::Refusal;
+use crate::slots::Slot;
 
 /// What carries a connection. Dropping it ends the connection, whatever state that is in.
 pub(super) enum Carrier {
-    Socket(std::net::TcpStream),
+    Socket(std::net::TcpStream, #[expect(dead_code, reason = "held for its drop")] Slot),
     /// Ends the call to the jump host.
     Jump(#[expect(dead_code, reason = "held for its drop")] DropGuard),
 }
 
 impl Carrier {
-    pub fn of(stream: &TcpStream) -> Result<Self, Refusal> {
+    pub fn of(stream: &TcpStream, slot: Slot) -> Result<Self, Refusal> {
         let socket = std::os::fd::AsFd::as_fd(stream).try_clone_to_owned();
-        socket.map(|socket| Self::Socket(socket.into())).map_err(|error| Refusal::Upstream(error.to_string()))
+        socket
+            .map(|socket| Self::Socket(socket.into(), slot))
+            .map_err(|error| Refusal::Upstream(error.to_string()))
     }
 }
 
 impl Drop for Carrier {
     fn drop(&mut self) {
-        if let Self::Socket(socket) = self {
+        if let Self::Socket(socket, _) = self {
             let _ = socket.shutdown(Shutdown::Both);
         }
     }
@@ -112,13 +115,6 @@ pub(super) fn failed(error: russh::Error) -> Refusal {
     Refusal::Upstream(format!("the SSH connection failed ({error})"))
 }
 
-pub(super) async fn in_time<T>(
-    what: &'static str,
-    step: impl Future<Output = Result<T, Refusal>>,
-) -> Result<T, Refusal> {
-    tokio::time::timeout(CONNECT_TIMEOUT, step).await.unwrap_or(Err(Refusal::UpstreamTimeout(what)))
-}
-
 impl Upstream {
     /// Exchanges keys, and sends nothing else.
     pub async fn handshake(
@@ -135,7 +131,7 @@ impl Upstream {
         let (pinned, verdict) = (access.host_keys.clone(), Arc::default());
         let connecting =
             client::connect_stream(config.into(), stream, Verifier { access, verdict: Arc::clone(&verdict) });
-        let connected = in_time("the SSH handshake", async { connecting.await.map_err(failed) }).await;
+        let connected = connecting.await.map_err(failed);
         match verdict.lock().take() {
             Some((key, true)) => {
                 Ok(Self { handle: connected?, host_key: key.fingerprint, _carrier: carrier })

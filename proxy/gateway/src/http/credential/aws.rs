@@ -1,6 +1,6 @@
 //! AWS Signature Version 4. The client signs with a placeholder, and the gate signs the same request anew.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use aws_credential_types::Credentials;
 use aws_sigv4::http_request::{
@@ -19,6 +19,7 @@ const CONTENT_SHA256: &str = "x-amz-content-sha256";
 const SECURITY_TOKEN: &str = "x-amz-security-token";
 /// Above the largest request that a service other than S3 takes, which is a Lambda function's code.
 const MAX_HASHED_BYTES: usize = 72 << 20;
+const TOO_SLOW: Refusal = Refusal::Limit("a body that has to be hashed for AWS must arrive within 5 minutes");
 const TOO_LARGE: Refusal = Refusal::Limit("a body that has to be hashed for AWS may have 72 MiB");
 const BODY_PATIENCE: Duration = Duration::from_secs(300);
 /// Hosts at which anyone can have the headers handed to their own code, and the only service to sign for
@@ -101,9 +102,11 @@ impl Signing {
         let payload = match &self.payload {
             Some(stated) => SignableBody::Precomputed(stated.clone()),
             None => {
+                let began = Instant::now();
                 whole = match body.peek(MAX_HASHED_BYTES + 1, BODY_PATIENCE).await {
                     (bytes, _) if bytes.len() > MAX_HASHED_BYTES => return Err(TOO_LARGE),
                     (bytes, true) => bytes,
+                    (_, false) if began.elapsed() >= BODY_PATIENCE => return Err(TOO_SLOW),
                     (_, false) => return Err(Refusal::ClientGone),
                 };
                 SignableBody::Bytes(&whole)

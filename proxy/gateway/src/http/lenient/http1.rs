@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 use std::io;
+use std::mem::MaybeUninit;
 
 use bytes::{Buf, Bytes, BytesMut};
-use httparse::{EMPTY_HEADER, Status};
-use tokio_util::codec::Decoder;
+use httparse::Status;
 
+use super::stream::Mender;
 use super::{FAULT, Fault, check_target, escaped};
 use crate::http::messages::advance;
 use crate::http::{PARSED_FIELDS, PARSED_HEAD_BYTES};
@@ -87,9 +88,9 @@ fn head(input: &mut BytesMut) -> Result<Option<(usize, Http1)>, Fault> {
         input.clear();
         input.extend_from_slice(&mended);
     }
-    let mut fields = [EMPTY_HEADER; PARSED_FIELDS];
-    let mut head = httparse::Request::new(&mut fields);
-    match head.parse(input) {
+    let mut fields = [const { MaybeUninit::uninit() }; PARSED_FIELDS];
+    let mut head = httparse::Request::new(&mut []);
+    match head.parse_with_uninit_headers(input, &mut fields) {
         Ok(Status::Complete(length)) if !is_too_large(length) => {
             check_target(head.path.unwrap_or_default().as_bytes())?;
             Ok(Some((length, after(&head)?)))
@@ -137,11 +138,12 @@ impl Http1 {
     }
 }
 
-impl Decoder for Http1 {
-    type Item = Bytes;
-    type Error = io::Error;
+impl Mender for Http1 {
+    fn is_done(&self) -> bool {
+        *self == Self::Unknown
+    }
 
-    fn decode(&mut self, input: &mut BytesMut) -> io::Result<Option<Bytes>> {
+    fn mend(&mut self, input: &mut BytesMut) -> io::Result<Option<Bytes>> {
         if input.is_empty() {
             return Ok(None);
         }

@@ -7,8 +7,8 @@ use std::io;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use loona_hpack::encoder::encode_integer;
-use tokio_util::codec::Decoder;
 
+use super::stream::Mender;
 use super::{FAULT, Fault, check_target, escaped};
 use crate::http::PARSED_HEAD_BYTES;
 use crate::http::messages::advance;
@@ -123,11 +123,8 @@ impl Http2 {
     }
 }
 
-impl Decoder for Http2 {
-    type Item = Bytes;
-    type Error = io::Error;
-
-    fn decode(&mut self, input: &mut BytesMut) -> io::Result<Option<Bytes>> {
+impl Mender for Http2 {
+    fn mend(&mut self, input: &mut BytesMut) -> io::Result<Option<Bytes>> {
         while self.passing == 0 {
             let Some(&[a, b, c, kind, flags, ref stream @ ..]) = input.first_chunk::<FRAME_HEAD>() else {
                 return Ok(None);

@@ -8,24 +8,18 @@
 
 mod http1;
 mod http2;
+mod stream;
 
 use std::borrow::Cow;
-use std::io;
 
-use bytes::{Bytes, BytesMut};
 use http::HeaderMap;
 pub(super) use http1::{Http1, may_begin_request};
 pub(super) use http2::Http2;
 use percent_encoding::percent_encode_byte;
-use tokio_util::codec::{Decoder, FramedRead};
-use tokio_util::io::StreamReader;
+pub(super) use stream::Mended;
 
-use super::{HEAD_TOO_LARGE, Io};
+use super::HEAD_TOO_LARGE;
 use crate::refusal::Refusal;
-
-/// A connection keeps a small buffer, and gets a large one only while it fills that.
-const SHORT_READ: usize = 4 << 10;
-const LONG_READ: usize = 32 << 10;
 
 /// The field that marks a replaced head. A client that sends it only has its own request refused.
 const FAULT: &str = "postern-fault";
@@ -60,36 +54,6 @@ pub(super) fn fault_in(fields: &HeaderMap) -> Option<Refusal> {
     })
 }
 
-/// `stream`, with what is read from it passed through `mender`.
-pub(super) fn through(
-    stream: impl Io,
-    mender: impl Decoder<Item = Bytes, Error = io::Error> + Unpin + Send + 'static,
-) -> impl Io {
-    let (reader, writer) = tokio::io::split(stream);
-    let mender = Buffered { mender, is_busy: false };
-    tokio::io::join(StreamReader::new(FramedRead::with_capacity(reader, mender, SHORT_READ)), writer)
-}
-
-struct Buffered<D> {
-    mender: D,
-    is_busy: bool,
-}
-
-impl<D: Decoder> Decoder for Buffered<D> {
-    type Item = D::Item;
-    type Error = D::Error;
-
-    fn decode(&mut self, input: &mut BytesMut) -> Result<Option<D::Item>, D::Error> {
-        self.is_busy |= input.len() >= SHORT_READ;
-        let item = self.mender.decode(input)?;
-        if item.is_none() && std::mem::take(&mut self.is_busy) && input.capacity() - input.len() < SHORT_READ
-        {
-            input.reserve(LONG_READ);
-        }
-        Ok(item)
-    }
-}
-
 /// Percent-encodes the visible characters that hyper does not take, and bytes that are not UTF-8.
 fn escaped(target: &[u8]) -> Cow<'_, [u8]> {
     let query = target.iter().position(|byte| *byte == b'?').unwrap_or(target.len());
@@ -122,16 +86,16 @@ fn check_target(target: &[u8]) -> Result<(), Fault> {
 /// What `mender` makes of `input` when that arrives in pieces of random sizes.
 #[cfg(test)]
 fn in_pieces(
-    mut mender: impl Decoder<Item = Bytes, Error = io::Error>,
+    mut mender: impl stream::Mender,
     mut input: &[u8],
     rng: &mut fastrand::Rng,
-) -> io::Result<Vec<u8>> {
-    let (mut buffer, mut out, longest) = (BytesMut::new(), Vec::new(), input.len() / 8 + 1);
+) -> std::io::Result<Vec<u8>> {
+    let (mut buffer, mut out, longest) = (bytes::BytesMut::new(), Vec::new(), input.len() / 8 + 1);
     while !input.is_empty() {
         let (piece, rest) = input.split_at(rng.usize(1..=input.len().min(longest)));
         buffer.extend_from_slice(piece);
         input = rest;
-        while let Some(bytes) = mender.decode(&mut buffer)? {
+        while let Some(bytes) = mender.mend(&mut buffer)? {
             out.extend(bytes);
         }
     }

@@ -183,6 +183,7 @@ mod tests {
             git push https://a.test/r.git a                             needs: process
             git push https://b.test/r.git a                             needs: session
             git push https://b.test/r.git a :b                          needs: denied
+            git push https://b.test/r.git +:b                           needs: denied
             POST https://a.test/r/git-upload-pack {fetch}               needs: none
             POST https://a.test/r/git-upload-pack                       needs: session
             POST https://a.test/r/git-upload-pack?branch=main {fetch}   needs: session
@@ -216,6 +217,7 @@ mod tests {
         let failed = report.cases.iter().filter(|case| !case.passed);
         let failed: Vec<_> = failed.map(|case| (case.line, &case.found.call, &case.found.ruling)).collect();
         assert!(failed.is_empty() && report.untouched.is_empty(), "{failed:#?}");
+        assert!(Cases::parse("a.cases", "git push https://b.test/r.git --delete b needs: denied").is_err());
         let odd = report.cases.iter().find(|case| case.found.call.contains("GIT-")).unwrap();
         assert_eq!(odd.found.ruling.forbids.len(), 1, "it is read, and not only refused");
     }

@@ -50,7 +50,7 @@ pub struct History {
     period: Period,
     roots: HashMap<SessionId, Program>,
     open: HashMap<CallId, PastCall>,
-    /// Calls without facts: refused before policy was asked, or logged by an older Postern.
+    /// Calls without facts: refused before policy was asked, or unattested.
     pub skipped: usize,
 }
 

@@ -73,8 +73,11 @@ impl<'a> Replay<'a> {
         masked.sort();
         masked.dedup();
         self.calls += 1;
+        if before == after && masked.is_empty() {
+            self.unchanged += 1;
+            return;
+        }
         let change = match (before, after) {
-            _ if before == after && masked.is_empty() => return self.unchanged += 1,
             _ if before == after => Change::Uncertain,
             (_, None) => Change::NewlyDenied,
             (None, _) => Change::NewlyAllowed,

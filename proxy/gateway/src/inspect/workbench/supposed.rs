@@ -155,7 +155,7 @@ impl Supposed {
                 chosen = to_choose.map(|all| request.credential_among(all)).transpose()?;
                 readings.extend(request.readings());
                 if let Some((input, push)) = input.as_ref().zip(request.git.first()) {
-                    request.git = git::pushed_refs(&push.repository, input)?.unwrap_or_default();
+                    request.git = git::read_refs(&push.repository, input)?.unwrap_or_default();
                     readings.extend(request.readings());
                 }
                 Some("ssh")
@@ -217,11 +217,15 @@ fn destination(call: &[&str]) -> Result<Destination, String> {
         [method, url] if url.contains("://") => over_http(vec![request(method, url)?]),
         _ => Err(
             match call.iter().filter(|word| !word.contains("://")).find_map(|word| word.split_once('=')) {
-                Some((name, _)) => format!("there is no fact `{name}`; there are: {}", FACTS.join(", ")),
+                Some((name, _)) => no_such_fact(name),
                 None => FORMS.into(),
             },
         ),
     }
+}
+
+fn no_such_fact(name: &str) -> String {
+    format!("there is no fact `{name}`; there are: {}", FACTS.join(", "))
 }
 
 fn with_port(authority: &str) -> Result<(Host, u16), String> {
@@ -277,9 +281,13 @@ fn add(request: &mut http::Request<Vec<u8>>, name: &str, value: &str) -> Result<
 fn commands(refs: &[&str]) -> Result<Vec<u8>, String> {
     let mut all = Vec::new();
     for spec in refs {
-        if spec.contains('=') {
-            return destination(&[spec]).map(|_| all);
+        if let Some((name, _)) = spec.split_once('=') {
+            return Err(no_such_fact(name));
         }
+        if spec.starts_with('-') {
+            return Err("git's options are not read here; write `:REF` to delete a ref".into());
+        }
+        let spec = spec.strip_prefix('+').unwrap_or(spec);
         let (digit, name) =
             (if spec.starts_with(':') { "0" } else { "2" }, spec.rsplit(':').next().unwrap_or_default());
         let prefix = if name.starts_with("refs/") { "" } else { "refs/heads/" };

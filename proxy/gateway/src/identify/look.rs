@@ -1,0 +1,45 @@
+//! Whether a known caller is still the process that it was. Calls that arrive together share one look.
+
+use std::cell::Cell;
+use std::time::Instant;
+
+use postern_os::Instance;
+
+thread_local! {
+    /// The caller and root that this thread last found unchanged, and when that look began.
+    static LAST: Cell<Option<([Instance; 2], Instant)>> = const { Cell::new(None) };
+}
+
+/// Whether both live and have not exec'd, by a look that began after the call had `arrived`.
+pub(super) fn are_unchanged(caller: Instance, root: Instance, arrived: Instant) -> bool {
+    if LAST.get().is_some_and(|(seen, began)| seen == [caller, root] && began > arrived) {
+        return true;
+    }
+    let began = Instant::now();
+    let are_unchanged = caller.is_current() && (root == caller || root.is_current());
+    LAST.set(are_unchanged.then_some(([caller, root], began)));
+    are_unchanged
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_look_answers_only_for_the_calls_that_had_arrived_before_it() {
+        let mut child = Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        // Its echo shows that the exec is over.
+        std::io::Write::write_all(child.stdin.as_mut().unwrap(), b"x").unwrap();
+        std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+        let before = Instant::now();
+        let [root, caller] = [child.id(), std::process::id()].map(|pid| postern_os::instance(pid).unwrap());
+        assert!(are_unchanged(caller, root, before));
+
+        child.wait().unwrap();
+        assert!(are_unchanged(caller, root, before));
+        assert!(!are_unchanged(caller, root, Instant::now()));
+        assert!(!are_unchanged(root, root, before), "nor does it answer for another caller");
+    }
+}
