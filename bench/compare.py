@@ -28,8 +28,8 @@ OPTIONS = parser.parse_args()
 Results = dict[str, Figures]
 
 
-def interleaved(jobs: Mapping[str, Callable[[], Figures]]) -> Results:
-    rounds = [{name: job() for name, job in jobs.items()} for _ in range(OPTIONS.rounds)]
+def interleaved(jobs: Mapping[str, Callable[[], Figures]], times: int = 1) -> Results:
+    rounds = [{name: job() for name, job in jobs.items()} for _ in range(OPTIONS.rounds * times)]
     return {
         name: {
             key: statistics.median(one[name][key] or 0 for one in rounds) for key in rounds[0][name]
@@ -77,6 +77,19 @@ def peers(bench: Bench) -> dict[str, Proxy]:
     }
 
 
+def flush_ms(bench: Bench) -> float:
+    """The least that a durable record can cost: one write within a file that has room for it."""
+    with (bench.folder / "flushed").open("wb", buffering=0) as file:
+        file.write(bytes(4 << 20))
+        os.fsync(file.fileno())
+
+        def record(page: int) -> None:
+            os.pwrite(file.fileno(), b"x" * 600, page << 12)
+            os.fdatasync(file.fileno())
+
+        return statistics.median(seconds(partial(record, page)) for page in range(1000)) * 1e3
+
+
 def http(bench: Bench) -> None:
     proxies, timed = peers(bench), ("--seconds", OPTIONS.seconds)
     kept = load(bench, proxies, *timed, "--connections", 64)
@@ -84,6 +97,7 @@ def http(bench: Bench) -> None:
     report("64 kept connections, requests a second", kept, "per_second", goals)
     report("The same, for each CPU second of the proxy", kept, "per_cpu_second", goals)
     report("1 kept connection, median ms", load(bench, proxies, *timed), "ms", {"Squid": "<= 1.5"})
+    print(f"    One write and its flush alone take {number(flush_ms(bench))} ms")
     fresh = load(bench, proxies, *timed, "--connections", 16, "--fresh")
     report("A new connection each, requests a second", fresh, "per_second", {"Squid": ">= 5"})
     large = load(bench, proxies, "--requests", 1, "--path", "/large")
@@ -110,11 +124,13 @@ def http(bench: Bench) -> None:
             "Postern": (ours, f"{ours.env['POSTERN_HOME']}/ca.pem"),
             "bare": (bare, bare.env["SSL_CERT_FILE"]),
         }
+        # In short turns, since the machine's speed drifts by more than the difference.
         each = interleaved(
             {
-                name: partial(one.measure, "each", 100, 1024, *curl, ca)
+                name: partial(one.measure, "each", 25, 1024, *curl, ca)
                 for name, (one, ca) in roots.items()
-            }
+            },
+            times=9,
         )
     finally:
         for other in others:
