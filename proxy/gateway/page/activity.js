@@ -54,7 +54,10 @@ export function activity(query) {
     ),
   );
   const session = query.get("session");
-  let [filter, drawnAt, latest, isBusy, isPaged, turn] = [{ session }, 0, 0, false, false, 0];
+  const rows = h("div", {}, list, foot);
+  /** @type {Record<string, string | null>} */
+  let filter = { session };
+  let [drawnAt, plottedAt, latest, isPaged, turn] = [0, "", 0, false, 0];
 
   const choose = (/** @type {Entry[]} */ row, /** @type {HTMLElement} */ chosen) => {
     [...list.children].forEach((other) => (other.ariaCurrent = other === chosen ? "true" : null));
@@ -63,6 +66,7 @@ export function activity(query) {
   const drawVerdict = onChange((/** @type {LogReport} */ report) => fill(state, verdict(report)));
   const load = async (/** @type {number | null} */ before) => {
     const own = ++turn;
+    isPaged = before !== null;
     /** @type {Timeline} */
     const page = await call({ timeline: { filter, before } });
     if (own !== turn) return;
@@ -71,7 +75,6 @@ export function activity(query) {
     lines.find((one) => one.dataset["seq"] === chosen)?.setAttribute("aria-current", "true");
     if (before === null) fill(list, lines);
     else list.append(...lines);
-    isPaged = before !== null;
     drawVerdict(page.report);
     const end = list.childElementCount > 0 ? "That is all." : "Nothing matches.";
     fill(
@@ -92,17 +95,18 @@ export function activity(query) {
     );
   };
   const follow = async () => {
-    if (isBusy) return;
-    isBusy = true;
-    while (drawnAt !== latest && element.isConnected) {
+    for (; element.isConnected; await new Promise((resolve) => setTimeout(resolve, PAUSE))) {
+      if (document.hidden && drawnAt !== 0) continue;
       // Rows never move under the pointer, the keyboard's focus or a reader who has paged back.
-      if (drawnAt === 0 || !(isPaged || document.hidden || list.matches(":hover, :focus-within"))) {
+      if (drawnAt === 0 || (drawnAt !== latest && !isPaged && !rows.matches(":hover, :focus-within"))) {
         drawnAt = latest;
-        await attempt(() => load(null).then(plot));
+        await attempt(() => load(null));
       }
-      await new Promise((resolve) => setTimeout(resolve, PAUSE));
+      // The chart ends now, so it moves on even while the log stands still.
+      const now = `${latest} ${Math.floor(Date.now() / 60000)}`;
+      if (now !== plottedAt) await attempt(plot);
+      plottedAt = now;
     }
-    isBusy = false;
   };
 
   const wanted = () => {
@@ -124,9 +128,10 @@ export function activity(query) {
       filter = wanted();
       // What the button there would fetch belongs to the last filter.
       fill(foot);
-      await load(null).catch(() => {
-        filter = last;
-        throw new Error("a host is a name such as api.example.com, or an address");
+      await load(null).catch((/** @type {unknown} */ error) => {
+        const isHostNew = filter["host"] && filter["host"] !== last["host"];
+        [filter, drawnAt] = [last, 0];
+        throw isHostNew ? new Error("a host is a name such as api.example.com, or an address") : error;
       });
     } while (JSON.stringify(filter) !== JSON.stringify(wanted()));
   };
@@ -163,13 +168,14 @@ export function activity(query) {
     ),
     figure,
     filters,
-    h("div", { class: "split" }, h("div", {}, list, foot), panel),
+    h("div", { class: "split" }, rows, panel),
   );
   return {
     element,
     update(live) {
+      const isFirst = latest === 0;
       latest = live.last_seq;
-      void follow();
+      if (isFirst) void follow();
     },
   };
 }

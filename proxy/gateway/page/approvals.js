@@ -1,10 +1,9 @@
 // Prompts. One card is in view and the rest queue beside it, so none moves under the pointer when another comes.
 
-import { attempt, button, fill, h, identity, onChange, printable, say, time } from "./dom.js";
+import { facts, quoted } from "./card.js";
+import { SETTLE, attempt, button, fill, h, onChange, printable, say, spoken } from "./dom.js";
 import { proved } from "./proof.js";
 
-/** A card takes no answer for this long after it, or the window, has appeared. */
-const SETTLE = 700;
 const LABELS = {
   approve: "Allow",
   once: "Allow once",
@@ -13,7 +12,7 @@ const LABELS = {
   never: "Never allow",
 };
 
-/** Raises a notification, and returns words for a screen reader. */
+/** Tells of a card that has just come, which need not be the one that a key answers. */
 export function announce(/** @type {Card} */ card) {
   const words = `${card.root.name} is waiting for approval: ${card.credential ? `credential ${card.credential}` : card.host}`;
   if (
@@ -23,95 +22,13 @@ export function announce(/** @type {Card} */ card) {
   ) {
     new Notification("Postern", { body: printable(words), tag: "approval" }).onclick = () => {
       window.focus();
-      location.hash = "approvals";
+      location.hash = `approvals?id=${card.approval_id}`;
     };
   }
-  return words;
+  fill(spoken, `Not shown yet: ${words}`);
 }
 
 const isInView = () => document.querySelector(".approvals") !== null;
-
-/**
- * @param {string} name
- * @param {Child} value
- * @param {boolean} [isWarning]
- */
-function fact(name, value, isWarning) {
-  return value && [h("dt", {}, name), h("dd", { class: isWarning && "warning" }, value)];
-}
-
-/** Text of the agent's choice, however long, in a box of its own. */
-const quoted = (/** @type {string} */ text, /** @type {string} */ label) =>
-  h("pre", { class: "quoted", tabindex: 0, role: "group", "aria-label": label }, text);
-
-function resumed(/** @type {Resume} */ { session_id, ended, ended_at, then, now, calls }) {
-  const unknown = calls.filter((call) => call.is_unknown);
-  const earlier = calls.map((call) =>
-    h("li", { class: call.is_unknown && "warning" }, time(call.time), " ", h("code", {}, call.words)),
-  );
-  return h(
-    "section",
-    { class: "resume" },
-    h("h3", {}, "Follows an earlier session"),
-    h(
-      "dl",
-      {},
-      fact(
-        "Ended",
-        [`${ended}, `, time(ended_at), " ", h("span", { class: "faint" }, session_id)],
-        ended.includes("REVOKED"),
-      ),
-      then === now ? fact("Unchanged", now) : [fact("Then", then), fact("Now", now, true)],
-      fact(
-        "Unknown",
-        unknown[0] &&
-          `${unknown[0].words} may have taken effect${unknown.length > 1 ? `, and ${unknown.length - 1} more` : ""}`,
-        true,
-      ),
-      fact("Last call", calls[0] && h("code", {}, calls[0].words)),
-    ),
-    calls.length > 0 &&
-      h(
-        "details",
-        {},
-        h("summary", {}, "Review the earlier calls ", h("kbd", {}, "r")),
-        h("ol", {}, earlier),
-      ),
-  );
-}
-
-function facts(/** @type {Card} */ card) {
-  const using = card.credential
-    ? ["with the credential ", h("strong", {}, card.credential)]
-    : "without a credential";
-  return [
-    h(
-      "p",
-      { class: "lead" },
-      h("strong", {}, card.root.name),
-      " wants to call ",
-      h("strong", {}, card.host),
-      " ",
-      using,
-      ".",
-    ),
-    quoted(card.call, "The call"),
-    h(
-      "dl",
-      {},
-      fact("Why now", card.why, card.is_unusual),
-      fact("Body", card.body && quoted(card.body, "The start of its body")),
-      fact("Bound to", card.binding),
-      fact("Agent", identity(card.root)),
-      fact("Claims to be", h("code", { class: "clipped faint" }, card.claims)),
-      fact("Caller", card.caller && identity(card.caller)),
-      fact("Folder", card.folder && h("code", {}, card.folder)),
-      fact("Task", card.task),
-      fact("Note", card.note, true),
-    ),
-    card.resume && resumed(card.resume),
-  ];
-}
 
 const clock = (/** @type {number} */ seconds) =>
   `${Math.floor(seconds / 60)}:${String(seconds % 60).padStart(2, "0")}`;
@@ -135,8 +52,11 @@ function idle() {
   );
 }
 
-/** @returns {View} */
-export function approvals() {
+/**
+ * @param {URLSearchParams} query
+ * @returns {View}
+ */
+export function approvals(query) {
   const [stage, queue, left] = [
     h("div", { class: "stage" }),
     h("nav", { class: "queue", "aria-label": "Waiting prompts" }),
@@ -177,12 +97,8 @@ export function approvals() {
     if (!card) return fill(stage, idle());
     const choices = card.choices.map((choice) => {
       let pressedAt = 0;
-      const label =
-        choice.answer === "approve"
-          ? card.scope === "session"
-            ? "Allow for the session"
-            : "Allow"
-          : LABELS[choice.answer];
+      const isForSession = choice.answer === "approve" && card.scope === "session";
+      const label = isForSession ? "Allow for the session" : LABELS[choice.answer];
       const words = [
         h("span", { class: "verb" }, label, h("kbd", {}, choice.key)),
         h("span", { class: "grants" }, choice.grants !== "deny" ? choice.grants : "send nothing"),
@@ -206,28 +122,27 @@ export function approvals() {
         h("div", { class: "choices" }, choices),
       ),
     );
+    fill(spoken, `${card.question} ${card.root.name} asks for ${card.call.short}`);
     unsettle();
   });
 
-  const drawQueue = onChange(
-    (/** @type {{ id: string, scope: string, words: string[], isShown: boolean }[]} */ all) => {
-      const item = (/** @type {(typeof all)[number]} */ { id, scope, words, isShown }) =>
-        button(
-          words.map((line) => h("span", {}, line)),
-          () => show(id),
-          { class: scope, "aria-current": String(isShown) },
-        );
-      fill(
-        queue,
-        all.length > 1 && [
-          h("h2", {}, `${all.length} waiting `, h("kbd", {}, "j"), h("kbd", {}, "k")),
-          all.map(item),
-        ],
+  const drawQueue = onChange((/** @type {{ id: string, scope: string, words: string[] }[]} */ all) => {
+    const item = (/** @type {(typeof all)[number]} */ { id, scope, words }) =>
+      button(
+        words.map((line) => h("span", {}, line)),
+        () => show(id),
+        { class: scope, value: id },
       );
-    },
-  );
+    fill(
+      queue,
+      all.length > 1 && [
+        h("h2", {}, `${all.length} waiting `, h("kbd", {}, "j"), h("kbd", {}, "k")),
+        all.map(item),
+      ],
+    );
+  });
 
-  const show = (/** @type {string | undefined} */ id) => {
+  const show = (/** @type {string | null} */ id) => {
     shown = cards.find((card) => card.approval_id === id) ?? cards[0];
     drawCard(shown ? { ...shown, seconds: 0, waiting_calls: 0 } : null);
     fill(
@@ -239,10 +154,12 @@ export function approvals() {
       cards.map((card) => ({
         id: card.approval_id,
         scope: card.scope,
-        words: [`${card.root.name} · ${card.scope}`, card.call],
-        isShown: card === shown,
+        words: [`${card.root.name} · ${card.scope}`, card.call.short],
       })),
     );
+    // In place, so that the button which has the keyboard's focus keeps it.
+    for (const item of queue.querySelectorAll("button"))
+      item.ariaCurrent = String(item.value === shown?.approval_id);
   };
 
   window.onfocus = unsettle;
@@ -259,8 +176,11 @@ export function approvals() {
       return;
     const [card, step] = [shown, { j: 1, k: cards.length - 1 }[event.key]];
     const choice = card.choices.find(({ key }) => key === event.key);
-    if (step !== undefined) show(cards[(cards.indexOf(card) + step) % cards.length]?.approval_id);
-    if (event.key === "r") stage.querySelector("details")?.toggleAttribute("open");
+    if (step !== undefined) show(cards[(cards.indexOf(card) + step) % cards.length]?.approval_id ?? null);
+    if (event.key === "r") {
+      const isAnyClosed = stage.querySelector("details:not([open])") !== null;
+      stage.querySelectorAll("details").forEach((more) => (more.open = isAnyClosed));
+    }
     if (!choice) return;
     // Or the letter would land in the passphrase field that it opens.
     event.preventDefault();
@@ -271,7 +191,7 @@ export function approvals() {
     element,
     update(live) {
       cards = live.cards;
-      show(shown?.approval_id);
+      show(shown?.approval_id ?? query.get("id"));
     },
   };
 }

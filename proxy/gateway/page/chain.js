@@ -3,6 +3,9 @@
 import { call, stream } from "./api.js";
 import { button, chip, fill, h, sentence, time } from "./dom.js";
 
+/** Counts what has been chosen, so that a slow answer cannot replace that to a later choice. */
+let turn = 0;
+
 /** How a call ended, as its chip's words and tone. */
 function fate(/** @type {Entry[]} */ row) {
   for (const { event, status, exit_status, code } of row) {
@@ -77,13 +80,21 @@ function told(entry) {
  * @param {string} id
  */
 async function showCall(panel, id) {
+  const own = ++turn;
   /** @type {Entry[]} */
   const entries = [];
   await stream({ trace: { subject: { Call: id } } }, {}, (/** @type {Entry} */ entry) => entries.push(entry));
+  if (own !== turn) return;
+  // A trace also has the calls that are part of this one, with their approvals.
+  const approvals = entries
+    .filter(({ call_id }) => call_id === id)
+    .flatMap((entry) => [entry.approval_id, entry.session_approval_id, entry.cause?.approval_id]);
+  const isOwn = (/** @type {Entry} */ { event, call_id, approval_id }) =>
+    event.startsWith("approval.")
+      ? approvals.includes(approval_id)
+      : call_id === id || event.startsWith("session.");
   const named = (/** @type {RegExp} */ pattern) =>
-    entries.filter(
-      ({ event, call_id }) => pattern.test(event) && (call_id === id || !/^(call|credential)\./.test(event)),
-    );
+    entries.filter((entry) => pattern.test(entry.event) && isOwn(entry));
   const [[request], [opened], [dispatch]] = [
     named(/^call\.requested/),
     named(/^session\.opened/),
@@ -110,7 +121,8 @@ async function showCall(panel, id) {
     content.some(Boolean)
       ? h("li", {}, h("h3", {}, name), content)
       : h("li", { class: "absent" }, h("h3", {}, name), h("p", { class: "faint" }, otherwise));
-  const wasAsked = named(/^approval\.requested/).length > 0;
+  const outcome = named(/^call\.(?!requested)/);
+  const isUnanswered = named(/^approval\.requested/).length > 0 || outcome.length === 0;
   fill(
     panel,
     h("h2", {}, "Chain of authority"),
@@ -130,10 +142,10 @@ async function showCall(panel, id) {
       step(
         "Approval",
         named(/^approval\.(?!requested)/).map((entry) => [told(entry), relied(entry)]),
-        dispatch ? "Policy needed none." : wasAsked ? "Nobody has answered." : "Nobody was asked.",
+        dispatch ? "Policy needed none." : isUnanswered ? "Nobody has answered." : "Nobody was asked.",
       ),
       step("Credential use", named(/^credential\.(used|refreshed)/).map(told), "No credential was used."),
-      step("Outcome", named(/^call\.(?!requested)/).map(told), "It is still waiting."),
+      step("Outcome", outcome.map(told), "It is still waiting."),
     ),
     h("p", { class: "faint" }, h("code", {}, `postern audit trace ${id}`)),
   );
@@ -157,8 +169,9 @@ async function showApproval(panel, approval) {
         : button("Show earlier ones", () => more(page.before)),
     );
   };
+  const own = ++turn;
   await more(null);
-  fill(panel, h("h2", {}, "Calls under this approval"), told(approval), list, foot);
+  if (own === turn) fill(panel, h("h2", {}, "Calls under this approval"), told(approval), list, foot);
 }
 
 /**

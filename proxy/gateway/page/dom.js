@@ -51,6 +51,11 @@ export function h(tag, attributes = {}, ...children) {
   return dress(document.createElement(tag), attributes, children);
 }
 
+/** What has just appeared or moved takes no click or key for this long. */
+export const SETTLE = 700;
+
+/** For screen readers only. */
+export const spoken = h("p", { class: "unseen", "aria-live": "assertive" });
 export const notice = h("p", { class: "notice", role: "status" });
 let fading = 0;
 
@@ -81,13 +86,19 @@ export async function attempt(work) {
 }
 
 /**
+ * A button that takes no second click while the first is being acted on.
  * @param {Child} label
  * @param {(event: MouseEvent) => unknown} act
  * @param {Record<string, string | boolean>} [attributes]
  */
 export function button(label, act, attributes = {}) {
   const element = h("button", { type: "button", ...attributes }, label);
-  element.addEventListener("click", (event) => void attempt(() => act(event)));
+  let isBusy = false;
+  element.addEventListener("click", (event) => {
+    if (isBusy) return;
+    isBusy = true;
+    void attempt(() => act(event)).then(() => (isBusy = false));
+  });
   return element;
 }
 

@@ -4,7 +4,7 @@ import { activity } from "./activity.js";
 import { call, watch } from "./api.js";
 import { announce, approvals } from "./approvals.js";
 import { credentials } from "./credentials.js";
-import { button, fill, h, notice, onChange, sentence } from "./dom.js";
+import { button, fill, h, notice, onChange, sentence, spoken } from "./dom.js";
 import { passkeys } from "./passkeys.js";
 import { policy } from "./policy.js";
 import { proofForm } from "./proof.js";
@@ -23,7 +23,6 @@ function frame(/** @type {Live} */ live) {
   );
   const [main, problems] = [h("main", { tabindex: -1 }), h("div", { class: "problems", role: "alert" })];
   const lock = button("Lock everything", () => call("lock"), { class: "danger" });
-  const spoken = h("p", { class: "unseen", "aria-live": "assertive" });
   fill(
     document.body,
     h("header", {}, brand(), h("nav", { "aria-label": "Views" }, links), lock),
@@ -63,7 +62,7 @@ function frame(/** @type {Live} */ live) {
     const arrived = live.cards.find((card) => !known.has(card.approval_id));
     known.clear();
     live.cards.forEach((card) => known.add(card.approval_id));
-    if (arrived) fill(spoken, announce(arrived));
+    if (arrived) announce(arrived);
     showProblems(live.problems);
     view.update?.(live);
   };

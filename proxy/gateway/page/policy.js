@@ -65,8 +65,8 @@ export function policy() {
     if (changed.length === 0)
       return fill(pending, h("p", { class: "faint" }, "The files on disk are the ones in force."));
     const apply = async () => {
-      if (await proved({ apply: { digest } }, `Apply ${changed.join(", ")}`))
-        await load().then(() => say("Applied."));
+      // A refusal may mean that the files have changed again.
+      if (await proved({ apply: { digest } }, `Apply ${changed.join(", ")}`).finally(load)) say("Applied.");
     };
     const tone = (/** @type {string} */ line) =>
       ({ "+": "added", "-": "removed", "@": "faint" })[line.charAt(0)] ?? "";

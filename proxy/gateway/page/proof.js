@@ -50,16 +50,17 @@ export async function newPasskey() {
  * @param {Child} [more]
  */
 export function proofForm(operation, verb, submit, more) {
-  const passphrase = h("input", { type: "password", autocomplete: "off", required: true });
+  const passphrase = h("input", { type: "password", autocomplete: "off", required: true, autofocus: true });
   let isByPasskey = false;
   const send = async () => {
-    const [wantsPasskey, text] = [isByPasskey, passphrase.value];
-    [isByPasskey, passphrase.value] = [false, ""];
-    await submit(wantsPasskey && operation ? await signed(operation) : typed(text));
+    const text = passphrase.value;
+    passphrase.value = "";
+    await submit(isByPasskey && operation ? await signed(operation) : typed(text));
   };
   const usePasskey = () => {
     isByPasskey = true;
     element.dispatchEvent(new SubmitEvent("submit", { cancelable: true }));
+    isByPasskey = false;
   };
   const element = form(
     send,
@@ -88,14 +89,22 @@ export async function proved(operation, title, { about, passphraseOnly } = {}) {
   } catch (error) {
     if (!(error instanceof Failure && error.needsProof)) throw error;
   }
-  let isDone = false;
+  /** @type {Promise<unknown> | undefined} */
+  let sent;
+  let isClosed = false;
   await dialog(title, (close) => {
     const submit = async (/** @type {Proof} */ proof) => {
-      await call(operation, proof);
-      isDone = true;
+      if (isClosed) return;
+      sent = call(operation, proof);
+      await sent.catch((/** @type {unknown} */ error) => {
+        sent = undefined;
+        throw error;
+      });
       close();
     };
     return [about, proofForm(passphraseOnly ? null : operation, "Confirm", submit, button("Cancel", close))];
   });
-  return isDone;
+  isClosed = true;
+  // Closing the dialog cannot call back what has been sent.
+  return sent?.then(() => true) ?? false;
 }

@@ -1,7 +1,7 @@
 // Live agents and their grants, and the sessions that have ended.
 
 import { call } from "./api.js";
-import { button, chip, fill, h, identity, onChange, say, sentence, table, time } from "./dom.js";
+import { SETTLE, button, chip, fill, h, identity, onChange, say, sentence, table, time } from "./dom.js";
 
 const agent = (/** @type {Session} */ { process, session_id }) => [
   h("a", { href: `#activity?session=${session_id}`, class: "strong", title: "Its activity" }, process.name),
@@ -20,11 +20,16 @@ const work = (/** @type {Session} */ { work }) => [
 /** @returns {View} */
 export function sessions() {
   const [live, ended] = [h("div"), h("div")];
+  /** @type {{ id: string, settledAt: number }[]} Whose each row is, and from when a click can mean that agent. */
+  const places = [];
   const drawLive = onChange((/** @type {Live["sessions"]} */ all) => {
-    const rows = all.map((session) => {
-      const { name, pid } = session.process;
-      const revoke = async () => {
-        await call({ revoke: { session_id: session.session_id } });
+    const rows = all.map((session, index) => {
+      const [{ name, pid }, id, last] = [session.process, session.session_id, places[index]];
+      const place = last?.id === id ? last : { id, settledAt: last ? performance.now() + SETTLE : 0 };
+      places[index] = place;
+      const revoke = async (/** @type {MouseEvent} */ event) => {
+        if (event.timeStamp < place.settledAt) throw new Error("the list has just changed; choose again");
+        await call({ revoke: { session_id: id } });
         say(`Revoked ${name}. Its processes are refused until they exit.`);
       };
       const none = chip(session.approved ? "the process only" : "not approved");

@@ -23,9 +23,15 @@ interface Choice {
   grants: string;
 }
 
+interface Quote {
+  short: string;
+  whole: string | null;
+}
+
 interface Resume {
   session_id: string;
   ended: string;
+  was_revoked: boolean;
   ended_at: string;
   then: string;
   now: string;
@@ -37,16 +43,16 @@ interface Card {
   scope: "session" | "call";
   question: string;
   host: string;
-  call: string;
-  body: string | null;
+  call: Quote;
+  body: Quote | null;
   credential: string | null;
   binding: string | null;
   why: string;
   is_unusual: boolean;
-  note: string | null;
+  note: { words: string; is_warning: boolean } | null;
   root: Process;
   caller: Process | null;
-  claims: string;
+  claims: Quote;
   folder: string | null;
   task: string | null;
   resume: Resume | null;
@@ -87,6 +93,7 @@ interface Entry {
   session_id?: string;
   approval_id?: string;
   session_approval_id?: string;
+  cause?: { approval_id?: string };
   label?: string;
   status?: number;
   exit_status?: number;

@@ -45,7 +45,7 @@ fn cards_come_live_say_what_they_grant_and_catch_no_stray_answer() {
     let second = agent.curl(&format!(
         "-X DELETE -d '{hostile}{}' {}",
         "x".repeat(900),
-        origin.url(&"/long".repeat(300))
+        origin.url(&format!("{}/its-end", "/long".repeat(300)))
     ));
     browser.run("await sees('2 waiting')");
     assert_eq!(browser.run(place), before);
@@ -59,6 +59,12 @@ fn cards_come_live_say_what_they_grant_and_catch_no_stray_answer() {
         &browser.text_of(".card.call"),
         &["Approve this one call?", r"<img src=x onerror=alert(1)>\u{202e}"],
     );
+    let call = "page.getByRole('group', { name: 'The call' }).first()";
+    let is_all_in_view = format!("return {call}.evaluate((box) => box.scrollHeight <= box.clientHeight)");
+    assert_eq!(browser.run(&is_all_in_view), true);
+    assert_has(text(&browser.run(&format!("return {call}.innerText()"))), &[" more…]", "/its-end"]);
+    browser.run("await page.keyboard.press('r'); await page.getByLabel('The call, in full').waitFor()");
+    assert_has(&browser.text_of("[aria-live=assertive]"), &["Approve this one call?", "/its-end"]);
     assert!(!second.is_done() && postern.cards().len() == 1);
     browser.run("await click('Deny'); await sees('Nothing is waiting')");
     second.reply().refused("approval_denied");
@@ -159,4 +165,40 @@ fn a_passkey_signs_in_and_signs_for_one_card_and_the_log_can_prove_that() {
     postern
         .person(&format!("audit trace {}", text(&other["call_id"])))
         .fails(1, "ITS SIGNATURE DOES NOT HOLD");
+}
+
+#[test]
+fn an_answer_that_was_sent_is_reported_although_its_dialog_was_closed() {
+    let (postern, origin) = Postern::with_api("");
+    postern.apply("forbid (principal, action, resource) unless { context.approval.verified };");
+    let (browser, agent) = (Browser::signed_in(&postern), postern.agent(""));
+    let call = agent.curl(&origin.url("/"));
+    browser.run(&format!(
+        "await settled(); await page.keyboard.press('y'); await asked();
+         let hold; const held = new Promise((resolve) => (hold = resolve)); await page.route('**/api', hold);
+         await page.keyboard.type('{PASSPHRASE}\\n'); const route = await held;
+         await page.keyboard.press('Escape'); await page.locator('dialog').waitFor({{ state: 'detached' }});
+         await route.continue(); await sees('Done: allow')"
+    ));
+    call.reply().ok();
+}
+
+#[test]
+fn a_click_that_was_meant_for_a_row_that_has_gone_revokes_nobody() {
+    let (postern, origin) = Postern::with_api("");
+    let [mut first, second] = [(); 2].map(|()| postern.agent("--allow api"));
+    for agent in [&first, &second] {
+        agent.curl(&origin.url("/")).reply().ok();
+    }
+    let browser = Browser::signed_in(&postern);
+    browser.run(
+        "await go('Sessions'); await page.getByText('Revoke', { exact: true }).nth(1).waitFor();
+         await page.evaluate(() => { globalThis.early = new MouseEvent('click'); })",
+    );
+    first.exit();
+    browser.run(
+        "await sees('Its process exited'); await page.locator('td button').evaluate((it) => it.dispatchEvent(early));
+         await sees('The list has just changed')",
+    );
+    second.curl(&origin.url("/")).reply().ok();
 }

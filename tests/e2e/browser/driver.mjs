@@ -80,6 +80,7 @@ const tools = {
   click: (name) => page.getByRole("button", { name }).last().click(),
   go: (name) => page.getByRole("link", { name }).first().click(),
   type: (label, text) => page.getByLabel(label, { exact: true }).last().fill(text),
+  asked: () => page.locator("dialog input[type=password]:focus").waitFor(),
   settled: () => page.locator(".choices [aria-disabled=false]").first().waitFor(),
 };
 const AsyncFunction = (async () => {}).constructor;

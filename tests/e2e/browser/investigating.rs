@@ -30,7 +30,7 @@ fn the_timeline_follows_filters_and_leads_from_a_call_to_its_approval_and_back()
             "status 200",
         ],
     );
-    browser.run("await click('All calls that relied on it'); await page.locator('.panel').getByText('Show earlier ones').click(); await sees('132 calls relied on it')");
+    browser.run("await click('All calls that relied on it'); await page.locator('.panel').getByText('Show earlier ones').evaluate((it) => [it.click(), it.click()]); await sees('132 calls relied on it')");
 
     let only = |count: usize| {
         format!(
@@ -86,6 +86,9 @@ fn credentials_and_policy_change_only_with_fresh_proof_and_no_secret_comes_back(
         "await page.getByLabel('A method and a URL').fill('GET https://admin.test/'); await click('Explain')";
     browser.run(&format!("await go('Policy'); await sees('are not in force'); {explain}; await sees('Needs a session approval'); await inspect('policy'); await click('Apply these changes')"));
     assert_has(&browser.text_of("[aria-label=\"The difference\"]"), &[r"+// \u{202e}<script>"]);
+    postern.write("home/policies/more.cedar", "// Added meanwhile.\n");
+    browser.confirm("changed after the difference was shown");
+    browser.run("await click('Cancel'); await sees('Added meanwhile'); await click('Apply these changes')");
     browser.confirm("The files on disk are the ones in force");
     browser.run(&format!("{explain}; await sees('Denied, whatever'); await sees('mine.cedar:2')"));
     let heard = browser.run("return heard").to_string();

@@ -45,7 +45,7 @@ impl Browser {
     #[track_caller]
     fn confirm(&self, outcome: &str) {
         self.run(&format!(
-            "await type('Passphrase', '{PASSPHRASE}'); await click('Confirm'); await sees('{outcome}')"
+            "await asked(); await page.keyboard.type('{PASSPHRASE}\\n'); await sees('{outcome}')"
         ));
     }
 

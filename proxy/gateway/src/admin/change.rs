@@ -130,7 +130,7 @@ impl Gateway {
             if files.against(&vault.contents().files).digest != digest {
                 return Err(Failure::refused(
                     "the files changed after the difference was shown; nothing was applied. \
-                     Run `postern apply` again",
+                     Look at the difference again",
                 ));
             }
             let method = witness.method;

@@ -218,7 +218,9 @@ impl Gateway {
         };
         self.change_unlocked(present.witness(), |contents, change| {
             if contents.passkeys.len() >= MAX_PASSKEYS {
-                return Err(Failure::refused("16 passkeys are enrolled; remove one first"));
+                return Err(Failure::refused(format!(
+                    "{MAX_PASSKEYS} passkeys are enrolled; remove one first"
+                )));
             }
             contents.passkeys.push(passkey.clone());
             Ok(Event::PasskeyEnrolled { passkey, change })

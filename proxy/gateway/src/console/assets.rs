@@ -22,6 +22,7 @@ pub(super) fn find(path: &str) -> Option<(&'static str, &'static str)> {
         "dom.js",
         "proof.js",
         "approvals.js",
+        "card.js",
         "sessions.js",
         "activity.js",
         "chain.js",

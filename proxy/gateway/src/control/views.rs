@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use postern_audit::{Entry, Event, Filter};
-use postern_types::{ApprovalId, Process};
+use postern_audit::{EndReason, Entry, Event, Filter};
+use postern_types::{ApprovalId, Process, text};
 use postern_vault::{Source, presets};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -58,6 +58,13 @@ fn process(process: &Process) -> Value {
     })
 }
 
+/// Text of the agent's choice: cut in the middle, so that no padding hides its end, and then also whole.
+fn quote(text: &str, limit: usize) -> Value {
+    let whole = text::printable(text);
+    let short = text::shorten(&whole, limit);
+    json!({ "short": short, "whole": (short != whole).then_some(&whole) })
+}
+
 fn card(card: &Card) -> Option<Value> {
     let details = card.details.as_deref()?;
     let resume = details.resume.as_ref().map(|resume| {
@@ -72,6 +79,7 @@ fn card(card: &Card) -> Option<Value> {
             "session_id": resume.session_id,
             "ended_at": resume.ended_at,
             "ended": wording::ending(resume.ended_by),
+            "was_revoked": resume.ended_by == EndReason::Revoked,
             "then": wording::work(&resume.work),
             "now": wording::work(&details.work),
             "calls": calls.collect::<Vec<_>>(),
@@ -86,16 +94,16 @@ fn card(card: &Card) -> Option<Value> {
         "scope": card.scope,
         "question": card.question(),
         "host": card.host,
-        "call": details.call,
-        "body": details.body,
+        "call": quote(&details.call, 240),
+        "body": details.body.as_ref().map(|body| quote(body, 240)),
         "credential": card.credential,
         "binding": details.binding,
         "why": card.why(details),
         "is_unusual": !details.why.is_empty(),
-        "note": card.note(details).map(|(note, _)| note),
+        "note": card.note(details).map(|(words, is_warning)| json!({ "words": words, "is_warning": is_warning })),
         "root": process(&card.root),
         "caller": (card.caller.key != card.root.key).then(|| process(&card.caller)),
-        "claims": details.claimed_command,
+        "claims": quote(&details.claimed_command, 80),
         "folder": details.work.folder,
         "task": details.work.task,
         "resume": resume,

@@ -1,0 +1,90 @@
+// What a card says: the call first, then by whom and why now.
+
+import { h, identity, time } from "./dom.js";
+
+/**
+ * @param {string} name
+ * @param {Child} value
+ * @param {boolean} [isWarning]
+ */
+function fact(name, value, isWarning) {
+  return value && [h("dt", {}, name), h("dd", { class: isWarning && "warning" }, value)];
+}
+
+/** Text of the agent's choice, in a box of its own. Only the whole of a long one scrolls. */
+export function quoted(/** @type {Quote} */ { short, whole }, /** @type {string} */ label) {
+  const all = { class: "quoted whole", tabindex: 0, role: "group", "aria-label": `${label}, in full` };
+  return [
+    h("pre", { class: "quoted", role: "group", "aria-label": label }, short),
+    whole && h("details", {}, h("summary", {}, "Show all of it"), h("pre", all, whole)),
+  ];
+}
+
+function resumed(/** @type {Resume} */ { session_id, ended, was_revoked, ended_at, then, now, calls }) {
+  const unknown = calls.filter((call) => call.is_unknown);
+  const earlier = calls.map((call) =>
+    h("li", { class: call.is_unknown && "warning" }, time(call.time), " ", h("code", {}, call.words)),
+  );
+  return h(
+    "section",
+    { class: "resume" },
+    h("h3", {}, "Follows an earlier session"),
+    h(
+      "dl",
+      {},
+      fact(
+        "Ended",
+        [`${ended}, `, time(ended_at), " ", h("span", { class: "faint" }, session_id)],
+        was_revoked,
+      ),
+      then === now ? fact("Unchanged", now) : [fact("Then", then), fact("Now", now, true)],
+      fact(
+        "Unknown",
+        unknown[0] &&
+          `${unknown[0].words} may have taken effect${unknown.length > 1 ? `, and ${unknown.length - 1} more` : ""}`,
+        true,
+      ),
+      fact("Last call", calls[0] && h("code", {}, calls[0].words)),
+    ),
+    calls.length > 0 &&
+      h(
+        "details",
+        {},
+        h("summary", {}, "Review the earlier calls ", h("kbd", {}, "r")),
+        h("ol", {}, earlier),
+      ),
+  );
+}
+
+export function facts(/** @type {Card} */ card) {
+  const using = card.credential
+    ? ["with the credential ", h("strong", {}, card.credential)]
+    : "without a credential";
+  return [
+    h(
+      "p",
+      { class: "lead" },
+      h("strong", {}, card.root.name),
+      " wants to call ",
+      h("strong", {}, card.host),
+      " ",
+      using,
+      ".",
+    ),
+    quoted(card.call, "The call"),
+    h(
+      "dl",
+      {},
+      fact("Why now", card.why, card.is_unusual),
+      fact("Body", card.body && quoted(card.body, "The start of its body")),
+      fact("Bound to", card.binding),
+      fact("Agent", identity(card.root)),
+      fact("Claims to be", h("div", { class: "claim faint" }, quoted(card.claims, "What it claims to be"))),
+      fact("Caller", card.caller && identity(card.caller)),
+      fact("Folder", card.folder && h("code", {}, card.folder)),
+      fact("Task", card.task),
+      fact("Note", card.note?.words, card.note?.is_warning),
+    ),
+    card.resume && resumed(card.resume),
+  ];
+}
