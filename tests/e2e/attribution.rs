@@ -96,3 +96,15 @@ fn a_caller_that_cannot_be_inspected_is_refused() {
         (vec!["process_unidentified"], 0)
     );
 }
+
+#[test]
+fn a_program_that_is_changed_in_place_gets_a_new_digest() {
+    let (postern, origin) = Postern::with_api("");
+    let call = format!("./tool -sSf {}", origin.url("/"));
+    // The byte is padding, and the file keeps its inode, its size and its time of modification.
+    let change = "touch -r tool was; printf X | dd of=tool bs=1 seek=15 conv=notrunc; touch -r was tool";
+    postern.agent("--allow api").sh(&format!("set -e; cp /usr/bin/curl tool; {call}; {change}; {call}")).ok();
+    let log = postern.log();
+    let [before, after] = log.all("call.requested")[..] else { panic!("{log:?}") };
+    assert_ne!(before["caller"]["sha256"], after["caller"]["sha256"]);
+}

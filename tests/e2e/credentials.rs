@@ -1,17 +1,12 @@
 //! Promise 1: the agent never holds a secret.
 
 use async_compression::tokio::bufread::{BrotliEncoder, GzipEncoder, ZlibEncoder, ZstdEncoder};
-use base64::prelude::*;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::harness::*;
 
 fn stars() -> String {
     "*".repeat(SECRET.len())
-}
-
-fn basic(pair: &str) -> String {
-    format!("Basic {}", BASE64_STANDARD.encode(pair))
 }
 
 #[test]

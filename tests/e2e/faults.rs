@@ -1,8 +1,8 @@
-//! Promises 4 and 6: nothing is sent unrecorded, and any later change to the record shows.
+//! Promise 6: any later change to the record shows.
 
 use base64::prelude::*;
 use redb::TableDefinition;
-use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
+use rustix::process::Signal;
 
 use crate::harness::*;
 
@@ -25,22 +25,6 @@ fn log_files(postern: &Postern) -> Vec<String> {
     postern.sh("ls home/audit/*.redb").ok().lines().map(Into::into).collect()
 }
 
-/// The verdict on an export, on which the independent verifier must agree.
-#[track_caller]
-pub fn verify_export(postern: &Postern, arguments: &str) -> Value {
-    postern.write("verify.py", include_str!("../verify.py"));
-    let (ours, theirs) = (
-        postern.cli(&format!("audit verify --json {arguments}")),
-        postern.sh(&format!("python3 verify.py {arguments}")),
-    );
-    assert_eq!(ours.code, theirs.code, "{ours:#?} {theirs:#?}");
-    let (ours, theirs) = (ours.json().remove(0), theirs.json().remove(0));
-    for field in ["state", "first_bad_seq", "last_seq", "unattested", "identity"] {
-        assert_eq!(ours[field], theirs[field], "{field} of {ours} and {theirs}");
-    }
-    ours
-}
-
 #[test]
 fn verification_names_the_first_bad_sequence_of_each_fault() {
     let postern = evidence();
@@ -51,7 +35,7 @@ fn verification_names_the_first_bad_sequence_of_each_fault() {
         let mut lines = lines.clone();
         edit(&mut lines);
         postern.write("edited.jsonl", &lines.iter().map(|line| format!("{line}\r\n")).collect::<String>());
-        verify_export(&postern, &format!("edited.jsonl {pins}"))["first_bad_seq"].clone()
+        postern.verify_export(&format!("edited.jsonl {pins}"))["first_bad_seq"].clone()
     };
     let flip = |line: &mut Value, from_end: usize| {
         let mut data = BASE64_STANDARD.decode(text(&line["data"])).unwrap();
@@ -88,9 +72,9 @@ fn verification_names_the_first_bad_sequence_of_each_fault() {
     other.cli(&format!("audit export --sealed {}", postern.path("other.jsonl").display())).ok();
     postern.sh("postern audit checkpoint >kept.json; POSTERN_HOME=older postern audit export --sealed older.jsonl").ok();
     assert_eq!(check(&|_| {}, &format!("--identity {identity} --checkpoint kept.json")), Value::Null);
-    assert_eq!(verify_export(&postern, &format!("other.jsonl --identity {identity}"))["first_bad_seq"], 1);
-    let end = verify_export(&postern, "older.jsonl")["last_seq"].as_u64().unwrap();
-    assert_eq!(verify_export(&postern, "older.jsonl --checkpoint kept.json")["first_bad_seq"], end + 1);
+    assert_eq!(postern.verify_export(&format!("other.jsonl --identity {identity}"))["first_bad_seq"], 1);
+    let end = postern.verify_export("older.jsonl")["last_seq"].as_u64().unwrap();
+    assert_eq!(postern.verify_export("older.jsonl --checkpoint kept.json")["first_bad_seq"], end + 1);
 }
 
 #[test]
@@ -103,7 +87,7 @@ fn faults_in_the_files_themselves_are_found() {
         postern.sh("rm -r home/audit; cp -a whole home/audit").ok();
         damage();
         postern.cli("audit export --sealed faulty.jsonl").ok();
-        assert_eq!(verify_export(&postern, "faulty.jsonl")["state"], "broken");
+        assert_eq!(postern.verify_export("faulty.jsonl")["state"], "broken");
         postern.cli("audit verify --json").fails(1, "does not verify").json()[0]["first_bad_seq"]
             .as_u64()
             .unwrap()
@@ -170,7 +154,7 @@ fn an_older_log_or_vault_blocks_calls_until_a_person_accepts_it() {
         assert_has(text(&postern.log().one("log.mismatch_accepted")["description"]), &[words]);
         postern.restart(Signal::TERM);
         postern.cli("audit export --sealed accepted.jsonl").ok();
-        let report = verify_export(&postern, "accepted.jsonl");
+        let report = postern.verify_export("accepted.jsonl");
         assert_eq!(
             (text(&report["state"]), report["lost"][0]["last_seq"].as_u64()),
             ("intact", (put_back == "audit").then_some(last_seq))
@@ -210,53 +194,5 @@ fn an_earlier_file_cannot_be_removed_or_forged_to_erase_what_the_gate_remembers(
         postern.stop(Signal::TERM);
     }
     postern.cli("audit export --sealed accepted.jsonl").ok();
-    assert_eq!(verify_export(&postern, "accepted.jsonl")["lost"].as_array().unwrap().len(), 1);
-}
-
-#[test]
-fn while_the_disk_fails_nothing_is_sent_and_afterwards_all_goes_on() {
-    let (postern, origin) = Postern::with_api("");
-    let agent = postern.agent("--allow api");
-    let limit_files_to = |current| {
-        prlimit(
-            Pid::from_raw(postern.gateway_pid().cast_signed()),
-            Resource::Fsize,
-            Rlimit { current, maximum: None },
-        )
-        .unwrap();
-    };
-    limit_files_to(Some(0));
-    for _ in 0..3 {
-        assert_eq!(
-            agent.curl(&origin.url("/")).reply().refused("audit_unavailable")["delivery"],
-            "RETRY_SAFE"
-        );
-    }
-    assert_has(&postern.cli("status").ok(), &["FAILING", "File too large"]);
-    postern.person("credential remove api").fails(2, "the log cannot be used");
-    assert!(origin.seen().is_empty());
-
-    limit_files_to(None);
-    until("the log to recover", || postern.status()["log_failure"].is_null());
-    agent.curl(&origin.url("/")).reply().ok();
-    let log = postern.log();
-    assert_eq!(
-        log.one("credential.used")["approval_id"],
-        log.one("approval.approved")["approval_id"],
-        "the approval was kept for later"
-    );
-    assert!(log.one("log.recovered")["unrecorded"].as_u64() >= Some(2));
-}
-
-#[test]
-fn removing_the_open_file_does_not_let_a_call_go_unrecorded() {
-    let (postern, origin) = Postern::with_api("");
-    let agent = postern.agent("--allow api");
-    agent.curl(&origin.url("/before")).reply().ok();
-    agent.sh(&format!("rm {}", log_files(&postern).pop().unwrap())).ok();
-    until("a call to get through", || agent.curl(&origin.url("/after")).reply().status == 200);
-    postern.stop(Signal::KILL);
-    let log = postern.log();
-    assert_eq!(log.all("call.dispatched").len(), origin.seen().len());
-    assert_has(text(&log.one("log.recovered")["cause"]), &["was removed"]);
+    assert_eq!(postern.verify_export("accepted.jsonl")["lost"].as_array().unwrap().len(), 1);
 }

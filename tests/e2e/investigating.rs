@@ -201,12 +201,7 @@ fn a_backwards_clock_changes_no_order() {
     let (postern, origin) = Postern::with_api("");
     postern.agent("--allow api").curl(&origin.url("/first")).reply().ok();
     postern.stop(Signal::TERM);
-    let library = postern.sh("faketime -m -f +0 printenv LD_PRELOAD").ok();
-    postern.serve_with(&[
-        ("LD_PRELOAD", library.trim()),
-        ("FAKETIME", "-30m"),
-        ("FAKETIME_DONT_FAKE_MONOTONIC", "1"),
-    ]);
+    postern.serve_with_faketime(&[("FAKETIME", "-30m"), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")]);
     postern.person("unlock").ok();
     postern.agent("--allow api").curl(&origin.url("/second")).reply().ok();
     let log = postern.log();

@@ -27,6 +27,7 @@ mod judging;
 mod managed;
 mod network;
 mod presence;
+mod recording;
 mod relaying;
 mod run;
 mod samples;

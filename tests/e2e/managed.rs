@@ -1,8 +1,6 @@
 //! Policies in the managed folder. Its path is fixed, so each test has an /etc of its own, in a user
 //! namespace where it is root.
 
-use std::process::{Child, Stdio};
-
 use crate::harness::*;
 
 const FOLDER: &str = "/etc/postern/policies";
@@ -11,32 +9,17 @@ forbid (principal, action == Action::"http", resource) when { context.method == 
 
 struct Machine<'a> {
     postern: &'a Postern,
-    keeper: Child,
+    keeper: Started,
 }
 
 impl<'a> Machine<'a> {
     fn new(postern: &'a Postern) -> Self {
-        let script =
-            "mkdir etc && cp /etc/passwd /etc/group etc && mount --bind etc /etc && touch ready && exec cat";
-        let keeper = postern
-            .program("unshare")
-            .args(["-rm", "sh", "-c", script])
-            .stdin(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let mut machine = Self { postern, keeper };
-        until("the namespace", || {
-            assert!(
-                machine.keeper.try_wait().unwrap().is_none(),
-                "these tests need unprivileged user namespaces"
-            );
-            postern.path("ready").exists()
-        });
-        machine
+        let mounts = "mkdir etc && cp /etc/passwd /etc/group etc && mount --bind etc /etc";
+        Self { postern, keeper: Started::namespace(postern, mounts) }
     }
 
     fn enter(&self, script: &str) -> std::process::Command {
-        let (pid, folder) = (self.keeper.id().to_string(), self.postern.path(""));
+        let (pid, folder) = (self.keeper.0.id().to_string(), self.postern.path(""));
         let mut command = self.postern.program("nsenter");
         command
             .args(["-t", &pid, "-U", "-m", "--preserve-credentials", "bash", "-c"])
@@ -64,12 +47,6 @@ impl<'a> Machine<'a> {
     fn stop(&self) {
         self.sh("kill $(postern status --json | sed 's/.*\"pid\":\\([0-9]*\\).*/\\1/')").ok();
         until("the gateway to stop", || self.postern.cli("status").code == 2);
-    }
-}
-
-impl Drop for Machine<'_> {
-    fn drop(&mut self) {
-        let _ = (self.keeper.kill(), self.keeper.wait());
     }
 }
 

@@ -155,3 +155,30 @@ fn the_same_user_cannot_read_the_gateway_or_a_command_that_held_the_passphrase()
         }
     }
 }
+
+#[test]
+fn the_passphrase_can_be_changed_and_the_old_one_then_opens_nothing() {
+    let (postern, origin) = Postern::with_api("");
+    let agent = postern.agent("--allow api");
+    postern.write("short", "short\n");
+    postern.write("new", "a much better one\r\n");
+    postern.person("passphrase --new-passphrase-file short").fails(1, "8 characters");
+    postern.cli("passphrase --passphrase-file new --new-passphrase-file new").fails(1, "wrong passphrase");
+    agent
+        .sh("postern passphrase --passphrase-file passphrase --new-passphrase-file new")
+        .wait()
+        .fails(1, "below an agent");
+    postern.person("passphrase --new-passphrase-file new").ok();
+    agent.curl(&origin.url("/")).reply().ok();
+    postern.stop(Signal::TERM);
+    postern.person("audit log").fails(1, "wrong passphrase");
+    postern.sh("mkdir spare; cp home/vault.json.spare spare/vault.json; POSTERN_HOME=spare postern credential list --passphrase-file passphrase").fails(1, "wrong passphrase");
+
+    let terminal = Terminal::open(&postern, "postern passphrase");
+    terminal.type_secret("Passphrase:", "a much better one");
+    terminal.type_secret("New passphrase", PASSPHRASE);
+    terminal.type_secret("Once more", PASSPHRASE);
+    terminal.shows("ended with 0");
+    assert_eq!(postern.log().field("vault.passphrase_changed", "method"), ["passphrase_file", "passphrase"]);
+    postern.cli("audit verify").ok();
+}

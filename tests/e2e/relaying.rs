@@ -76,34 +76,20 @@ fn leaves_pass_the_strictest_checks_for_names_and_addresses() {
 #[test]
 fn large_bodies_stream_both_ways_in_bounded_memory() {
     let (postern, origin) = Postern::with_api("");
-    let agent = postern.agent("--allow api");
+    let (agent, url) = (postern.agent("--allow api"), origin.url(&format!("/large?{}", size(64, 1024))));
     let direct = format!(
-        "curl -s --cacert home/root.pem --resolve api.test:{}:127.0.0.1 {} | sha256sum",
-        origin.port,
-        origin.url("/large?64")
+        "curl -s --cacert home/root.pem --resolve api.test:{}:127.0.0.1 {url} | sha256sum",
+        origin.port
     );
     let expected = postern.sh(&direct).ok();
-    let resident = || {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", postern.gateway_pid())).unwrap();
-        status
-            .lines()
-            .find_map(|line| line.strip_prefix("RssAnon:"))
-            .unwrap()
-            .trim_end_matches("kB")
-            .trim()
-            .parse::<u64>()
-            .unwrap()
-    };
+    let resident = || Usage::of(postern.gateway_pid()).memory;
     for version in ["--http1.1", "--http2"] {
         // The reader stalls, so a gate without back-pressure would take the whole body in.
         let before = resident();
-        let download = agent.sh(&format!(
-            "curl -sS {version} {} | (sleep 1.5; echo stalled >&2; sha256sum)",
-            origin.url("/large?64")
-        ));
+        let download = agent.sh(&format!("curl -sS {version} {url} | (sleep 1.5; sha256sum)"));
         std::thread::sleep(Duration::from_millis(1200));
         assert!(resident() < before + (24 << 10), "{} KiB, from {before}", resident());
-        assert_eq!(download.ok(), expected);
+        assert_eq!(patiently(&download), expected);
 
         let upload = format!(
             "head -c 20000000 /dev/urandom >sent; curl -sS {version} -T - {} <sent | cmp - sent",
@@ -201,6 +187,16 @@ fn a_server_that_closes_idle_connections_causes_no_error_and_no_repeat() {
     );
     assert_eq!(postern.agent("--allow api.test").py(&script).ok(), "200\n".repeat(7));
     assert_eq!(arrivals.try_iter().count(), 7);
+    assert!(origin.connections() >= 6, "no connection is used again so close to its timeout");
+}
+
+#[test]
+fn a_post_that_a_kept_connection_took_is_not_sent_again() {
+    let (postern, origin) = (Postern::with(""), Origin::speaking(Speaks::Http1, "api.test"));
+    let script =
+        format!("c = connect('{}'); ask(c, 'GET', '/'); print(ask(c, 'POST', '/die'))", origin.url(""));
+    assert_eq!(postern.agent("--allow api.test").py(&script).ok(), "502 upstream_failed\n");
+    assert_eq!(origin.requests(), ["GET /", "POST /die"]);
 }
 
 #[test]

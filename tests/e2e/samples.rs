@@ -1,6 +1,5 @@
 //! A vault and a log of each format, kept as they were first written, open in this release.
 
-use crate::faults::verify_export;
 use crate::harness::*;
 
 /// Never replace these files: add a folder for each new format.
@@ -14,7 +13,7 @@ fn format_1() -> Postern {
 #[test]
 fn format_1_opens_whole_and_goes_on() {
     let postern = format_1();
-    assert_eq!(verify_export(&postern, "export.jsonl")["state"], "intact");
+    assert_eq!(postern.verify_export("export.jsonl")["state"], "intact");
     postern.cli("audit verify").ok();
     let (log, expected) = (postern.log(), postern.sh("cat events.jsonl").json());
     assert_eq!(log.0.len(), expected.len());

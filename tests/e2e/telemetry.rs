@@ -22,6 +22,7 @@ enum Mood {
 #[derive(Default)]
 struct Collector {
     mood: Mood,
+    has_hung: bool,
     records: Vec<LogRecord>,
 }
 
@@ -66,7 +67,10 @@ fn the_collector_gets_every_event_across_outages_and_restarts() {
                     200
                 }
                 Mood::Refuses => 503,
-                Mood::Hangs => std::future::pending().await,
+                Mood::Hangs => {
+                    collector.lock().unwrap().has_hung = true;
+                    std::future::pending().await
+                }
             };
             stream.write_all(format!("HTTP/1.1 {status} \r\ncontent-length: 0\r\n\r\n").as_bytes()).await
         }
@@ -86,13 +90,14 @@ fn the_collector_gets_every_event_across_outages_and_restarts() {
 
     for mood in [Mood::Refuses, Mood::Hangs] {
         collector.lock().unwrap().mood = mood;
-        postern.agent("--allow api").curl(&origin.url("/?token=private")).reply().ok();
+        postern.agent("--allow api").curl(&origin.url("/?token=hunter2")).reply().ok();
         if matches!(mood, Mood::Refuses) {
             until("the status to say so", || postern.cli("status").ok().contains("503"));
             postern.restart(Signal::TERM);
             postern.person("audit prune --before 0s").fails(1, "the collector has not taken");
         }
     }
+    until("a request to hang", || collector.lock().unwrap().has_hung);
     collector.lock().unwrap().mood = Mood::Takes;
     postern.restart(Signal::TERM);
     let log = postern.log();
@@ -107,7 +112,7 @@ fn the_collector_gets_every_event_across_outages_and_restarts() {
             .iter()
             .all(|record| record.event_name == format!("postern.{}", log.names()[seq(record) as usize - 1]))
     );
-    assert!(!format!("{events:?}").contains("private\""));
+    assert!(!format!("{events:?}").contains("hunter2"));
 
     let Some(Any::StringValue(checkpoint)) = named(true).next_back().and_then(|record| record.body?.value)
     else {

@@ -69,11 +69,10 @@ fn describe(requests: &[Seen]) -> String {
 }
 
 /// The value of `Authorization` for the user `dev` and the secret.
-pub fn basic() -> String {
-    use base64::prelude::*;
-    format!("Basic {}", BASE64_STANDARD.encode(format!("dev:{SECRET}")))
+pub fn dev_login() -> String {
+    basic(&format!("dev:{SECRET}"))
 }
 
 pub fn has_secret(seen: &Seen) -> bool {
-    seen.headers.values().any(|value| *value == basic() || value.as_bytes().ends_with(SECRET.as_bytes()))
+    seen.headers.values().any(|value| *value == dev_login() || value.as_bytes().ends_with(SECRET.as_bytes()))
 }

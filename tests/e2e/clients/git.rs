@@ -5,7 +5,7 @@ use std::path::Path;
 
 use hyper::Response;
 
-use super::compare::{basic, has_secret};
+use super::compare::{dev_login, has_secret};
 use super::trial::{Trial, response};
 use crate::harness::*;
 
@@ -25,7 +25,7 @@ git -C served/shop.git config http.receivepack true
 fn server(trial: &Trial, speaks: Speaks, is_private: bool) -> Origin {
     let folder = trial.postern.path("user");
     Origin::answering(speaks, "api.test", move |seen| {
-        if is_private && seen.header("authorization") != basic() {
+        if is_private && seen.header("authorization") != dev_login() {
             return response(401).header("www-authenticate", "Basic realm=\"git\"").body(whole("")).unwrap();
         }
         http_backend(&folder, &seen)
@@ -58,7 +58,7 @@ pub fn http_backend(folder: &Path, seen: &Seen) -> Response<Body> {
 }
 
 #[test]
-fn a_push_of_20_mb_and_its_clone_with_the_placeholder_inside_basic() {
+fn a_push_of_20_mb_and_its_clone_with_the_placeholder_inside_dev_login() {
     let trial = Trial::new();
     let origin = server(&trial, Speaks::Both, true);
     trial.hold(&origin.url(""), "--basic dev");

@@ -87,17 +87,3 @@ fn cargo_searches_a_registry_and_shows_a_refusal() {
     assert_has(&trial.same(&origin, "cargo search --index sparse+$URL/ shop"), &["shop = \"1.0.0\""]);
     trial.refused(&origin, "cargo search --index sparse+$URL/refused/ shop").explains();
 }
-
-/// npm may open a connection for each package, and launchd starts a job with this few descriptors.
-#[test]
-fn a_gateway_that_starts_with_256_descriptors_takes_600_connections_at_once() {
-    let (trial, origin) = (Trial::new(), Origin::start());
-    trial.postern.write("crowd.py", include_str!("scripts/crowd.py"));
-    trial.postern.stop(rustix::process::Signal::TERM);
-    let ran = trial.run_gated_after(
-        "ulimit -Sn 256",
-        &origin.url(""),
-        "ulimit -Sn 1000; python3 $FILES/crowd.py 600",
-    );
-    assert_eq!((ran.ok().as_str(), origin.seen().len()), ("{200: 600}\n", 600));
-}

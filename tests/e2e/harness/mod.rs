@@ -1,6 +1,8 @@
 //! What the tests are made of: a home with its gateway, agents, servers and a terminal.
 
 mod agent;
+mod gauge;
+mod machine;
 mod origin;
 mod postern;
 mod terminal;
@@ -14,6 +16,9 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use agent::{Agent, Job};
+use base64::prelude::*;
+pub use gauge::{Gauge, Usage};
+pub use machine::{Started, allow_many_descriptors, free_port};
 use nix::unistd::{Gid, Uid, setgid, setgroups, setuid};
 pub use origin::{Body, Origin, Seen, Speaks, whole};
 pub use postern::{Log, PASSPHRASE, Postern, SECRET};
@@ -158,4 +163,9 @@ pub fn assert_has(haystack: &str, needles: &[&str]) {
     for needle in needles {
         assert!(haystack.contains(needle), "{needle:?} is missing from:\n{haystack}");
     }
+}
+
+/// The value of `Authorization` for `USER:PASSWORD`.
+pub fn basic(pair: &str) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(pair))
 }

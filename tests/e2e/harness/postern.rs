@@ -6,12 +6,12 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 use serde_json::Value;
 use tempfile::TempDir;
 
 use super::origin::ROOT;
-use super::{Agent, BINARY, Origin, Ran, clean_command, eventually, signal, text, until};
+use super::{Agent, BINARY, Origin, Ran, Started, clean_command, eventually, signal, text};
 
 pub const PASSPHRASE: &str = "correct horse battery";
 pub const SECRET: &str = "sk-9f/Zq+7x=Lm0Tt4Vb";
@@ -31,7 +31,7 @@ pub struct Postern {
     pub folder: TempDir,
     gateway: RefCell<Option<Child>>,
     /// What keeps the namespace that all commands run in, if there is one.
-    namespace: Option<Child>,
+    namespace: Option<Started>,
 }
 
 impl Postern {
@@ -48,17 +48,9 @@ impl Postern {
 
     /// Moves the home to a file system of this size, which only this test's commands see.
     pub fn on_small_disk(mut self, megabytes: u32) -> Self {
-        let script = format!(
-            "cp -a home seed && mount -t tmpfs -o size={megabytes}m,mode=700 tmpfs home && cp -a seed/* home \
-             && touch mounted && exec cat"
-        );
-        let mut command = self.program("unshare");
-        let mut keeper = command.args(["-rm", "sh", "-c", &script]).stdin(Stdio::piped()).spawn().unwrap();
-        until("the disk", || {
-            assert!(keeper.try_wait().unwrap().is_none(), "this test needs unprivileged user namespaces");
-            self.path("mounted").exists()
-        });
-        self.namespace = Some(keeper);
+        let mount = format!("mount -t tmpfs -o size={megabytes}m,mode=700 tmpfs home");
+        self.namespace =
+            Some(Started::namespace(&self, &format!("cp -a home seed && {mount} && cp -a seed/* home")));
         self
     }
 
@@ -112,7 +104,15 @@ impl Postern {
         let folder = self.folder.path();
         let mut command = clean_command(if self.namespace.is_some() { "nsenter" } else { program }, folder);
         if let Some(keeper) = &self.namespace {
-            command.args(["-t", &keeper.id().to_string(), "-U", "-m", "--preserve-credentials", "env", "-C"]);
+            command.args([
+                "-t",
+                &keeper.0.id().to_string(),
+                "-U",
+                "-m",
+                "--preserve-credentials",
+                "env",
+                "-C",
+            ]);
             command.arg(folder).arg(program);
         }
         command.env("POSTERN_HOME", self.path("home"));
@@ -160,6 +160,12 @@ impl Postern {
         self.serve_through("env", variables);
     }
 
+    /// With clocks that libfaketime's `variables` set.
+    pub fn serve_with_faketime(&self, variables: &[(&str, &str)]) {
+        let library = self.sh("faketime -m -f +0 printenv LD_PRELOAD").ok();
+        self.serve_with(&[variables, &[("LD_PRELOAD", library.trim())]].concat());
+    }
+
     /// `wrapper` is a command line that execs its arguments. A gateway comes back on the port that it had,
     /// so that its agents find it again.
     pub fn serve_through(&self, wrapper: &str, variables: &[(&str, &str)]) {
@@ -180,6 +186,12 @@ impl Postern {
 
     pub fn gateway_pid(&self) -> u32 {
         self.gateway.borrow().as_ref().unwrap().id()
+    }
+
+    /// Makes each of the gateway's writes to a file fail, or work again.
+    pub fn break_disk(&self, is_broken: bool) {
+        let limit = Rlimit { current: is_broken.then_some(0), maximum: None };
+        prlimit(Pid::from_raw(self.gateway_pid().cast_signed()), Resource::Fsize, limit).unwrap();
     }
 
     pub fn stop(&self, how: Signal) {
@@ -258,6 +270,20 @@ impl Postern {
         Log(ran.json())
     }
 
+    /// The verdict on an export, on which the independent verifier must agree.
+    #[track_caller]
+    pub fn verify_export(&self, arguments: &str) -> Value {
+        self.write("verify.py", include_str!("../../verify.py"));
+        let ours = self.cli(&format!("audit verify --json {arguments}"));
+        let theirs = self.sh(&format!("python3 verify.py {arguments}"));
+        assert_eq!(ours.code, theirs.code, "{ours:#?} {theirs:#?}");
+        let (ours, theirs) = (ours.json().remove(0), theirs.json().remove(0));
+        for field in ["state", "first_bad_seq", "last_seq", "unattested", "identity"] {
+            assert_eq!(ours[field], theirs[field], "{field} of {ours} and {theirs}");
+        }
+        ours
+    }
+
     /// Waits for the log to have `count` such events.
     #[track_caller]
     pub fn log_with(&self, count: usize, event: &str) -> Log {
@@ -281,7 +307,6 @@ impl Drop for Postern {
                 .iter()
                 .for_each(|status| signal(status["pid"].as_u64().unwrap() as u32, Signal::KILL)),
         }
-        self.namespace.iter_mut().for_each(|keeper| drop((keeper.kill(), keeper.wait())));
         if std::thread::panicking() {
             eprintln!("the gateway said:\n{}", self.read("diagnostics"));
         }

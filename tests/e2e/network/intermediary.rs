@@ -186,3 +186,16 @@ fn a_client_that_closes_its_sending_side_has_gone_and_a_short_body_never_looks_w
     }
     bench.postern.log_with(2, "call.outcome_unknown");
 }
+
+#[test]
+fn a_side_that_stops_reading_stops_the_other() {
+    let bench = Bench::new();
+    let (client, mut server) = bench.open("PUT / HTTP/1.1\r\nContent-Length: 1000000000\r\n\r\n");
+    read_through(&mut server, "\r\n\r\n");
+    server.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 1000000000\r\n\r\n").unwrap();
+    for mut side in [&client, &server] {
+        side.set_write_timeout(Some(Duration::from_secs(1))).unwrap();
+        let stall = (0..128).find_map(|_| side.write_all(&vec![0; 1 << 20]).err());
+        assert_eq!(stall.unwrap().kind(), std::io::ErrorKind::WouldBlock);
+    }
+}

@@ -1,7 +1,5 @@
 //! The limits on heads and connections.
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
 use super::*;
 
 #[test]
@@ -36,19 +34,8 @@ fn a_head_is_relayed_up_to_its_limits_and_refused_however_far_beyond() {
 fn over_http2_a_head_has_the_same_limits_and_a_connection_256_streams() {
     let postern = open_gate("");
     let origin = Origin::speaking(Speaks::Http2, "api.test");
-    let mut stream = send(&postern, format!("CONNECT api.test:{} HTTP/1.1\r\n\r\n", origin.port));
-    read_through(&mut stream, "\r\n\r\n");
-    stream.set_nonblocking(true).unwrap();
-    let mut config =
-        postern_certs::client_config(postern_certs::parse_roots(&postern.read("home/ca.pem")).unwrap())
-            .unwrap();
-    config.alpn_protocols = vec![b"h2".to_vec()];
-    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
-        let stream = tokio::net::TcpStream::from_std(stream).unwrap();
-        let connector = tokio_rustls::TlsConnector::from(std::sync::Arc::new(config));
-        let stream = connector.connect("api.test".try_into().unwrap(), stream).await.unwrap();
-        let (mut client, connection) = h2::client::handshake(stream).await.unwrap();
-        tokio::spawn(connection);
+    tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let (mut client, _) = over_http2(&postern, origin.port).await;
         for (fields, size, is_refused) in
             [(201, 1, true), (2, 33_000, true), (9, 40_000, true), (1, 9000, false)]
         {
@@ -64,21 +51,19 @@ fn over_http2_a_head_has_the_same_limits_and_a_connection_256_streams() {
     assert_eq!(origin.last().header("x-0").len(), 9000);
 }
 
-/// A gateway whose shell has run `ulimit` with these options.
-fn gate_under(ulimit: &str) -> Postern {
+/// A gateway that starts with these limits on open files, as `SOFT:HARD`.
+fn gate_under(limits: &str) -> Postern {
     let postern = open_gate_unstarted("");
-    postern.sh(&format!("ulimit {ulimit}; postern serve --listen 127.0.0.1:0 >diagnostics 2>&1 &")).ok();
-    let status = eventually("the gateway to answer", || postern.cli("status --json").json().pop());
-    postern.write("address", text(&status["proxy"]));
+    postern.serve_through(&format!("prlimit --nofile={limits}"), &[]);
     postern.person("unlock").ok();
     postern
 }
 
+/// npm may open a connection for each package, and launchd starts a job with this few descriptors.
 #[test]
 fn two_thousand_connections_work_in_a_gateway_that_was_started_with_256_descriptors() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
-    let (postern, origin) = (gate_under("-Sn 256"), Origin::speaking(Speaks::Plain, "api.test"));
+    allow_many_descriptors();
+    let (postern, origin) = (gate_under("256:"), Origin::speaking(Speaks::Plain, "api.test"));
     let request = format!("GET {} HTTP/1.1\r\n\r\n", origin.url("/stream"));
     let streams: Vec<_> = (0..2000)
         .map(|_| {
@@ -93,7 +78,7 @@ fn two_thousand_connections_work_in_a_gateway_that_was_started_with_256_descript
 #[test]
 fn a_connection_beyond_the_limit_is_told_so_until_another_closes() {
     // With no more than 256 descriptors to be had, the limit is 56, of which one agent can have 44.
-    let (postern, origin) = (gate_under("-n 256"), Origin::speaking(Speaks::Plain, "api.test"));
+    let (postern, origin) = (gate_under("256:256"), Origin::speaking(Speaks::Plain, "api.test"));
     let get = || read_all(send(&postern, format!("GET {} HTTP/1.0\r\n\r\n", origin.url("/"))));
     let kept = |_| {
         let mut stream = send(&postern, format!("GET {} HTTP/1.1\r\n\r\n", origin.url("/")));

@@ -14,6 +14,10 @@ use std::io::Read;
 use std::net::TcpStream;
 use std::time::Duration;
 
+use h2::client::SendRequest;
+use hyper::body::Bytes;
+use tokio::task::JoinHandle;
+
 use crate::harness::*;
 
 /// A gateway that allows every HTTP call, so that the test's own process can be its client.
@@ -37,6 +41,21 @@ fn send(postern: &Postern, bytes: impl AsRef<[u8]>) -> TcpStream {
     stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
     std::io::Write::write_all(&mut stream, bytes.as_ref()).unwrap();
     stream
+}
+
+/// A client of `api.test` at this port, and the task that ends with its connection.
+async fn over_http2(postern: &Postern, port: u16) -> (SendRequest<Bytes>, JoinHandle<Result<(), h2::Error>>) {
+    let mut stream = send(postern, format!("CONNECT api.test:{port} HTTP/1.1\r\n\r\n"));
+    read_through(&mut stream, "\r\n\r\n");
+    stream.set_nonblocking(true).unwrap();
+    let roots = postern_certs::parse_roots(&postern.read("home/ca.pem")).unwrap();
+    let mut config = postern_certs::client_config(roots).unwrap();
+    config.alpn_protocols = vec![b"h2".to_vec()];
+    let stream = tokio::net::TcpStream::from_std(stream).unwrap();
+    let connector = tokio_rustls::TlsConnector::from(std::sync::Arc::new(config));
+    let stream = connector.connect("api.test".try_into().unwrap(), stream).await.unwrap();
+    let (client, connection) = h2::client::handshake(stream).await.unwrap();
+    (client, tokio::spawn(connection))
 }
 
 #[track_caller]
@@ -84,9 +103,7 @@ impl<'a> Clock<'a> {
     /// Starts the gateway under it, and unlocks that.
     fn serve(postern: &'a Postern) -> Self {
         postern.write("clock", "+0");
-        let library = postern.sh("faketime -m -f +0 printenv LD_PRELOAD").ok();
-        postern.serve_with(&[
-            ("LD_PRELOAD", library.trim()),
+        postern.serve_with_faketime(&[
             ("FAKETIME_TIMESTAMP_FILE", postern.path("clock").to_str().unwrap()),
             ("FAKETIME_NO_CACHE", "1"),
         ]);

@@ -1,7 +1,5 @@
 //! Through an upstream proxy, whose password the agent never sees.
 
-use std::process::Child;
-
 use base64::prelude::*;
 use tokio::io::AsyncWriteExt;
 
@@ -11,15 +9,14 @@ const PASSWORD: &str = "tiny-pass.w0rd";
 
 /// tinyproxy on loopback. It resolves every name to 127.0.0.1.
 struct Tinyproxy {
-    child: Child,
+    _process: Started,
     url: String,
 }
 
 impl Tinyproxy {
     fn start(postern: &Postern, connect_ports: &[u16]) -> Self {
-        let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         let ports: String = connect_ports.iter().map(|port| format!("ConnectPort {port}\n")).collect();
-        let port = address.port();
+        let port = free_port();
         postern.write(
             "tinyproxy.conf",
             &format!("Listen 127.0.0.1\nPort {port}\nBasicAuth me {PASSWORD}\nLogLevel Connect\n{ports}"),
@@ -27,19 +24,10 @@ impl Tinyproxy {
         let [preload, _] = resolver(postern);
         let mut command = postern.program("tinyproxy");
         command.args(["-d", "-c", "tinyproxy.conf"]).envs([preload]);
-        let mut child =
-            command.stdout(std::fs::File::create(postern.path("tinyproxy.log")).unwrap()).spawn().unwrap();
-        until("tinyproxy to listen", || {
-            assert!(child.try_wait().unwrap().is_none(), "{}", postern.read("tinyproxy.log"));
-            TcpStream::connect(address).is_ok()
-        });
-        Self { child, url: format!("http://{address}") }
-    }
-}
-
-impl Drop for Tinyproxy {
-    fn drop(&mut self) {
-        drop((self.child.kill(), self.child.wait()));
+        command.stdout(std::fs::File::create(postern.path("tinyproxy.log")).unwrap());
+        let process =
+            Started::until(&mut command, "tinyproxy", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+        Self { _process: process, url: format!("http://127.0.0.1:{port}") }
     }
 }
 

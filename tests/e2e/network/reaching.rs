@@ -1,5 +1,7 @@
 //! Names, addresses and roots.
 
+use std::net::{Ipv4Addr, Ipv6Addr};
+
 use tokio::net::TcpSocket;
 
 use super::*;
@@ -29,12 +31,13 @@ fn each_family_stands_in_for_the_other() {
         "[network]\nprivate_hosts = [\"api.test\", \"other.test\"]\n\
          hosts = { \"api.test\" = [\"::1\", \"127.0.0.1\"], \"other.test\" = [\"127.0.0.1\", \"::1\"] }",
     );
-    let (four, six) = (Origin::speaking(Speaks::Plain, "api.test"), Origin::speaking(Speaks::Plain, "[::1]"));
-    // Bound and not listening, so that the first address refuses and is no other test's.
-    let _held = [format!("[::1]:{}", four.port), format!("127.0.0.1:{}", six.port)].map(|address| {
-        let address: std::net::SocketAddr = address.parse().unwrap();
-        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }.unwrap();
-        socket.bind(address).map(|()| socket).unwrap()
+    let (four, six, _held) = eventually("ports that are free in both families", || {
+        let [four, six] = ["api.test", "[::1]"].map(|host| Origin::speaking(Speaks::Plain, host));
+        // Bound and not listening, so that the first address refuses and is no other test's.
+        let held = [TcpSocket::new_v6().unwrap(), TcpSocket::new_v4().unwrap()];
+        held[0].bind((Ipv6Addr::LOCALHOST, four.port).into()).ok()?;
+        held[1].bind((Ipv4Addr::LOCALHOST, six.port).into()).ok()?;
+        Some((four, six, held))
     });
     for (host, origin) in [("api.test", &four), ("other.test", &six)] {
         assert!(

@@ -70,6 +70,27 @@ fn silent_clients_and_servers_are_given_up() {
 }
 
 #[test]
+fn an_http2_client_is_sent_away_once_it_is_idle() {
+    let (postern, origin) = (open_gate_unstarted(""), Origin::start());
+    let (clock, runtime) = (Clock::serve(&postern), tokio::runtime::Runtime::new().unwrap());
+    let [idle, streaming] = ["/", "/stream"].map(|path| {
+        runtime.block_on(async {
+            let (mut client, connection) = over_http2(&postern, origin.port).await;
+            let request = hyper::Request::get(origin.url(path)).body(()).unwrap();
+            let response = client.send_request(request, true).unwrap().0.await.unwrap();
+            (connection, client, (path == "/stream").then_some(response))
+        })
+    });
+    let mut ahead = 0;
+    until("the idle connection to end", || {
+        ahead += 700;
+        clock.set_ahead(ahead);
+        idle.0.is_finished()
+    });
+    assert!(runtime.block_on(streaming.1.clone().ready()).is_ok() && origin.open_streams() == 1);
+}
+
+#[test]
 fn a_leaf_starts_in_the_past_and_is_replaced_after_a_long_sleep() {
     let postern = Postern::initialised("");
     let clock = Clock::serve(&postern);

@@ -1,20 +1,11 @@
 //! Desktop notifications, on a bus of the test's own.
 
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 
 use crate::harness::*;
 
 const BUS: &str = r#"<busconfig><listen>unix:path=bus</listen>
 <policy context="default"><allow own="*"/><allow send_destination="*"/><allow receive_sender="*"/></policy></busconfig>"#;
-
-/// Ends with the test.
-struct Started(Child);
-
-impl Drop for Started {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
 
 #[test]
 fn a_prompt_raises_a_notification_and_markup_in_one_stays_text() {
@@ -23,9 +14,7 @@ fn a_prompt_raises_a_notification_and_markup_in_one_stays_text() {
     let start = |program, arguments: &[&str], ready| {
         let mut command = postern.program(program);
         command.args(arguments).env("DBUS_SESSION_BUS_ADDRESS", &address).stderr(Stdio::null());
-        let started = Started(command.spawn().unwrap());
-        until(program, || postern.path(ready).exists());
-        started
+        Started::until(&mut command, program, || postern.path(ready).exists())
     };
     postern.write("bus.conf", BUS);
     postern.write("notifications.py", include_str!("notifications.py"));

@@ -1,7 +1,7 @@
 //! Signing anew for AWS, checked by two servers that verify signatures: SeaweedFS and moto.
 
-use std::net::{TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
+use std::net::TcpStream;
+use std::process::{Command, Stdio};
 
 use tokio::io::AsyncWriteExt;
 
@@ -9,38 +9,23 @@ use crate::harness::*;
 
 /// A plain HTTP server, and the same behind TLS as `api.test`.
 struct Service {
-    process: Child,
+    _process: Started,
     port: u16,
     front: Origin,
 }
 
 impl Service {
     fn start(command: &mut Command, port: u16) -> Self {
-        let process = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+        let process =
+            Started::until(command, "the server", || TcpStream::connect(("127.0.0.1", port)).is_ok());
         let front = Origin::raw(move |head, mut client| async move {
             let mut server = tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap();
             server.write_all(head.as_bytes()).await.unwrap();
             let _ = tokio::io::copy_bidirectional(&mut client, &mut server).await;
         });
-        let mut service = Self { process, port, front };
-        until("the server", || {
-            assert!(service.process.try_wait().unwrap().is_none());
-            TcpStream::connect(("127.0.0.1", port)).is_ok()
-        });
-        service
+        Self { _process: process, port, front }
     }
-}
-
-impl Drop for Service {
-    fn drop(&mut self) {
-        let _ = (self.process.kill(), self.process.wait());
-    }
-}
-
-fn free_ports<const N: usize>() -> [u16; N] {
-    [(); N]
-        .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
-        .map(|listener| listener.local_addr().unwrap().port())
 }
 
 fn boto(postern: &Postern, action: &str, endpoint: &str) -> String {
@@ -50,7 +35,7 @@ fn boto(postern: &Postern, action: &str, endpoint: &str) -> String {
 
 #[test]
 fn s3_takes_uploads_as_boto3_sends_them_and_objects_come_back_as_they_are() {
-    let (postern, ports) = (Postern::with(""), free_ports::<8>());
+    let (postern, ports) = (Postern::with(""), [(); 8].map(|()| free_port()));
     let key = json!({ "accessKey": "AKIAREAL", "secretKey": SECRET });
     postern.write("s3.json", &json!({ "identities": [{ "name": "t", "credentials": [key], "actions": ["Admin", "Read", "Write", "List"] }] }).to_string());
     let mut weed = postern.program(&tool("weed"));
@@ -93,7 +78,7 @@ fn s3_takes_uploads_as_boto3_sends_them_and_objects_come_back_as_they_are() {
 
 #[test]
 fn other_services_take_a_session_token_that_a_command_prints() {
-    let (postern, [port]) = (Postern::with(""), free_ports());
+    let (postern, port) = (Postern::with(""), free_port());
     let mut moto = postern.program(&tool("moto_server"));
     let moto = Service::start(
         moto.env("INITIAL_NO_AUTH_ACTION_COUNT", "3").args(["-H", "127.0.0.1", "-p", &port.to_string()]),

@@ -89,7 +89,19 @@ fn with_oauth(issuer: &Issuer, options: &str, secret: &str) -> (Postern, Origin)
 }
 
 #[test]
-fn twenty_calls_share_one_refresh_whose_new_token_is_stored_before_use() {
+fn a_new_refresh_token_is_stored_before_its_access_token_is_used() {
+    let issuer = Issuer::start(3600);
+    let (postern, origin) = with_oauth(&issuer, "--oauth refresh-token", "refresh-token-0");
+    let agent = postern.agent("");
+    agent.curl(&origin.url("/hang"));
+    until("the token's first use", || origin.open_streams() == 1);
+    postern.restart(Signal::KILL);
+    agent.curl(&origin.url("/")).reply().ok();
+    assert_eq!(issuer.asked()[1].1["refresh_token"], "refresh-token-1");
+}
+
+#[test]
+fn twenty_calls_share_one_refresh_whose_new_token_is_kept() {
     let issuer = Issuer::start(3600);
     let (postern, origin) = with_oauth(&issuer, "--oauth refresh-token", "refresh-token-0\r\n\r\n");
     let agent = postern.agent("");
@@ -143,7 +155,7 @@ fn a_refresh_token_that_arrives_after_a_lock_is_not_lost() {
     postern.person("unlock").ok();
     agent.curl(&origin.url("/")).reply().ok();
     let (authorization, form) = &issuer.asked()[1];
-    assert_eq!(*authorization, format!("Basic {}", BASE64_STANDARD.encode("my%2Bapp:client%2Fsecret")));
+    assert_eq!(*authorization, basic("my%2Bapp:client%2Fsecret"));
     assert_eq!((form["refresh_token"].as_str(), origin.seen().len()), ("refresh-token-1", 1));
 }
 
@@ -221,10 +233,7 @@ fn a_github_app_signs_for_an_installation_token() {
     postern.person_with(&add, postern.read("app.pub")).fails(1, "RSA private key");
     postern.person_with(&add, format!("\u{feff}{}\r\n", postern.read("app.pem").replace('\n', "\r\n"))).ok();
     postern.agent("--allow app").curl(&origin.url("/")).reply().ok();
-    assert_eq!(
-        origin.last().header("authorization"),
-        format!("Basic {}", BASE64_STANDARD.encode("x-access-token:access-token-1"))
-    );
+    assert_eq!(origin.last().header("authorization"), basic("x-access-token:access-token-1"));
 
     let assertion = issuer.asked().remove(0).0;
     let (signed, signature) = assertion.strip_prefix("Bearer ").unwrap().rsplit_once('.').unwrap();

@@ -1,6 +1,5 @@
 //! Presets, and `.env` files.
 
-use base64::prelude::*;
 use postern_vault::presets;
 
 use crate::harness::*;
@@ -44,10 +43,7 @@ fn several_urls_share_one_credential_and_only_signing_takes_a_wildcard() {
     let agent = postern.agent("--allow api");
     for origin in [&one, &other] {
         agent.curl(&origin.url("/")).reply().ok();
-        assert_eq!(
-            origin.last().header("authorization"),
-            format!("Basic {}", BASE64_STANDARD.encode(format!("me:{SECRET}")))
-        );
+        assert_eq!(origin.last().header("authorization"), basic(&format!("me:{SECRET}")));
     }
 }
 

@@ -1,6 +1,7 @@
 //! OpenSSH's own tools, through the gate, to a real sshd and to Dropbear.
 
 mod authority;
+mod channels;
 mod host_keys;
 mod judging;
 mod keys;

@@ -2,21 +2,12 @@
 
 use std::io::{self, Write};
 use std::net::{Shutdown, TcpListener};
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::process::Stdio;
 use std::time::Duration;
 
-use russh::{ChannelMsg, Sig};
 use rustix::process::Signal;
 
 use super::*;
-
-fn memory_kib(postern: &Postern) -> u32 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", postern.gateway_pid())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-    peak.trim_end_matches("kB").trim().parse().unwrap()
-}
 
 #[test]
 fn the_exit_status_is_always_the_commands_own() {
@@ -56,7 +47,7 @@ fn both_ways_beside_an_unread_channel_and_through_rekeying_in_bounded_memory() {
                  def flood():\n  client = server.accept()[0]; open('flooding', 'w')\n  while True: client.sendall(bytes(65536))\n\
                  threading.Thread(target=flood, daemon=True).start(); print(server.getsockname()[1], end='')";
     let port = agent.py(flood).ok();
-    let before = memory_kib(&postern);
+    let before = Usage::of(postern.gateway_pid()).memory;
     let echo = agent.sh(&format!(
         "(until [ -e flooding ]; do sleep 0.05; done; head -c {megabytes}M /dev/zero) |
          ssh -o RekeyLimit=1M -L $PWD/unread:127.0.0.1:{port} box cat | {{ head -c {megabytes}M | wc -c; touch echoed; }}"
@@ -67,7 +58,7 @@ fn both_ways_beside_an_unread_channel_and_through_rekeying_in_bounded_memory() {
     let (mut peak, began) = (before, std::time::Instant::now());
     while !postern.path("echoed").exists() {
         assert!(began.elapsed().as_secs() < size(120, 900).into(), "the transfer is stuck");
-        peak = peak.max(memory_kib(&postern));
+        peak = peak.max(Usage::of(postern.gateway_pid()).memory);
         std::thread::sleep(Duration::from_millis(20));
     }
     drop(unread);
@@ -82,8 +73,7 @@ fn a_command_may_be_silent_for_eleven_minutes() {
     let speed = size(30, 1);
     if speed > 1 {
         postern.stop(Signal::TERM);
-        let library = postern.sh("faketime -m -f +0 printenv LD_PRELOAD").ok();
-        postern.serve_with(&[("LD_PRELOAD", library.trim()), ("FAKETIME", &format!("+0 x{speed}"))]);
+        postern.serve_with_faketime(&[("FAKETIME", &format!("+0 x{speed}"))]);
         postern.person("unlock").ok();
     }
     let agent = postern.agent("--allow deploy");
@@ -187,100 +177,6 @@ fn a_burst_through_a_forward_gets_through() {
     for near in (0..24).map(connect).collect::<Vec<_>>() {
         assert_eq!(io::read_to_string(near).unwrap(), "hello");
     }
-}
-
-struct Trusting;
-
-impl russh::client::Handler for Trusting {
-    type Error = russh::Error;
-
-    async fn check_server_key(
-        &mut self,
-        _: &russh::keys::PublicKeyOrCertificate,
-    ) -> Result<bool, Self::Error> {
-        Ok(true)
-    }
-}
-
-/// A client that is a library, for what OpenSSH's cannot be made to send.
-fn talk<T>(
-    postern: &Postern,
-    target: &Target,
-    talk: impl AsyncFnOnce(&russh::client::Handle<Trusting>) -> Result<T, russh::Error>,
-) -> T {
-    let (ours, theirs) = UnixStream::pair().unwrap();
-    let run = format!(
-        "run --passphrase-file passphrase --allow deploy -- postern ssh-proxy h.test {}",
-        target.port
-    );
-    let [input, output] = [theirs.try_clone().unwrap(), theirs].map(OwnedFd::from);
-    let mut proxy = postern.command(&run).stdin(input).stdout(output).stderr(Stdio::null()).spawn().unwrap();
-    let talking = async {
-        ours.set_nonblocking(true)?;
-        let stream = tokio::net::UnixStream::from_std(ours)?;
-        let mut client = russh::client::connect_stream(Default::default(), stream, Trusting).await?;
-        client.authenticate_none("deploy").await?;
-        talk(&client).await
-    };
-    let in_time = async { tokio::time::timeout(Duration::from_secs(60), talking).await };
-    let result = tokio::runtime::Runtime::new().unwrap().block_on(in_time).unwrap().unwrap();
-    proxy.wait().unwrap();
-    result
-}
-
-#[test]
-fn a_signal_is_passed_on_and_a_second_command_is_not() {
-    let (postern, target) = with_target();
-    let ended = talk(&postern, &target, async |client| {
-        let mut channel = client.channel_open_session().await?;
-        channel.exec(true, "echo up; exec cat").await?;
-        channel.exec(true, "touch second").await?;
-        loop {
-            match channel.wait().await.unwrap() {
-                ChannelMsg::Data { .. } => channel.signal(Sig::USR1).await?,
-                ChannelMsg::ExitSignal { signal_name, .. } => return Ok(signal_name),
-                _ => {}
-            }
-        }
-    });
-    assert!(matches!(ended, Sig::USR1) && !target.path("second").exists());
-}
-
-#[test]
-fn a_channel_that_is_fed_before_it_has_a_command_is_closed() {
-    let (postern, target) = with_target();
-    talk(&postern, &target, async |client| {
-        let mut channel = client.channel_open_session().await?;
-        channel.data(&[0; 64 << 10][..]).await?;
-        while !matches!(channel.wait().await, None | Some(ChannelMsg::Close)) {}
-        Ok(())
-    });
-    assert_eq!(target.connections(), 0);
-}
-
-#[test]
-fn the_channels_of_one_connection_cannot_take_every_descriptor() {
-    let (postern, target) = with_target();
-    postern.stop(Signal::TERM);
-    // Room for 7 connections, of which one agent can have all.
-    postern.serve_through("prlimit --nofile=152", &[]);
-    postern.person("unlock").ok();
-    let (running, refusal) = talk(&postern, &target, async |client| {
-        let mut running = Vec::new();
-        loop {
-            let mut channel = client.channel_open_session().await?;
-            channel.exec(false, "echo up; exec cat").await?;
-            loop {
-                match channel.wait().await.unwrap() {
-                    ChannelMsg::Data { .. } => break running.push(channel),
-                    ChannelMsg::ExtendedData { data, .. } => return Ok((running.len(), data.to_vec())),
-                    _ => {}
-                }
-            }
-        }
-    });
-    assert_has(str::from_utf8(&refusal).unwrap(), &["limit_exceeded"]);
-    assert_eq!(running, 6);
 }
 
 #[test]

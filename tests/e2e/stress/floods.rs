@@ -83,7 +83,7 @@ fn names_that_never_resolve() {
     });
     // More than the runtime has threads.
     let count = size(600, 2000);
-    let threads = || gauge::Usage::of(siege.postern.gateway_pid()).threads;
+    let threads = || Usage::of(siege.postern.gateway_pid()).threads;
     let at_rest = threads();
     let flood = format!("unanswered('https://slow.test:443', {count}, '/allowed')");
     let before = siege.withstands(&flood, BASE_MIB + count / 8, |_, _| {

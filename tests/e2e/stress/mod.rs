@@ -2,11 +2,8 @@
 
 mod crashes;
 mod floods;
-mod gauge;
 mod siege;
 mod soak;
-
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::harness::*;
 
@@ -15,12 +12,6 @@ const POLICY: &str = r#"
 permit (principal, action, resource) when { context has credential };
 permit (principal, action == Action::"http", resource) when { context.path == "/allowed" };
 forbid (principal, action == Action::"http", resource) when { context.path like "/denied*" };"#;
-
-/// For the test's servers, and for the agents that it starts.
-fn allow_many_descriptors() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
-}
 
 /// A home with that policy, and nothing else yet.
 fn unborn() -> Postern {

@@ -3,7 +3,6 @@
 
 use std::time::{Duration, Instant};
 
-use super::gauge::{Gauge, Usage};
 use super::*;
 
 pub struct Siege {

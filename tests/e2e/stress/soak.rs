@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use super::gauge::{Gauge, Usage};
 use super::*;
 
 const SETTINGS: &str = r#"
@@ -44,7 +43,7 @@ fn memory_descriptors_and_threads_stay_flat() {
     let (length, began) = (Duration::from_secs(seconds.into()), Instant::now());
 
     let (gauge, mut samples) = (Gauge::start(postern.gateway_pid()), Vec::new());
-    while samples.len() < 3 || began.elapsed() < length {
+    while samples.len() < 6 || began.elapsed() < length {
         let (round, round_began) = (samples.len(), Instant::now());
         (0..AGENTS_A_ROUND).for_each(|agent| work(&postern, &origin, &format!("r{round}-{agent}")));
         // Most epochs are long, so that a lock cannot hide what piles up within one.

@@ -13,7 +13,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use postern_audit::Target;
 use tokio::io::AsyncWriteExt;
-use tokio::sync::Semaphore;
+use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::timeout;
 
 use super::body::Download;
@@ -83,8 +83,10 @@ pub(super) async fn http1<F>(
 pub(super) async fn http2(client: Arc<Client>, route: Route, stream: impl Io) {
     // Each stream may need a connection to a server. The slot of the client's connection covers one.
     let own = Arc::new(Semaphore::new(1));
-    let service = service_fn(move |request| {
-        let (client, route, covered) = (client.clone(), route.clone(), Slot::among(&own));
+    let streams = Streams::default();
+    let service = service_fn(|request| {
+        let (client, route, covered, open) =
+            (client.clone(), route.clone(), Slot::among(&own), streams.open());
         async move {
             let slot = match covered {
                 Some(slot) => Ok(slot),
@@ -92,7 +94,7 @@ pub(super) async fn http2(client: Arc<Client>, route: Route, stream: impl Io) {
             };
             let route = slot.as_ref().map_or_else(|full| Route::Refused(full.clone()), |_| route);
             let holding_slot = move |error| {
-                let _until_the_body_ends = &slot;
+                let _until_the_body_ends = (&slot, &open);
                 error
             };
             let response = answer(client, route, request).await;
@@ -107,8 +109,34 @@ pub(super) async fn http2(client: Arc<Client>, route: Route, stream: impl Io) {
     // Room for every stream's window, or the unread bodies of waiting calls would stall the others.
     builder.initial_stream_window_size(WINDOW).initial_connection_window_size(MAX_STREAMS * WINDOW);
     let stream = TokioIo::new(Mended::<_, lenient::Http2>::new(stream));
+    let mut connection = std::pin::pin!(builder.serve_connection(stream, service));
     // Each call has recorded its own end, and a client's error is nobody else's concern.
-    let _ = builder.serve_connection(stream, service).await;
+    tokio::select! {
+        _ = &mut connection => return,
+        () = streams.idle() => connection.as_mut().graceful_shutdown(),
+    }
+    let _ = connection.await;
+}
+
+/// Those of one HTTP/2 connection. hyper has no timeout for one that has none.
+#[derive(Default)]
+struct Streams {
+    open: watch::Sender<()>,
+    opened: Notify,
+}
+
+impl Streams {
+    /// A stream counts until this is dropped.
+    fn open(&self) -> watch::Receiver<()> {
+        self.opened.notify_one();
+        self.open.subscribe()
+    }
+
+    async fn idle(&self) {
+        while timeout(IDLE_TIMEOUT, self.opened.notified()).await.is_ok() {
+            self.open.closed().await;
+        }
+    }
 }
 
 /// Refuses a connection on which no request can be read, and logs that.
