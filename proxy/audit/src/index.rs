@@ -11,7 +11,7 @@ use postern_types::Host;
 use serde::{Deserialize, Serialize};
 
 use crate::cache::Cache;
-use crate::{Event, Hash, Outcome, Record, segment};
+use crate::{Event, Hash, Outcome, Record, journal, segment};
 
 /// Something that a file may mention, as a short digest. A collision only costs a needless read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -211,7 +211,10 @@ pub(crate) struct Stamp {
 
 impl Stamp {
     pub fn of(folder: &Path, name: u64) -> Option<Self> {
-        let meta = segment::path_of(folder, name).metadata().ok()?;
+        // A file that still has its journal is not all in one piece.
+        let path =
+            Some(segment::path_of(folder, name)).filter(|path| !journal::path_beside(path).exists())?;
+        let meta = path.metadata().ok()?;
         Some(Self {
             name,
             state: format!("{} {} {} {}", meta.ino(), meta.len(), meta.ctime(), meta.ctime_nsec()),

@@ -10,6 +10,7 @@ use parking_lot::{Condvar, Mutex};
 use postern_types::{BootId, CredentialId};
 use tokio::sync::{oneshot, watch};
 
+use crate::open::Destination;
 use crate::writer::{Queued, Writer};
 use crate::{
     CallDispatched, Checkpoint, Error, Event, Folder, LogKeys, Method, Mismatch, Projection, PublicKeys,
@@ -227,7 +228,7 @@ impl Log {
             notes.map(|event| Queued { time: Timestamp::now(), event, provisional: true }).collect();
         writer.set_signer(Some(keys));
         if !notes.is_empty() {
-            writer.commit(&notes).inspect_err(|_| writer.set_signer(None))?;
+            writer.commit(&notes, Destination::File).inspect_err(|_| writer.set_signer(None))?;
             self.shared.publish(&writer, None);
         }
         writer.settle();
@@ -250,7 +251,7 @@ impl Log {
     /// Keeps `projection` up to date until signing stops. `reader` stands where it has got to.
     pub fn project(&self, mut projection: Box<dyn Projection>, mut reader: Reader) -> Result<(), Error> {
         let mut writer = self.shared.writer.lock();
-        let newest = segment::list(&self.folder)?.pop().and_then(|name| writer.database(name));
+        let newest = segment::list(&self.folder)?.pop().and_then(|name| writer.view(name));
         let folder = Folder::new(&self.folder, |name, from| {
             segment::read(&segment::path_of(&self.folder, name), newest.clone(), from)
         });
@@ -295,7 +296,7 @@ impl Log {
     /// Sealed records of one file, which may be the open one.
     pub fn segment(&self, name: u64, from: u64) -> Result<Segment, Error> {
         patiently(|| {
-            let open = self.shared.writer.lock().database(name);
+            let open = self.shared.writer.lock().view(name);
             segment::read(&segment::path_of(&self.folder, name), open, from)
         })
     }
@@ -325,16 +326,18 @@ impl Shared {
 
     fn run(&self) {
         loop {
-            let closing = self.wait_for_work();
+            let (closing, is_urgent) = self.wait_for_work();
+            let to = if is_urgent && !closing { Destination::Journal } else { Destination::File };
             // A failure is published through `health` and to each waiter.
-            let _ = self.commit(&mut self.writer.lock());
+            let _ = self.commit_to(&mut self.writer.lock(), to);
             if closing {
                 return;
             }
         }
     }
 
-    fn wait_for_work(&self) -> bool {
+    /// Says whether the log is closing, and whether a call waits.
+    fn wait_for_work(&self) -> (bool, bool) {
         let mut queue = self.queue.lock();
         let is_failing = || self.health.borrow().failure.is_some();
         loop {
@@ -348,10 +351,14 @@ impl Shared {
             self.wake.wait_while(&mut queue, is_idle);
             queue.is_asleep = false;
         }
-        queue.closing
+        (queue.closing, queue.is_urgent)
     }
 
     fn commit(&self, writer: &mut Writer) -> Result<(), Error> {
+        self.commit_to(writer, Destination::File)
+    }
+
+    fn commit_to(&self, writer: &mut Writer, to: Destination) -> Result<(), Error> {
         let failure = self.health.borrow().failure.clone();
         let (mut batch, waiters, unrecorded) = {
             let mut queue = self.queue.lock();
@@ -363,10 +370,10 @@ impl Shared {
             let event = Event::LogRecovered { cause: failure.to_string(), unrecorded };
             batch.push(Queued { time: Timestamp::now(), event, provisional: true });
         }
-        if batch.is_empty() {
+        if batch.is_empty() && (to == Destination::Journal || !writer.has_journalled()) {
             return Ok(());
         }
-        let result = writer.commit(&batch);
+        let result = writer.commit(&batch, to);
         match &result {
             Ok(()) if failure.is_some() => self.queue.lock().unrecorded -= unrecorded,
             Ok(()) => {}

@@ -1,8 +1,7 @@
 //! The log on disk: a folder of redb files, each named after its first sequence number.
 
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Seek};
-use std::os::unix::fs::MetadataExt;
+use std::fs::{self, File};
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,6 +14,7 @@ use tempfile::NamedTempFile;
 
 use crate::cache::Cache;
 use crate::index::{Span, Stamp};
+use crate::journal::{self, Commit};
 use crate::{Checkpoint, Error, FORMAT, Hash, Identity, LogKeys, Record};
 
 /// From `seq` to `prev`, `hash` and `data`, joined.
@@ -70,7 +70,7 @@ pub(crate) fn list(folder: &Path) -> Result<Vec<u64>, Error> {
     Ok(names)
 }
 
-fn builder() -> Builder {
+pub(crate) fn builder() -> Builder {
     let mut builder = Builder::new();
     // Small, so that memory stays flat and a reader sees what is on disk rather than what was written.
     builder.set_cache_size(256 << 10);
@@ -78,7 +78,7 @@ fn builder() -> Builder {
 }
 
 /// Runs `work` on a file that may have been tampered with, on which redb is allowed to panic.
-fn guarded<T>(path: &Path, work: impl FnOnce() -> Result<T, redb::Error>) -> Result<T, Error> {
+pub(crate) fn guarded<T>(path: &Path, work: impl FnOnce() -> Result<T, redb::Error>) -> Result<T, Error> {
     let damaged = |cause: String| Error::Damaged { path: path.to_owned(), cause };
     match catch_unwind(AssertUnwindSafe(work)).map_err(|_| damaged("its pages cannot be followed".into()))? {
         Ok(value) => Ok(value),
@@ -90,14 +90,22 @@ fn guarded<T>(path: &Path, work: impl FnOnce() -> Result<T, redb::Error>) -> Res
     }
 }
 
-fn load(path: &Path, database: &impl ReadableDatabase, from: u64) -> Result<Segment, Error> {
-    let (header, checkpoint, records) = guarded(path, || {
+/// The records from `from` on. Leaves in `journalled` the commits that the file itself lacks, and adds those.
+pub(crate) fn load(
+    path: &Path,
+    database: &impl ReadableDatabase,
+    journalled: &mut Vec<Commit>,
+    from: u64,
+) -> Result<Segment, Error> {
+    let (header, checkpoint, mut records) = guarded(path, || {
         let transaction = database.begin_read()?;
         let meta = transaction.open_table(META)?;
         let get =
             |key| meta.get(key).map(|value| value.map(|value| value.value().to_vec()).unwrap_or_default());
-        let mut records = Vec::new();
-        for row in transaction.open_table(RECORDS)?.range(from..)? {
+        let (table, mut records) = (transaction.open_table(RECORDS)?, Vec::new());
+        let last = table.last()?.map(|(seq, _)| seq.value());
+        journalled.retain(|commit| commit.records.first().map(|first| first.seq) > last);
+        for row in table.range(from..)? {
             let (seq, value) = row?;
             records.push(from_row(seq.value(), value.value()));
         }
@@ -107,7 +115,12 @@ fn load(path: &Path, database: &impl ReadableDatabase, from: u64) -> Result<Segm
     let damaged =
         |_| Error::Damaged { path: path.to_owned(), cause: "its header or checkpoint is missing".into() };
     let header = serde_json::from_slice(&header).map_err(damaged)?;
-    Ok(Segment { header, checkpoint: serde_json::from_slice(&checkpoint).map_err(damaged)?, records })
+    let mut checkpoint = serde_json::from_slice(&checkpoint).map_err(damaged)?;
+    for commit in journalled {
+        records.extend(commit.records.iter().filter(|record| record.seq >= from).cloned());
+        checkpoint = commit.checkpoint;
+    }
+    Ok(Segment { header, checkpoint, records })
 }
 
 /// A row that is too short becomes a record without data, which then fails verification in its place.
@@ -117,146 +130,31 @@ fn from_row(seq: u64, value: &[u8]) -> Record {
     Record { seq, prev: Hash(*prev), hash: Hash(*hash), data: data.to_vec() }
 }
 
+/// The open file, as it can be read while commits go on.
+#[derive(Clone)]
+pub(crate) struct View {
+    pub database: Arc<Database>,
+    pub journalled: Vec<Commit>,
+}
+
 /// Reads a file, through `open` if this process has it open, and never writes to it.
-pub(crate) fn read(path: &Path, open: Option<Arc<Database>>, from: u64) -> Result<Segment, Error> {
-    if let Some(database) = open {
-        return load(path, &*database, from);
+pub(crate) fn read(path: &Path, open: Option<View>, from: u64) -> Result<Segment, Error> {
+    if let Some(View { database, mut journalled }) = open {
+        return load(path, &*database, &mut journalled, from);
     }
+    // First, since commits move from there into the file.
+    let journalled = &mut journal::read(path)?;
     let opened = guarded(path, || match builder().open_read_only(path) {
         Err(redb::DatabaseError::RepairAborted) => Ok(None),
         opened => Ok(Some(opened?)),
     })?;
     if let Some(database) = opened {
-        return load(path, &database, from);
+        return load(path, &database, journalled, from);
     }
     // A crash left it in need of repair, which is done in a copy.
     let copy = NamedTempFile::new()?;
     io::copy(&mut File::open(path)?, &mut copy.as_file())?;
-    load(path, &guarded(path, || Ok(builder().open(copy.path())?))?, from)
-}
-
-/// The one file that is being appended to.
-pub(crate) struct OpenSegment {
-    pub first_seq: u64,
-    pub created: Timestamp,
-    /// Of its records, in bytes.
-    pub size: u64,
-    path: PathBuf,
-    /// None after a failure, when redb has to open the file again.
-    database: Option<Arc<Database>>,
-    /// A handle of our own, which keeps the contents within reach if the name is removed.
-    file: File,
-}
-
-impl OpenSegment {
-    /// Made under another name and then renamed, so that a crash leaves no half-made file in the log.
-    pub fn create(
-        folder: &Path,
-        first_seq: u64,
-        header: Header,
-        checkpoint: &Checkpoint,
-    ) -> Result<Self, Error> {
-        postern_types::file::create_private_folder(folder)?;
-        let (path, draft) = (path_of(folder, first_seq), NamedTempFile::new_in(folder)?);
-        let database = guarded(&path, || {
-            let database = builder().create(draft.path())?;
-            let transaction = database.begin_write()?;
-            transaction.open_table(RECORDS)?;
-            for (key, value) in [("header", json(&header)), ("checkpoint", json(checkpoint))] {
-                transaction.open_table(META)?.insert(key, value.as_slice())?;
-            }
-            transaction.commit()?;
-            Ok(database)
-        })?;
-        let file = draft
-            .persist_noclobber(&path)
-            .map_err(|error| Error::Io(format!("{}: {error}", path.display())))?;
-        File::open(folder)?.sync_all()?;
-        Ok(Self { first_seq, created: header.created, size: 0, path, database: Some(database.into()), file })
-    }
-
-    /// Opens an existing file, repairing it after a crash, and returns what it holds.
-    pub fn open(folder: &Path, first_seq: u64) -> Result<(Self, Segment), Error> {
-        let path = path_of(folder, first_seq);
-        let database = guarded(&path, || Ok(builder().open(&path)?))?;
-        let segment = load(&path, &database, 0)?;
-        let file = OpenOptions::new().read(true).open(&path)?;
-        Ok((
-            Self {
-                first_seq,
-                created: segment.header.created,
-                size: size_of_all(&segment.records),
-                path,
-                database: Some(database.into()),
-                file,
-            },
-            segment,
-        ))
-    }
-
-    /// A handle through which the file can be read while commits go on.
-    pub fn database(&self) -> Option<Arc<Database>> {
-        self.database.clone()
-    }
-
-    /// Durable when it returns: one transaction, one flush.
-    pub fn commit(&mut self, records: &[Record], checkpoint: &Checkpoint) -> Result<(), Error> {
-        let database = match self.database.take() {
-            Some(database) => database,
-            None => self.reopen()?.into(),
-        };
-        guarded(&self.path, || {
-            let transaction = database.begin_write()?;
-            let mut table = transaction.open_table(RECORDS)?;
-            if let Some(first) = records.first() {
-                // A commit that reported failure may have landed all the same. Nothing relied on it.
-                table.retain_in(first.seq.., |_, _| false)?;
-            }
-            for record in records {
-                table.insert(
-                    record.seq,
-                    [&record.prev.0[..], &record.hash.0, &record.data].concat().as_slice(),
-                )?;
-            }
-            drop(table);
-            transaction.open_table(META)?.insert("checkpoint", json(checkpoint).as_slice())?;
-            Ok(transaction.commit()?)
-        })?;
-        // A record in a file that has lost its name is not on disk in any useful sense.
-        if !self.is_in_place() {
-            return Err(Error::Io(format!("{} was removed or replaced while in use", self.path.display())));
-        }
-        self.database = Some(database);
-        self.size += size_of_all(records);
-        Ok(())
-    }
-
-    fn is_in_place(&self) -> bool {
-        let identity = |meta: io::Result<fs::Metadata>| meta.ok().map(|meta| (meta.dev(), meta.ino()));
-        identity(fs::metadata(&self.path)).is_some_and(|named| Some(named) == identity(self.file.metadata()))
-    }
-
-    fn reopen(&mut self) -> Result<Database, Error> {
-        if let (false, Some(folder)) = (self.is_in_place(), self.path.parent()) {
-            postern_types::file::create_private_folder(folder)?;
-            let copy = NamedTempFile::new_in(folder)?;
-            self.file.rewind()?;
-            io::copy(&mut self.file, &mut copy.as_file())?;
-            copy.as_file().sync_all()?;
-            self.file = copy.persist(&self.path).map_err(io::Error::from)?;
-            File::open(folder)?.sync_all()?;
-        }
-        guarded(&self.path, || Ok(builder().open(&self.path)?))
-    }
-}
-
-fn size_of_all(records: &[Record]) -> u64 {
-    records.iter().map(|record| 64 + record.data.len() as u64).sum()
-}
-
-fn json(value: &impl Serialize) -> Vec<u8> {
-    // Headers and checkpoints are plain structs, which always serialise.
-    serde_json::to_vec(value).unwrap_or_default()
+    load(path, &guarded(path, || Ok(builder().open(copy.path())?))?, journalled, from)
 }
 
 /// Fetches records of the file that a gateway has open: its first sequence number, and where to start.

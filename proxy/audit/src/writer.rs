@@ -13,9 +13,11 @@ use zstd::bulk::Compressor;
 
 use crate::cache::{self, Cache};
 use crate::index::Indexer;
+use crate::journal::{self, Commit};
 use crate::keys::DataKey;
+use crate::open::{Destination, OpenSegment};
 use crate::record::Draft;
-use crate::segment::{self, Header, OpenSegment};
+use crate::segment::{self, Header, View};
 use crate::{Checkpoint, Entry, Error, Event, FORMAT, Hash, LogKeys, Loss, PublicKeys, Range, Record};
 
 /// Of records. Small files keep crash repair and searches short, and daily ones let retention drop whole files.
@@ -202,12 +204,16 @@ impl Writer {
         (self.signer, self.key) = (signer, None);
     }
 
-    pub fn database(&self, name: u64) -> Option<Arc<redb::Database>> {
-        self.file.as_ref().filter(|file| file.first_seq == name)?.database()
+    pub fn view(&self, name: u64) -> Option<View> {
+        self.file.as_ref().filter(|file| file.first_seq == name)?.view()
     }
 
-    pub fn commit(&mut self, batch: &[Queued]) -> Result<(), Error> {
-        let committed = self.try_commit(batch);
+    pub fn has_journalled(&self) -> bool {
+        self.file.as_ref().is_some_and(OpenSegment::has_journalled)
+    }
+
+    pub fn commit(&mut self, batch: &[Queued], to: Destination) -> Result<(), Error> {
+        let committed = self.try_commit(batch, to);
         if committed.is_err() {
             // The record that carried the key may be the one that was lost.
             self.key = None;
@@ -215,14 +221,18 @@ impl Writer {
         committed
     }
 
-    fn try_commit(&mut self, batch: &[Queued]) -> Result<(), Error> {
+    fn try_commit(&mut self, batch: &[Queued], mut to: Destination) -> Result<(), Error> {
         let now = Timestamp::now();
         let is_full = |file: &OpenSegment| {
             file.size >= MAX_FILE_BYTES || now.duration_since(file.created).abs() >= MAX_FILE_AGE
         };
-        // After a failed commit the key is gone, and the same file must be written again to undo it.
-        if self.key.is_some() && self.file.as_ref().is_some_and(is_full) {
-            self.end_file();
+        if self.file.as_ref().is_some_and(is_full) {
+            // After a failed commit the key is gone, and the same file must be written again to undo it.
+            if self.key.is_none() || self.has_journalled() {
+                to = Destination::File;
+            } else {
+                self.end_file();
+            }
         }
         if self.file.is_none() {
             let PublicKeys { log_id, identity, .. } = self.public;
@@ -243,11 +253,12 @@ impl Writer {
         }
         let checkpoint =
             self.signer.as_ref().map_or(self.checkpoint, |signer| signer.checkpoint(head.0, head.1));
+        let commit = Commit { records, checkpoint };
         if let Some(file) = &mut self.file {
-            file.commit(&records, &checkpoint)?;
+            file.commit(&commit, to)?;
             (self.head, self.checkpoint) = (head, checkpoint);
         }
-        records.iter().zip(batches).for_each(|(record, events)| self.learn(record, events));
+        commit.records.iter().zip(batches).for_each(|(record, events)| self.learn(record, events));
         Ok(())
     }
 
@@ -286,7 +297,7 @@ impl Writer {
 
     fn last_record_where(&self, seq: u64, fits: impl Fn(&Record) -> bool) -> Result<Option<Record>, Error> {
         for name in segment::list(&self.folder)?.into_iter().rev().filter(|name| *name <= seq) {
-            let segment = segment::read(&segment::path_of(&self.folder, name), self.database(name), 0)?;
+            let segment = segment::read(&segment::path_of(&self.folder, name), self.view(name), 0)?;
             if let Some(record) =
                 segment.records.into_iter().rfind(|record| record.seq <= seq && fits(record))
             {
@@ -376,7 +387,9 @@ impl Writer {
                 let _ =
                     std::fs::remove_file(cache::folder_beside(&self.folder).join(format!("{name}.{kind}")));
             }
-            std::fs::remove_file(segment::path_of(&self.folder, *name))
+            let path = segment::path_of(&self.folder, *name);
+            let _ = std::fs::remove_file(journal::path_beside(&path));
+            std::fs::remove_file(path)
         });
         Ok(removed.collect::<Result<Vec<()>, _>>()?.len())
     }

@@ -1,7 +1,5 @@
 //! A secret that a command prints.
 
-use rustix::process::Signal;
-
 use crate::harness::*;
 
 #[test]

@@ -1,5 +1,6 @@
 //! What only someone with the log's public key, or with its code, can do to it.
 
+mod journalling;
 mod planting;
 mod searching;
 

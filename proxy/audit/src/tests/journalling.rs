@@ -1,0 +1,117 @@
+//! Commits that a crash finds in the journal. The writer is driven directly, so that nothing moves them meanwhile.
+
+use std::fs;
+
+use super::*;
+use crate::open::Destination;
+use crate::writer::{Queued, Writer};
+
+struct Writing {
+    place: Place,
+    keys: Arc<LogKeys>,
+    writer: Writer,
+}
+
+impl Writing {
+    fn start() -> Self {
+        let (place, keys) = (Place::new(), keys());
+        let mut writer =
+            Writer::open(place.path(), keys.public(), keys.first_checkpoint(), BootId::random()).unwrap();
+        writer.set_signer(Some(keys.clone()));
+        Self { place, keys, writer }
+    }
+
+    fn commit(&mut self, text: &str, to: Destination) -> Result<(), Error> {
+        self.writer
+            .commit(&[Queued { time: jiff::Timestamp::now(), event: event(text), provisional: true }], to)
+    }
+
+    fn journal(&self) -> PathBuf {
+        journal_in(&self.place)
+    }
+
+    /// The files as a crash would leave them now.
+    fn crashed(&self) -> Place {
+        let copy = Place::new();
+        fs::create_dir(copy.path()).unwrap();
+        for file in fs::read_dir(self.place.path()).unwrap().map(Result::unwrap) {
+            fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
+        }
+        copy
+    }
+}
+
+fn journal_in(place: &Place) -> PathBuf {
+    journal::path_beside(&segment::path_of(place.path(), 1))
+}
+
+fn verified(place: &Place, checkpoints: Vec<Checkpoint>) -> Report {
+    let folder = Folder::new(place.path(), |_, _| Err(Error::Io("no gateway".into())));
+    verify(&folder, &Pins { identity: None, checkpoints }).unwrap()
+}
+
+#[test]
+fn a_crash_after_any_commit_loses_nothing() {
+    let (mut writing, mut rng, mut journalled) = (Writing::start(), fastrand::Rng::with_seed(4), 0);
+    // Enough to fill the journal many times, and to start another file.
+    for seq in 1..=150 {
+        let noise: String = (0..rng.usize(..6000)).map(|_| rng.alphanumeric()).collect();
+        let to = if rng.u8(..10) == 0 { Destination::File } else { Destination::Journal };
+        writing.commit(&noise, to).unwrap();
+        journalled += usize::from(writing.writer.has_journalled());
+        let report = verified(&writing.crashed(), vec![writing.writer.checkpoint]);
+        assert_eq!((report.state, report.last_seq, report.unattested), (State::Intact, seq, vec![]));
+    }
+    assert!((50..140).contains(&journalled), "{journalled}");
+    let files = segment::list(writing.place.path()).unwrap().len();
+    assert!(files > 1 && fs::read_dir(writing.place.path()).unwrap().count() == files + 1, "one journal");
+}
+
+#[test]
+fn the_next_gateway_reads_the_journal_and_moves_it_into_the_file() {
+    let mut writing = Writing::start();
+    (0..3).for_each(|_| writing.commit("awaited", Destination::Journal).unwrap());
+    let (crashed, anchor) = (writing.crashed(), writing.writer.checkpoint);
+    let log = Log::open(crashed.path(), writing.keys.public(), anchor, BootId::random()).unwrap();
+    assert!(log.compare(&writing.keys, anchor, 0, 1).unwrap().1.is_none());
+    assert_eq!(log.segment(1, 2).unwrap().records.len(), 2);
+    drop(log);
+    assert!(!journal_in(&crashed).exists());
+    assert_eq!(verified(&crashed, vec![anchor]).state, State::Intact);
+}
+
+#[test]
+fn a_torn_commit_is_no_fault_unless_it_was_vouched_for() {
+    let mut writing = Writing::start();
+    writing.commit("whole", Destination::Journal).unwrap();
+    let before = fs::read(writing.journal()).unwrap();
+    writing.commit("torn", Destination::Journal).unwrap();
+    let (crashed, after) = (writing.crashed(), fs::read(writing.journal()).unwrap());
+    // Not the line's end, which holds nothing.
+    let written: Vec<_> =
+        (0..after.len()).filter(|at| before[*at] != after[*at] && after[*at] != b'\n').collect();
+    for at in written.into_iter().step_by(41) {
+        let mut torn = after.clone();
+        torn[at] = if torn[at] == b'0' { b'1' } else { b'0' };
+        fs::write(journal_in(&crashed), torn).unwrap();
+        let report = verified(&crashed, Vec::new());
+        assert_eq!((report.state, report.last_seq), (State::Intact, 1));
+        assert_eq!(verified(&crashed, vec![writing.writer.checkpoint]).first_bad_seq, Some(2));
+    }
+}
+
+#[test]
+fn no_commit_succeeds_in_a_journal_or_beside_a_file_that_has_been_removed() {
+    let mut writing = Writing::start();
+    writing.commit("first", Destination::Journal).unwrap();
+    fs::remove_file(segment::path_of(writing.place.path(), 1)).unwrap();
+    assert!(writing.commit("refused", Destination::Journal).is_err());
+    for text in ["in its place", "journalled again"] {
+        writing.commit(text, Destination::Journal).unwrap();
+        assert_eq!(verified(&writing.crashed(), vec![writing.writer.checkpoint]).state, State::Intact);
+    }
+    fs::remove_file(writing.journal()).unwrap();
+    writing.commit("last", Destination::Journal).unwrap();
+    let report = verified(&writing.crashed(), vec![writing.writer.checkpoint]);
+    assert_eq!((report.state, report.last_seq), (State::Intact, 4));
+}
