@@ -15,7 +15,7 @@ pub mod text;
 pub use code::Code;
 pub use host::{Host, HostError, Origin, Scheme};
 pub use id::{ApprovalId, BootId, CallId, CredentialId, IdError, LogId, PasskeyId, SessionId, random};
-pub use path::{PathError, RequestPath};
+pub use path::{PathError, RequestPath, origin_and_path};
 pub use process::{Process, ProcessKey, Program, Signature, SignatureState};
 
 /// Serialises a type as its `Display` text and reads it back through `FromStr`, so that a value from a

@@ -8,6 +8,8 @@ use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
 
+use crate::{HostError, Origin};
+
 /// How many layers of percent-encoding a path may have. A URL inside a path has two.
 const MAX_LAYERS: usize = 4;
 
@@ -112,6 +114,19 @@ impl fmt::Display for RequestPath {
 }
 
 crate::serde_as_text!(RequestPath);
+
+/// Reads a URL that stands for a path and what lies below it. The error never repeats it: it may hold a secret.
+pub fn origin_and_path(url: &str) -> Result<(Origin, RequestPath), String> {
+    if url.contains(['?', '#', '*']) {
+        return Err("give a host and at most a path, without a query, fragment or wildcard".into());
+    }
+    let url = url.trim();
+    let (origin, path) = url.split_at(url.match_indices('/').nth(2).map_or(url.len(), |(at, _)| at));
+    let origin = origin.parse().map_err(|error: HostError| error.to_string())?;
+    let path =
+        if path.is_empty() { "/" } else { path }.parse().map_err(|error: PathError| error.to_string())?;
+    Ok((origin, path))
+}
 
 #[cfg(test)]
 mod tests {

@@ -156,21 +156,12 @@ pub struct Site {
 
 impl Site {
     pub fn new(url: &str, place: Place) -> Result<Self, Error> {
-        // The URL is not repeated: what is wrong with it may be that it holds a secret.
-        let invalid = |why: &dyn fmt::Display| Error::Invalid(format!("the URL cannot be used: {why}"));
         let (url, subdomains) = match url.trim().split_once("://*.") {
             Some((scheme, rest)) => (format!("{scheme}://{rest}"), true),
             None => (url.trim().to_owned(), false),
         };
-        if url.contains(['?', '#', '*']) {
-            return Err(invalid(
-                &"give a host and at most a path prefix, without a query, fragment or wildcard",
-            ));
-        }
-        let path_start = url.match_indices('/').nth(2).map_or(url.len(), |(index, _)| index);
-        let (origin, prefix) = url.split_at(path_start);
-        let origin = origin.parse().map_err(|error| invalid(&error))?;
-        let prefix = if prefix.is_empty() { "/" } else { prefix }.parse().map_err(|error| invalid(&error))?;
+        let (origin, prefix) = postern_types::origin_and_path(&url)
+            .map_err(|why| Error::Invalid(format!("the URL cannot be used: {why}")))?;
         let site = Self { origin, subdomains, prefix, place };
         site.check().map(|()| site)
     }

@@ -34,16 +34,9 @@ impl FromStr for Endpoint {
     type Err = String;
 
     fn from_str(url: &str) -> Result<Self, String> {
-        let invalid = |why: &dyn fmt::Display| format!("an endpoint's URL cannot be used: {why}");
-        if url.contains(['?', '#', '*']) {
-            return Err(invalid(&"give it without a query, fragment or wildcard"));
-        }
-        let url = url.trim();
-        let (origin, path) = url.split_at(url.match_indices('/').nth(2).map_or(url.len(), |(at, _)| at));
-        Ok(Self {
-            origin: origin.parse().map_err(|error| invalid(&error))?,
-            path: if path.is_empty() { "/" } else { path }.parse().map_err(|error| invalid(&error))?,
-        })
+        let (origin, path) = postern_types::origin_and_path(url)
+            .map_err(|why| format!("an endpoint's URL cannot be used: {why}"))?;
+        Ok(Self { origin, path })
     }
 }
 
