@@ -74,12 +74,14 @@ impl<'a> Archive<'a> {
 
     /// Reads a file through, and keeps its index unless it is the newest, which still grows.
     fn index(&self, name: u64, is_newest: bool) -> Result<(Summary, Words), Error> {
-        let (stamp, mut indexer) = (Stamp::of(&self.folder.path, name), Indexer::default());
+        let (mut stamp, mut indexer) = (Stamp::of(&self.folder.path, name), Indexer::default());
         let (mut reader, mut key) = (self.reader_from(0), None);
         match self.folder.read(name, 0) {
             Err(Error::Damaged { .. }) => indexer.spoil(),
             segment => {
-                for record in segment?.records {
+                let segment = segment?;
+                stamp.take_if(|_| segment.has_journalled);
+                for record in segment.records {
                     indexer.add_stored(&record);
                     reader
                         .advance(&record, true, &mut key)

@@ -181,7 +181,9 @@ impl Indexer {
         segment.records.iter().for_each(|record| found.add_stored(record));
         let (index, (found, _)) = (self.finish(), found.finish());
         let ends = |summary: &Summary| summary.span.as_ref().map(|span| (span.first_seq, span.hash));
-        stamp.filter(|_| ends(&found) == ends(&index.0)).inspect(|stamp| stamp.keep(cache, &index));
+        stamp
+            .filter(|_| !segment.has_journalled && ends(&found) == ends(&index.0))
+            .inspect(|stamp| stamp.keep(cache, &index));
     }
 
     pub fn finish(mut self) -> (Summary, Words) {
@@ -204,6 +206,7 @@ impl Words {
 }
 
 /// Names a file as it is now. No user can set a file's time of change, so an index cannot outlast an edit.
+/// A journal can come and go without changing that, so no index is kept of what was read from one.
 pub(crate) struct Stamp {
     name: u64,
     state: String,

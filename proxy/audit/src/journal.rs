@@ -55,13 +55,12 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    /// The caller flushes the folder.
+    /// The caller flushes the folder, and the first commit flushes the rest.
     pub fn create(segment: &Path) -> io::Result<Self> {
         let path = path_beside(segment);
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
         // Written out, or each flush would have to allocate as well.
-        file.write_all(&vec![0; SIZE])?;
-        file.sync_all()?;
+        file.write_all(&vec![0; SIZE]).inspect_err(|_| drop(std::fs::remove_file(&path)))?;
         Ok(Self { path, file, used: 0 })
     }
 

@@ -38,6 +38,8 @@ pub(crate) struct OpenSegment {
     journal: Option<Journal>,
     /// The commits that are only in the journal.
     journalled: Vec<Commit>,
+    /// Events are missing, and a damaged journal may be all that is left of them.
+    pub spares_journal: bool,
 }
 
 impl OpenSegment {
@@ -70,7 +72,17 @@ impl OpenSegment {
         let journal = Journal::create(&path).ok();
         File::open(folder)?.sync_all()?;
         let (created, database) = (header.created, Some(database.into()));
-        Ok(Self { first_seq, created, size: 0, path, database, file, journal, journalled: Vec::new() })
+        Ok(Self {
+            first_seq,
+            created,
+            size: 0,
+            path,
+            database,
+            file,
+            journal,
+            journalled: Vec::new(),
+            spares_journal: false,
+        })
     }
 
     /// Opens an existing file, repairing it after a crash, and returns what it holds.
@@ -81,7 +93,20 @@ impl OpenSegment {
         let segment = load(&path, &database, &mut journalled, 0)?;
         let (created, size, database) =
             (segment.header.created, size_of_all(&segment.records), Some(database.into()));
-        Ok((Self { first_seq, created, size, path, database, file, journal: None, journalled }, segment))
+        Ok((
+            Self {
+                first_seq,
+                created,
+                size,
+                path,
+                database,
+                file,
+                journal: None,
+                journalled,
+                spares_journal: false,
+            },
+            segment,
+        ))
     }
 
     pub fn view(&self) -> Option<View> {
@@ -158,7 +183,7 @@ impl OpenSegment {
 
 impl Drop for OpenSegment {
     fn drop(&mut self) {
-        if !self.has_journalled() {
+        if !self.has_journalled() && !self.spares_journal {
             let _ = fs::remove_file(journal::path_beside(&self.path));
         }
     }

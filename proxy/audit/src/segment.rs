@@ -37,6 +37,9 @@ pub struct Segment {
     /// The newest that the log had when this file was last written.
     pub(crate) checkpoint: Checkpoint,
     pub(crate) records: Vec<Record>,
+    /// Some of them came from its journal.
+    #[serde(default)]
+    pub(crate) has_journalled: bool,
 }
 
 /// Refuses a newer format before anything else in a header is interpreted.
@@ -116,11 +119,11 @@ pub(crate) fn load(
         |_| Error::Damaged { path: path.to_owned(), cause: "its header or checkpoint is missing".into() };
     let header = serde_json::from_slice(&header).map_err(damaged)?;
     let mut checkpoint = serde_json::from_slice(&checkpoint).map_err(damaged)?;
-    for commit in journalled {
+    for commit in &*journalled {
         records.extend(commit.records.iter().filter(|record| record.seq >= from).cloned());
         checkpoint = commit.checkpoint;
     }
-    Ok(Segment { header, checkpoint, records })
+    Ok(Segment { header, checkpoint, records, has_journalled: !journalled.is_empty() })
 }
 
 /// A row that is too short becomes a record without data, which then fails verification in its place.

@@ -142,7 +142,10 @@ impl Writer {
                 writer.head = (parts.last_seq, last.hash)
             }
             // Signed events are missing. Their numbers are not used again: the gap stays in sight.
-            _ => writer.end_file(),
+            _ => {
+                writer.file.iter_mut().for_each(|file| file.spares_journal = true);
+                writer.end_file();
+            }
         }
         writer.inherited = Some(Range { first_seq: writer.checkpoint.seq + 1, last_seq: writer.head.0 })
             .filter(|range| range.first_seq <= range.last_seq);
@@ -388,8 +391,7 @@ impl Writer {
                     std::fs::remove_file(cache::folder_beside(&self.folder).join(format!("{name}.{kind}")));
             }
             let path = segment::path_of(&self.folder, *name);
-            let _ = std::fs::remove_file(journal::path_beside(&path));
-            std::fs::remove_file(path)
+            std::fs::remove_file(&path).inspect(|()| drop(std::fs::remove_file(journal::path_beside(&path))))
         });
         Ok(removed.collect::<Result<Vec<()>, _>>()?.len())
     }

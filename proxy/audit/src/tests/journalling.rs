@@ -115,3 +115,34 @@ fn no_commit_succeeds_in_a_journal_or_beside_a_file_that_has_been_removed() {
     let report = verified(&writing.crashed(), vec![writing.writer.checkpoint]);
     assert_eq!((report.state, report.last_seq), (State::Intact, 4));
 }
+
+#[test]
+fn a_damaged_journal_is_left_for_an_investigator() {
+    let mut writing = Writing::start();
+    (0..2).for_each(|_| writing.commit("awaited", Destination::Journal).unwrap());
+    let (crashed, anchor) = (writing.crashed(), writing.writer.checkpoint);
+    let mut damaged = fs::read(journal_in(&crashed)).unwrap();
+    damaged[100] ^= 1;
+    fs::write(journal_in(&crashed), &damaged).unwrap();
+    let log = Log::open(crashed.path(), writing.keys.public(), anchor, BootId::random()).unwrap();
+    assert!(log.compare(&writing.keys, anchor, 0, 1).unwrap().1.is_some());
+    drop(log);
+    assert_eq!(fs::read(journal_in(&crashed)).unwrap(), damaged);
+}
+
+#[test]
+fn what_was_read_from_a_journal_is_not_kept_as_true_of_its_file() {
+    let mut writing = Writing::start();
+    writing.commit("in the file", Destination::File).unwrap();
+    writing.commit("in the journal", Destination::Journal).unwrap();
+    // As if the journal had been there only between the stamp and the reading.
+    fs::remove_file(writing.journal()).unwrap();
+    let (path, view) = (writing.place.path(), writing.writer.view(1));
+    let later = Place::new();
+    open(later.path(), &writing.keys).append(event("later"));
+    fs::copy(segment::path_of(later.path(), 1), segment::path_of(path, 3)).unwrap();
+    let folder =
+        || Folder::new(path, |name, from| segment::read(&segment::path_of(path, name), view.clone(), from));
+    Archive::new(folder(), writing.keys.clone(), Vec::new()).tallies(jiff::Timestamp::UNIX_EPOCH).unwrap();
+    assert!(folder().with_cache(&writing.keys).known_span(1).is_none());
+}
