@@ -2,12 +2,29 @@
 
 use crate::harness::*;
 
-/// Never replace these files: add a folder for each new format.
-fn format_1() -> Postern {
+/// Never replace a sample: add one for each new format.
+fn home_from(sample: &[u8]) -> Postern {
     let postern = Postern::unborn("");
-    std::fs::write(postern.path("sample.tar.gz"), include_bytes!("../samples/format-1.tar.gz")).unwrap();
+    std::fs::write(postern.path("sample.tar.gz"), sample).unwrap();
     postern.sh("rm -r home; tar xzf sample.tar.gz").ok();
     postern
+}
+
+fn format_1() -> Postern {
+    home_from(include_bytes!("../samples/format-1.tar.gz"))
+}
+
+#[test]
+fn format_1_opens_with_the_call_that_a_crash_left_in_its_journal() {
+    let postern = home_from(include_bytes!("../samples/format-1-crashed.tar.gz"));
+    postern.cli("audit export --sealed export.jsonl").ok();
+    let report = postern.verify_export("export.jsonl");
+    assert_eq!((text(&report["state"]), &report["last_seq"]), ("intact", &json!(8)));
+    postern.serve();
+    postern.person("unlock").ok();
+    let log = postern.log();
+    assert_eq!(log.one("call.requested")["path"], "/in-the-journal");
+    assert_eq!(log.one("call.outcome_unknown")["call_id"], log.one("call.dispatched")["call_id"]);
 }
 
 #[test]

@@ -56,6 +56,18 @@ fn the_timeline_follows_filters_and_leads_from_a_call_to_its_approval_and_back()
 }
 
 #[test]
+fn a_call_that_waits_on_anothers_card_is_not_said_to_be_unasked() {
+    let (postern, origin) = Postern::with_api("");
+    let agent = postern.agent("");
+    agent.curl(&origin.url("/first"));
+    postern.card();
+    agent.curl(&origin.url("/second"));
+    postern.log_with(2, "call.requested");
+    Browser::signed_in(&postern)
+        .run("await go('Activity'); await click(/second/); await sees('Nobody has answered')");
+}
+
+#[test]
 fn credentials_and_policy_change_only_with_fresh_proof_and_no_secret_comes_back() {
     let (postern, origin) = (Postern::with(""), Origin::start());
     let browser = Browser::signed_in(&postern);

@@ -231,3 +231,21 @@ fn calls_are_kept_for_as_many_predecessors_as_can_be_shown() {
     assert_eq!(authority.history.calls_up_to(newest).len(), 5);
     assert_eq!(authority.history.sessions().map(|past| past.calls.len()).sum::<usize>(), 5);
 }
+
+#[test]
+fn only_the_oldest_unknown_outcomes_are_forgotten() {
+    let (mut history, session_id, boot_id) = (History::default(), SessionId::random(), BootId::random());
+    for index in 0..12_000 {
+        let place = Some((1, jiff::Timestamp::from_second(index).unwrap()));
+        let mut event = json!({
+            "call_id": CallId::random(), "session_id": session_id, "fingerprint": index.to_string(),
+            "channel": "tunnel", "host": "a.test", "port": 1,
+        });
+        for name in ["call.requested", "call.outcome_unknown"] {
+            event["event"] = name.into();
+            history.learn(&serde_json::from_value(event.clone()).unwrap(), boot_id, place);
+        }
+    }
+    let is_kept = |index: i64| history.unknown_like(&index.to_string()).is_some();
+    assert!(!is_kept(0) && (2000..12_000).all(is_kept));
+}
