@@ -262,6 +262,8 @@ fn no_secret_or_token_is_in_the_environment_the_files_the_log_or_any_output() {
         ["status --json", "env", "credential list --json", "audit log"]
             .map(|command| postern.person(command).ok()),
     );
+    // So that no draft of the vault comes and goes while the files are read.
+    postern.stop(rustix::process::Signal::KILL);
     seen.push(postern.sh("cat diagnostics; find home -type f -exec cat {} +").ok());
     for text in seen {
         for secret in ["Lm0Tt4Vb", own, in_path, PASSPHRASE, "PRIVATE KEY"] {

@@ -121,7 +121,8 @@ fn a_server_that_dies_midway_is_an_error_to_the_client_and_in_the_log() {
     let agent = postern.agent("--allow api");
     for version in ["--http1.1", "--http2"] {
         let ran = agent.curl(&format!("{version} {}", origin.url("/die-midway"))).wait();
-        assert!([18, 56, 92].contains(&ran.code), "{ran:?}");
+        // 52 if the break came with the head, so that neither was passed on.
+        assert!([18, 52, 56, 92].contains(&ran.code), "{ran:?}");
     }
     let log = postern.log();
     assert_eq!(

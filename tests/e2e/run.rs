@@ -61,9 +61,16 @@ fn input_exit_status_and_signals_pass_through() {
 #[test]
 fn on_a_terminal_ctrl_c_arrives_once_and_job_control_works() {
     let postern = Postern::initialised("");
-    let child = "import signal, sys\nsignal.signal(signal.SIGINT, lambda *_: print('<interrupt>'))\nprint('tty', sys.stdin.isatty())\nprint('got', input())";
+    // On a thread, since a handler could cut into a `print`, or be put off until `input` returns.
+    let child = "import os, signal, sys, threading\n\
+                 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])\n\
+                 def count():\n  while signal.sigwait([signal.SIGINT]): os.write(1, b'<interrupt>\\n')\n\
+                 threading.Thread(target=count, daemon=True).start()\n\
+                 print('tty', sys.stdin.isatty())\nprint('got', input())";
     postern.write("child.py", child);
-    let terminal = Terminal::open(&postern, "bash --norc -i");
+    let terminal = Terminal::open(&postern, "PS1='ready> ' bash --norc -i");
+    // Typed any sooner, the line would be echoed twice.
+    terminal.shows("ready>");
     terminal.type_line("postern run -- python3 child.py");
     terminal.type_secret("Passphrase:", PASSPHRASE);
     terminal.shows("tty True");

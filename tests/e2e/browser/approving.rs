@@ -88,7 +88,8 @@ fn cards_come_live_say_what_they_grant_and_catch_no_stray_answer() {
     browser.run("await click('Revoke'); await sees('It was REVOKED')");
     assert_ne!(resumed.wait().code, 0);
     browser.run("await click('Lock everything'); await sees('The vault was locked')");
-    assert_eq!((text(&postern.status()["state"]), &postern.status()["consoles"]), ("locked", &json!(0)));
+    assert_eq!(postern.status()["state"], "locked");
+    until("the sign-in to end", || postern.status()["consoles"] == 0);
     let log = postern.log();
     assert_eq!(
         (log.field("approval.approved", "method"), log.field("approval.denied", "cause")),

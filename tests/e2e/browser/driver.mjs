@@ -62,6 +62,10 @@ async function inspect(name) {
   ]) {
     await page.emulateMedia({ colorScheme });
     await page.setViewportSize({ width, height: 760 });
+    // Contrast is measured once nothing fades any more.
+    await page.evaluate(async () => {
+      await Promise.allSettled(globalThis.document.getAnimations().map(({ finished }) => finished));
+    });
     const { violations } = await page.evaluate(() => globalThis.axe.run());
     complaints.push(...violations.map(({ id, nodes }) => `${name}, ${look}: ${id} at ${nodes[0].html}`));
     if (await page.evaluate(() => globalThis.document.documentElement.scrollWidth > globalThis.innerWidth)) {

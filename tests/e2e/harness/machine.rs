@@ -1,7 +1,7 @@
 //! What tests take of the machine: processes, namespaces, ports and descriptors.
 
 use std::net::TcpListener;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU16, Ordering};
 
@@ -24,6 +24,11 @@ impl Started {
         started
     }
 
+    #[track_caller]
+    pub fn ended(&mut self) -> ExitStatus {
+        eventually("a process to end", || self.0.try_wait().unwrap())
+    }
+
     /// Keeps a namespace in which `mounts` has been run as root.
     pub fn namespace(postern: &Postern, mounts: &str) -> Self {
         let mut command = postern.program("unshare");
@@ -40,9 +45,9 @@ impl Drop for Started {
     }
 }
 
-/// For a server that cannot choose its own. It is below those that the kernel hands out, so it stays free.
+/// For a server that cannot choose its own. It is below those that the kernel and `postern init` choose.
 pub fn free_port() -> u16 {
-    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(20_000..30_000).into());
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(10_000..18_000).into());
     let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
     eventually("a free port", || Some(NEXT.fetch_add(1, Ordering::Relaxed)).filter(is_free))
 }

@@ -7,6 +7,7 @@ mod origin;
 mod postern;
 mod terminal;
 mod tools;
+mod watchdog;
 
 use std::fs::File;
 use std::os::unix::fs::PermissionsExt;

@@ -3,15 +3,18 @@
 use std::cell::RefCell;
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 use serde_json::Value;
 use tempfile::TempDir;
 
 use super::origin::ROOT;
-use super::{Agent, BINARY, Origin, Ran, Started, clean_command, eventually, signal, text};
+use super::watchdog::Watchdog;
+use super::{Agent, BINARY, Origin, Ran, Started, clean_command, eventually, free_port, signal, size, text};
 
 pub const PASSPHRASE: &str = "correct horse battery";
 pub const SECRET: &str = "sk-9f/Zq+7x=Lm0Tt4Vb";
@@ -32,13 +35,19 @@ pub struct Postern {
     gateway: RefCell<Option<Child>>,
     /// What keeps the namespace that all commands run in, if there is one.
     namespace: Option<Started>,
+    _watchdog: Watchdog,
 }
 
 impl Postern {
     /// A home with settings, and nothing else yet. `settings` are added to what every test needs.
     pub fn unborn(settings: &str) -> Self {
         let _unprivileged = &*BINARY;
-        let postern = Self { folder: tempfile::tempdir().unwrap(), gateway: None.into(), namespace: None };
+        let postern = Self {
+            folder: tempfile::tempdir().unwrap(),
+            gateway: None.into(),
+            namespace: None,
+            _watchdog: Watchdog::after(Duration::from_mins(size(10, 120).into())),
+        };
         fs::create_dir_all(postern.path("home/policies")).unwrap();
         postern.write("passphrase", &format!("{PASSPHRASE}\n"));
         postern.write("home/root.pem", &ROOT.certificate);
@@ -85,6 +94,12 @@ impl Postern {
 
     pub fn read(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
+    }
+
+    /// Waits for a server at this socket. Its file is there before it listens.
+    #[track_caller]
+    pub fn connect_to(&self, name: &str) -> UnixStream {
+        eventually(name, || UnixStream::connect(self.path(name)).ok())
     }
 
     pub fn write_settings(&self, settings: &str) {
@@ -291,9 +306,10 @@ impl Postern {
     }
 }
 
-/// A loopback address of its own, so that no other test can take the port between two boots.
+/// A loopback address of its own, so that no other test can take the port between two boots. The gate refuses
+/// calls to that port at every loopback address, so it is one that no server is given.
 fn own_address() -> String {
-    format!("127.{}.{}.{}:0", fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255))
+    format!("127.{}.{}.{}:{}", fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255), free_port())
 }
 
 impl Drop for Postern {

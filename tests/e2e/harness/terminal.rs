@@ -1,5 +1,8 @@
 //! A real terminal: tmux, on a socket of the test's own.
 
+use rustix::fs::{Mode, OFlags, open};
+use rustix::termios::{Action, tcflow};
+
 use super::{Postern, Ran, eventually};
 
 pub struct Terminal<'a>(&'a Postern);
@@ -24,6 +27,19 @@ impl<'a> Terminal<'a> {
             .into()
     }
 
+    fn device(&self) -> String {
+        self.tmux(&["display-message", "-p", "#{pane_tty}"]).ok().trim().to_owned()
+    }
+
+    /// Blocks whoever writes to it, as a slow link does, while `meanwhile` runs.
+    pub fn stalled(&self, meanwhile: impl FnOnce()) {
+        let device =
+            open(self.device(), OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty()).unwrap();
+        tcflow(&device, Action::OOff).unwrap();
+        meanwhile();
+        tcflow(&device, Action::OOn).unwrap();
+    }
+
     pub fn screen(&self) -> String {
         self.tmux(&["capture-pane", "-p", "-J", "-S", "-"]).ok()
     }
@@ -38,9 +54,17 @@ impl<'a> Terminal<'a> {
         self.tmux(&["send-keys", key]).ok();
     }
 
-    /// Answers the card in view, once that has settled.
+    /// Waits until the card in view takes an answer.
+    #[track_caller]
+    pub fn settle(&self) {
+        super::until("the card to settle", || {
+            self.screen().lines().any(|line| line.contains(", q quit") && !line.contains("One moment"))
+        });
+    }
+
+    #[track_caller]
     pub fn answer(&self, key: &str) {
-        std::thread::sleep(std::time::Duration::from_millis(700));
+        self.settle();
         self.press(key);
     }
 
@@ -48,9 +72,9 @@ impl<'a> Terminal<'a> {
     #[track_caller]
     pub fn type_secret(&self, words: &str, line: &str) {
         self.shows(words);
-        let device = self.tmux(&["display-message", "-p", "#{pane_tty}"]).ok();
+        let device = self.device();
         super::until("echo to be off", || {
-            self.0.sh(&format!("stty -a -F {}", device.trim())).ok().contains(" -echo ")
+            self.0.sh(&format!("stty -a -F {device}")).ok().contains(" -echo ")
         });
         self.type_line(line);
     }

@@ -48,7 +48,8 @@ impl Bench {
         let (mut client, mut server) = self.open(&wire(sent));
         expect(&mut server, arrives);
         server.write_all(wire(answered).as_bytes()).unwrap();
-        drop(server);
+        // Dropping would not close it while another test's child, between fork and exec, holds a copy.
+        let _ = server.shutdown(std::net::Shutdown::Write);
         expect(&mut client, returns);
         client.shutdown(std::net::Shutdown::Write).unwrap();
         assert_eq!(read_all(client), "");

@@ -84,7 +84,8 @@ fn a_websocket_is_masked_across_fragments_and_each_message_arrives_whole() {
 fn a_websocket_whose_frames_are_compressed_is_cut() {
     let postern = Postern::with("");
     assert_eq!(listen_to(&postern, &socket_server(frame(0xc1, "deflated"))), b"");
-    assert_has(&postern.log().field("call.outcome_unknown", "detail").concat(), &["cannot be read"]);
+    let log = postern.log_with(1, "call.outcome_unknown");
+    assert_has(&log.field("call.outcome_unknown", "detail").concat(), &["cannot be read"]);
 }
 
 #[test]

@@ -17,6 +17,7 @@ use std::time::Duration;
 use h2::client::SendRequest;
 use hyper::body::Bytes;
 use tokio::task::JoinHandle;
+use tokio_rustls::client::TlsStream;
 
 use crate::harness::*;
 
@@ -43,8 +44,8 @@ fn send(postern: &Postern, bytes: impl AsRef<[u8]>) -> TcpStream {
     stream
 }
 
-/// A client of `api.test` at this port, and the task that ends with its connection.
-async fn over_http2(postern: &Postern, port: u16) -> (SendRequest<Bytes>, JoinHandle<Result<(), h2::Error>>) {
+/// A connection to `api.test` at this port, on which HTTP/2 has been agreed and nothing sent.
+async fn for_http2(postern: &Postern, port: u16) -> TlsStream<tokio::net::TcpStream> {
     let mut stream = send(postern, format!("CONNECT api.test:{port} HTTP/1.1\r\n\r\n"));
     read_through(&mut stream, "\r\n\r\n");
     stream.set_nonblocking(true).unwrap();
@@ -53,8 +54,12 @@ async fn over_http2(postern: &Postern, port: u16) -> (SendRequest<Bytes>, JoinHa
     config.alpn_protocols = vec![b"h2".to_vec()];
     let stream = tokio::net::TcpStream::from_std(stream).unwrap();
     let connector = tokio_rustls::TlsConnector::from(std::sync::Arc::new(config));
-    let stream = connector.connect("api.test".try_into().unwrap(), stream).await.unwrap();
-    let (client, connection) = h2::client::handshake(stream).await.unwrap();
+    connector.connect("api.test".try_into().unwrap(), stream).await.unwrap()
+}
+
+/// A client on such a connection, and the task that ends with that.
+async fn over_http2(postern: &Postern, port: u16) -> (SendRequest<Bytes>, JoinHandle<Result<(), h2::Error>>) {
+    let (client, connection) = h2::client::handshake(for_http2(postern, port).await).await.unwrap();
     (client, tokio::spawn(connection))
 }
 
@@ -111,10 +116,14 @@ impl<'a> Clock<'a> {
         Self(postern)
     }
 
-    /// Puts the clocks this far ahead, and wakes the gateway so that it sees them.
+    /// Puts the clocks this far ahead. Calls and commands have timers of their own, which sleep in real time,
+    /// so each is woken.
     fn set_ahead(&self, seconds: u32) {
         self.0.write("clock.new", &format!("+{seconds}"));
         std::fs::rename(self.0.path("clock.new"), self.0.path("clock")).unwrap();
         self.0.status();
+        let knock = send(self.0, "");
+        knock.shutdown(std::net::Shutdown::Write).unwrap();
+        assert_eq!(read_all(knock), "");
     }
 }

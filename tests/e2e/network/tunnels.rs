@@ -60,7 +60,8 @@ fn a_tunnel_is_cut_with_its_authority() {
         agent.exit();
     }
     postern.person("unlock").ok();
-    assert_eq!(postern.log().field("call.outcome_unknown", "code"), ["session_revoked", "vault_locked"]);
+    let log = postern.log_with(2, "call.outcome_unknown");
+    assert_eq!(log.field("call.outcome_unknown", "code"), ["session_revoked", "vault_locked"]);
 }
 
 #[test]

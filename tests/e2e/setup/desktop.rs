@@ -19,6 +19,7 @@ fn a_prompt_raises_a_notification_and_markup_in_one_stays_text() {
     postern.write("bus.conf", BUS);
     postern.write("notifications.py", include_str!("notifications.py"));
     let _bus = start("dbus-daemon", &["--config-file=bus.conf", "--nofork"], "bus");
+    postern.connect_to("bus");
     let _server = start("/usr/bin/python3", &["notifications.py"], "notifications");
     let shown = |index: usize| {
         eventually("a notification", || postern.sh("cat notifications").json().get(index).cloned())

@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 use std::net::{Shutdown, TcpListener};
-use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use rustix::process::Signal;
@@ -52,8 +51,7 @@ fn both_ways_beside_an_unread_channel_and_through_rekeying_in_bounded_memory() {
         "(until [ -e flooding ]; do sleep 0.05; done; head -c {megabytes}M /dev/zero) |
          ssh -o RekeyLimit=1M -L $PWD/unread:127.0.0.1:{port} box cat | {{ head -c {megabytes}M | wc -c; touch echoed; }}"
     ));
-    until("the forward to listen", || postern.path("unread").exists());
-    let unread = UnixStream::connect(postern.path("unread")).unwrap();
+    let unread = postern.connect_to("unread");
     // Sampled, since the kernel's own peak is that of the passphrase's hashing.
     let (mut peak, began) = (before, std::time::Instant::now());
     while !postern.path("echoed").exists() {
@@ -152,7 +150,7 @@ fn a_local_forward_is_a_call_that_a_person_approves() {
 
     let other = postern.agent("--allow deploy");
     other.sh(&format!("exec ssh -N -L $PWD/near:{address} box"));
-    let mut near = eventually("the forward to listen", || UnixStream::connect(postern.path("near")).ok());
+    let mut near = postern.connect_to("near");
     postern.approve();
     // The server answers and half closes first, and only then reads.
     let mut far = server.accept().unwrap().0;
@@ -173,7 +171,7 @@ fn a_burst_through_a_forward_gets_through() {
     std::thread::spawn(move || {
         server.incoming().take(24).for_each(|far| far.unwrap().write_all(b"hello").unwrap())
     });
-    let connect = |_| eventually("the forward to listen", || UnixStream::connect(postern.path("near")).ok());
+    let connect = |_| postern.connect_to("near");
     for near in (0..24).map(connect).collect::<Vec<_>>() {
         assert_eq!(io::read_to_string(near).unwrap(), "hello");
     }

@@ -136,7 +136,7 @@ fn the_lines_of_ssh_config_work_when_pasted_and_nothing_is_forwarded_back() {
         command
     });
     user.sh("exec ssh-agent -D -a keys");
-    until("the ssh-agent", || postern.path("keys").exists());
+    postern.connect_to("keys");
     let everything =
         "-A -o IdentityAgent=keys -Y -o XAuthLocation=/bin/true -R back:127.0.0.1:1 -R 0:127.0.0.1:1";
     let call = user.sh(&format!(
@@ -167,7 +167,7 @@ fn commits_are_signed_through_an_agent_that_holds_only_a_signing_key() {
         .ok();
     let user = postern.bare_agent();
     user.sh("exec ssh-agent -D -a ~/.ssh/signing.sock");
-    until("the ssh-agent", || postern.path(".ssh/signing.sock").exists());
+    postern.connect_to(".ssh/signing.sock");
     // The recipe of docs/ssh.md.
     let recipe = r#"set -e; SSH_AUTH_SOCK=~/.ssh/signing.sock ssh-add ~/.ssh/signing; rm .ssh/signing
         printf '#!/bin/sh\nSSH_AUTH_SOCK=~/.ssh/signing.sock exec ssh-keygen "$@"\n' > ~/.ssh/sign

@@ -145,7 +145,9 @@ mod tests {
         std::fs::write(&settings, "[sessions]\nagents = []\n").unwrap();
         crate::init(&home, || Ok::<_, Failure>(typed())).unwrap();
         let mac = Arc::new(Mutex::new(Mac { answer: Outcome::Fingerprint, asked: Vec::new(), key: None }));
-        let gateway = Gateway::open_with(&home, Box::new(mac.clone())).unwrap().unwrap();
+        // A child that another test is starting holds the lock of `init` until it execs.
+        let open = || Gateway::open_with(&home, Box::new(mac.clone())).unwrap();
+        let gateway = std::iter::repeat_with(open).flatten().next().unwrap();
         let process = postern_os::instance(std::process::id()).unwrap().key;
         let asker = |proof| Asker {
             process,
