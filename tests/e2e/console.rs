@@ -97,9 +97,15 @@ fn a_key_meant_for_one_card_does_not_answer_the_next() {
     terminal.shows("/first");
     agent.curl(&format!("-X DELETE {}", origin.url("/second")));
     assert_has(&terminal.shows("(1 of 2)"), &["/first"]);
-    terminal.answer("yyy");
+    terminal.settle();
+    // For longer than a card takes to settle, so the next one is old by the time that it can be seen.
+    terminal.stalled(|| {
+        terminal.press("yyy");
+        std::thread::sleep(std::time::Duration::from_secs(1));
+    });
     first.reply().ok();
-    terminal.shows("/second");
+    terminal.press("r");
+    assert_has(&terminal.shows("back to the card"), &["/second"]);
     assert_eq!((postern.cards().len(), origin.requests()), (1, vec!["DELETE /first".into()]));
 }
 
@@ -195,7 +201,7 @@ fn the_demo_needs_nothing_and_leaves_nothing() {
     let terminal = Terminal::open(&postern, "postern demo");
     for (cards, key) in [(1, "y"), (2, "n"), (3, "y")] {
         until("the next card", || terminal.screen().matches("Your answer?").count() == cards);
-        terminal.answer(key);
+        terminal.press(key);
     }
     assert_has(
         &terminal.shows("ended with 0"),

@@ -14,13 +14,24 @@ use crate::link::Link;
 use crate::presence::Presence;
 
 const REFRESH: Duration = Duration::from_millis(200);
-/// A card takes no answer for this long after it appears, so it cannot catch a key meant for another.
-const SETTLE: Duration = Duration::from_millis(400);
+/// A card takes no answer for this long after it appears, so it cannot catch a key meant for another. It is
+/// longer than a key that is held down takes to start repeating.
+const SETTLE: Duration = Duration::from_millis(700);
+
+/// Whether the card in view takes an answer. A key has no time of its own and may be read late, so only finding
+/// the keyboard empty moves this on.
+#[derive(Clone, Copy, PartialEq)]
+enum Readiness {
+    New,
+    Drawn(Instant),
+    Settled,
+}
 
 struct Console {
     cards: Vec<Card>,
-    /// The card in view, and since when. It stays there until it is answered or gone.
-    shown: Option<(ApprovalId, Instant)>,
+    /// The card in view. It stays there until it is answered or gone.
+    shown: Option<ApprovalId>,
+    readiness: Readiness,
     in_full: bool,
     scroll: usize,
     /// What the last answer did.
@@ -35,8 +46,14 @@ pub async fn open(link: &mut Link) -> Result<(), Failure> {
     // From here on, a card that wants a verified person has the passphrase typed afresh.
     link.presence = Presence::new(None);
 
-    let mut console =
-        Console { cards: Vec::new(), shown: None, in_full: false, scroll: 0, said: Ok(String::new()) };
+    let mut console = Console {
+        cards: Vec::new(),
+        shown: None,
+        readiness: Readiness::New,
+        in_full: false,
+        scroll: 0,
+        said: Ok(String::new()),
+    };
     let mut screen = Screen::take().map_err(Failure::unable)?;
     loop {
         let cards = link.call(Operation::Cards).await.map_err(|failure| match failure.kind {
@@ -47,6 +64,17 @@ pub async fn open(link: &mut Link) -> Result<(), Failure> {
         });
         console.update(cards?);
         screen.draw(&console.page(Screen::size())).map_err(Failure::unable)?;
+        let drawn = Instant::now();
+        if !screen.keys.are_waiting().map_err(Failure::unable)? {
+            match console.readiness {
+                Readiness::New => console.readiness = Readiness::Drawn(drawn),
+                Readiness::Drawn(first) if drawn - first >= SETTLE => {
+                    console.readiness = Readiness::Settled;
+                    continue;
+                }
+                _ => {}
+            }
+        }
         let (card, answer) = match screen.keys.next(REFRESH).map_err(Failure::unable)? {
             Some(KeyCode::Char('q')) => return Ok(()),
             key => match key.and_then(|key| console.press(key)) {
@@ -71,12 +99,12 @@ pub async fn open(link: &mut Link) -> Result<(), Failure> {
 
 impl Console {
     fn position(&self) -> Option<usize> {
-        self.cards.iter().position(|card| self.shown.is_some_and(|(id, _)| id == card.approval_id))
+        self.cards.iter().position(|card| self.shown == Some(card.approval_id))
     }
 
     fn show(&mut self, index: usize) {
-        self.shown = self.cards.get(index).map(|card| (card.approval_id, Instant::now()));
-        (self.in_full, self.scroll) = (false, 0);
+        self.shown = self.cards.get(index).map(|card| card.approval_id);
+        (self.readiness, self.in_full, self.scroll) = (Readiness::New, false, 0);
     }
 
     fn update(&mut self, cards: Vec<Card>) {
@@ -91,7 +119,7 @@ impl Console {
 
     /// The card and the answer, if the key gives one.
     fn press(&mut self, key: KeyCode) -> Option<(Card, Answer)> {
-        let (index, (_, since)) = (self.position()?, self.shown.as_mut()?);
+        let index = self.position()?;
         match key {
             KeyCode::Tab | KeyCode::Right => self.show((index + 1) % self.cards.len()),
             KeyCode::Left => self.show((index + self.cards.len() - 1) % self.cards.len()),
@@ -99,7 +127,7 @@ impl Console {
             KeyCode::Up => self.scroll = self.scroll.saturating_sub(1),
             KeyCode::Char('r') => (self.in_full, self.scroll) = (!self.in_full, 0),
             // A key that is held down keeps the card unsettled.
-            KeyCode::Char(_) if since.elapsed() < SETTLE => *since = Instant::now(),
+            KeyCode::Char(_) if self.readiness != Readiness::Settled => self.readiness = Readiness::New,
             KeyCode::Char(pressed) => {
                 let card = self.cards.get(index)?;
                 return card
@@ -130,7 +158,8 @@ impl Console {
                 } else {
                     String::new()
                 };
-                foot.row("", Tone::Faint, &format!("{review}{others}, q quit"), 2);
+                let wait = if self.readiness == Readiness::Settled { "" } else { "One moment" };
+                foot.row(wait, Tone::Faint, &format!("{review}{others}, q quit"), 2);
             }
         }
         if let Err(failure) = &self.said {

@@ -99,6 +99,10 @@ impl Keys {
         execute!(io::stdout(), event::EnableBracketedPaste).map(|()| Self(()))
     }
 
+    pub fn are_waiting(&self) -> io::Result<bool> {
+        event::poll(Duration::ZERO)
+    }
+
     /// Ctrl-C reads as `q`.
     pub fn next(&self, patience: Duration) -> io::Result<Option<KeyCode>> {
         Ok(match event::poll(patience)?.then(event::read).transpose()? {
