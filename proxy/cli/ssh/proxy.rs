@@ -29,7 +29,8 @@ pub async fn proxy(home: &Home, host: String, port: u16, alias: Option<String>) 
             [io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?]
                 .map(File::from);
         let up = socket.try_clone()?;
-        std::thread::spawn(move || pour(input, &up).and_then(|()| up.shutdown(std::net::Shutdown::Write)));
+        // A client that has left bytes unread ends its input with an error, and has gone all the same.
+        std::thread::spawn(move || pour(input, &up).and(up.shutdown(std::net::Shutdown::Write)));
         output.write_all(&unread)?;
         pour(socket, output)
     };

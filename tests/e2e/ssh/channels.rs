@@ -1,5 +1,6 @@
 //! What only a client other than OpenSSH's can do with a channel.
 
+use std::io::Read;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
@@ -23,19 +24,24 @@ impl russh::client::Handler for Trusting {
     }
 }
 
-/// A client that is a library, for what OpenSSH's cannot be made to send.
-fn talk<T>(
-    postern: &Postern,
-    target: &Target,
-    talk: impl AsyncFnOnce(&russh::client::Handle<Trusting>) -> Result<T, russh::Error>,
-) -> T {
+/// The ProxyCommand, and its client's end of the socket that is its input and output.
+fn proxy_command(postern: &Postern, target: &Target) -> (Started, UnixStream) {
     let (ours, theirs) = UnixStream::pair().unwrap();
     let run = format!(
         "run --passphrase-file passphrase --allow deploy -- postern ssh-proxy h.test {}",
         target.port
     );
     let [input, output] = [theirs.try_clone().unwrap(), theirs].map(OwnedFd::from);
-    let mut proxy = postern.command(&run).stdin(input).stdout(output).stderr(Stdio::null()).spawn().unwrap();
+    (Started(postern.command(&run).stdin(input).stdout(output).stderr(Stdio::null()).spawn().unwrap()), ours)
+}
+
+/// A client that is a library, for what OpenSSH's cannot be made to send.
+fn talk<T>(
+    postern: &Postern,
+    target: &Target,
+    talk: impl AsyncFnOnce(&russh::client::Handle<Trusting>) -> Result<T, russh::Error>,
+) -> T {
+    let (mut proxy, ours) = proxy_command(postern, target);
     let talking = async {
         ours.set_nonblocking(true)?;
         let stream = tokio::net::UnixStream::from_std(ours)?;
@@ -45,8 +51,18 @@ fn talk<T>(
     };
     let in_time = async { tokio::time::timeout(Duration::from_secs(60), talking).await };
     let result = tokio::runtime::Runtime::new().unwrap().block_on(in_time).unwrap().unwrap();
-    proxy.wait().unwrap();
+    proxy.ended();
     result
+}
+
+#[test]
+fn the_proxy_command_ends_with_a_client_that_leaves_bytes_unread() {
+    let (postern, target) = with_target();
+    let (mut proxy, mut client) = proxy_command(&postern, &target);
+    // Closed with the rest of the greeting unread, the socket gives the other end an error and no end of file.
+    client.read_exact(&mut [0]).unwrap();
+    drop(client);
+    assert!(proxy.ended().success());
 }
 
 #[test]
