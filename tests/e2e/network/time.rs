@@ -70,8 +70,9 @@ fn silent_clients_and_servers_are_given_up() {
 }
 
 #[test]
-fn an_http2_client_is_sent_away_once_it_is_idle() {
-    let (postern, origin) = (open_gate_unstarted(""), Origin::start());
+fn an_http2_client_is_sent_away_once_it_is_idle_and_dropped_if_it_does_not_go() {
+    // Over HTTP/2 the server would be pinged, and the next jump of the clock could overtake its answer.
+    let (postern, origin) = (open_gate_unstarted(""), Origin::speaking(Speaks::Http1, "api.test"));
     let (clock, runtime) = (Clock::serve(&postern), tokio::runtime::Runtime::new().unwrap());
     let [idle, streaming] = ["/", "/stream"].map(|path| {
         runtime.block_on(async {
@@ -81,11 +82,18 @@ fn an_http2_client_is_sent_away_once_it_is_idle() {
             (connection, client, (path == "/stream").then_some(response))
         })
     });
+    let deaf = [&b""[..], b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0"].map(|greeting| {
+        let mut stream = runtime.block_on(for_http2(&postern, origin.port));
+        runtime.spawn(async move {
+            stream.write_all(greeting).await?;
+            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+        })
+    });
     let mut ahead = 0;
-    until("the idle connection to end", || {
+    until("the idle connections to end", || {
         ahead += 700;
         clock.set_ahead(ahead);
-        idle.0.is_finished()
+        idle.0.is_finished() && deaf.iter().all(JoinHandle::is_finished)
     });
     assert!(runtime.block_on(streaming.1.clone().ready()).is_ok() && origin.open_streams() == 1);
 }

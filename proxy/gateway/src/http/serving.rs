@@ -115,7 +115,11 @@ pub(super) async fn http2(client: Arc<Client>, route: Route, stream: impl Io) {
         _ = &mut connection => return,
         () = streams.idle() => connection.as_mut().graceful_shutdown(),
     }
-    let _ = connection.await;
+    // That ends it once the client answers, which one that is not reading never does.
+    tokio::select! {
+        _ = connection => {}
+        () = streams.idle() => {}
+    }
 }
 
 /// Those of one HTTP/2 connection. hyper has no timeout for one that has none.
