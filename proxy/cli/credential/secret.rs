@@ -1,13 +1,17 @@
 //! Taking a secret from a person: piped in, typed, or as a command that prints it.
 
-use std::io::IsTerminal;
+use std::io::{self, IsTerminal};
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use postern_gateway::Failure;
 use postern_gateway::control::NewSecret;
 use postern_gateway::ssh::keys;
 use postern_types::file;
 use postern_vault::{Credential, SecretCommand, Source, Variable};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
 use zeroize::Zeroizing;
 
 use super::args::SecretArguments;
@@ -42,11 +46,10 @@ pub async fn read(credential: &Credential, arguments: &SecretArguments) -> Resul
     if let Some(line) = &arguments.command {
         return tried_command(line, &arguments.command_env, credential.signs()).await.map(NewSecret::Command);
     }
-    if std::io::stdin().is_terminal() {
+    if io::stdin().is_terminal() {
         return typed(credential).map(NewSecret::Text);
     }
-    let text =
-        file::read_limited(std::io::stdin(), keys::MAX_KEY_BYTES).and_then(|bytes| file::decode(&bytes));
+    let text = file::read_limited(io::stdin(), keys::MAX_KEY_BYTES).and_then(|bytes| file::decode(&bytes));
     let text =
         Zeroizing::new(text.map_err(|error| Failure::refused(format!("cannot read the secret: {error}")))?);
     if credential.ssh().is_none() || !keys::needs_passphrase(&text) {
@@ -99,11 +102,32 @@ async fn tried_command(line: &str, wanted: &[Variable], is_aws: bool) -> Result<
         USUAL_VARIABLES.into_iter().filter_map(value).map(Ok).chain(wanted).collect::<Result<_, _>>()?;
     let command = SecretCommand { line: line.to_owned().into(), environment };
 
-    postern_gateway::try_secret_command(&command, is_aws).await.map_err(|why| {
+    let tried = unless_interrupted(postern_gateway::try_secret_command(&command, is_aws)).await;
+    tried.map_err(Failure::unable)?.map_err(|why| {
         Failure::refused(format!(
             "the command was tried, and {why}. It runs in /, without a terminal, and with few variables; \
              --command-env adds one. Nothing was changed"
         ))
     })?;
     Ok(command)
+}
+
+/// A secret's command has a session of its own, so a signal that ended this process would leave it running.
+async fn unless_interrupted<T>(trial: impl Future<Output = T>) -> io::Result<T> {
+    let ending = [SIGHUP, SIGINT, SIGTERM].into_iter().filter(|signal| !postern_os::ignores_signal(*signal));
+    let (mut signals, is_over) = (Signals::new([0; 0])?, Arc::new(AtomicBool::new(false)));
+    for signal in ending {
+        signals.add_signal(signal)?;
+        signal_hook::flag::register_conditional_default(signal, is_over.clone())?;
+    }
+    let listening = signals.handle();
+    let outcome = tokio::select! {
+        tried = trial => Ok(tried),
+        _ = tokio::task::spawn_blocking(move || signals.forever().next()) => {
+            Err(io::Error::other("interrupted; nothing was changed"))
+        }
+    };
+    is_over.store(true, Ordering::SeqCst);
+    listening.close();
+    outcome
 }

@@ -1,5 +1,9 @@
 //! A secret that a command prints.
 
+use std::process::Stdio;
+
+use rustix::process::Signal;
+
 use crate::harness::*;
 
 #[test]
@@ -72,4 +76,22 @@ fn a_call_that_is_given_up_while_its_command_hangs_never_left_and_a_lock_ends_th
     assert!(postern.log_with(1, "call.failed_before_dispatch").all("call.outcome_unknown").is_empty());
     postern.cli("lock").ok();
     until("the command to end", || postern_os::instance(hung).is_err());
+}
+
+#[test]
+fn a_signal_ends_a_command_that_is_being_tried_and_afterwards_works_as_ever() {
+    let postern = Postern::initialised("");
+    let add = "credential add api --url https://api.test --bearer --command 'sh ~/manager | cat'";
+    postern.write("manager", "echo $$ >~/hung; exec sleep 600");
+    let mut adding = Started(postern.command(add).stderr(Stdio::null()).spawn().unwrap());
+    let hung = eventually("the command to run", || postern.read("hung").trim().parse().ok());
+    signal(adding.0.id(), Signal::TERM);
+    assert_eq!(adding.ended().code(), Some(2));
+    until("the command to end", || postern_os::instance(hung).is_err());
+
+    postern.write("manager", &format!("echo {SECRET}"));
+    let terminal = Terminal::open(&postern, &format!("echo $BASHPID >shell; postern {add}"));
+    terminal.shows("Passphrase:");
+    postern.sh("kill $(cat /proc/$(cat shell)/task/*/children)").ok();
+    terminal.shows("ended with 143");
 }
