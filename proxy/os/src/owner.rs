@@ -37,13 +37,17 @@ pub(crate) fn find<P: IntoIterator<Item = u32>>(
     newest_first: impl FnOnce() -> io::Result<P>,
 ) -> io::Result<Option<Vec<Ancestor>>> {
     let recent = RECENT.lock().clone();
-    let look = |pid, near| Some((pid, held_by(pid, near)?));
+    // A child that has only inherited the socket may be gone before its ancestors are read.
+    let look = |pid, near| {
+        let (held, chain) = (held_by(pid, near)?, crate::lineage(pid));
+        (chain.is_ok() || held_by(pid, near).is_some()).then_some((held, chain))
+    };
     let holder = match recent.iter().find_map(|owner| look(owner.instance.key.pid, Some(owner.descriptor))) {
         Some(holder) => Some(holder),
         None => newest_first()?.into_iter().find_map(|pid| look(pid, None)),
     };
-    let Some((pid, held)) = holder else { return Ok(None) };
-    let mut chain = crate::lineage(pid)?;
+    let Some((held, chain)) = holder else { return Ok(None) };
+    let mut chain = chain?;
     let known = |process: &Ancestor| recent.iter().find(|owner| owner.instance == process.instance);
 
     // A child inherits its parent's sockets. The outermost holder opened this one, and must not pass
@@ -134,7 +138,7 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let own_server = listener.local_addr().unwrap();
         let target = format!("/dev/tcp/127.0.0.1/{}", own_server.port());
-        let script = format!("exec 5<>{target}; read -u 5; exec 6<>{target}; read -u 6");
+        let script = format!("exec 5<>{target}; echo >&5; read -u 5; exec 6<>{target}; echo >&6; read -u 6");
         let mut child = Command::new("/bin/bash")
             .args(["-c", &script])
             .stdin(OwnedFd::from(dialled.try_clone().unwrap()))
@@ -142,7 +146,9 @@ mod tests {
             .unwrap();
         let owner = |client, server| connection_owner(client, server).unwrap()[0].instance.key.pid;
         for _ in 0..2 {
-            let (_accepted, own) = listener.accept().unwrap();
+            let (mut accepted, own) = listener.accept().unwrap();
+            // Its line shows that the socket has been moved to its descriptor.
+            std::io::Read::read_exact(&mut accepted, &mut [0]).unwrap();
             assert_eq!(owner(own, own_server), child.id());
             assert_eq!(owner(inherited, server), std::process::id());
         }
@@ -165,6 +171,21 @@ mod tests {
         }
         dialled.shutdown(std::net::Shutdown::Both).unwrap();
         parent.wait().unwrap();
+    }
+
+    #[test]
+    fn a_holder_that_exits_meanwhile_is_passed_over() {
+        let (mut gone, mut living) =
+            (Command::new("true").spawn().unwrap(), Command::new("sleep").arg("60").spawn().unwrap());
+        gone.wait().unwrap();
+        let was_asked = std::cell::Cell::new(false);
+        let held_by = |pid, _| {
+            let holds = pid == living.id() || pid == gone.id() && !was_asked.replace(true);
+            holds.then_some(super::Held { descriptor: 3, socket: 0 })
+        };
+        let owner = super::find(held_by, || Ok([gone.id(), living.id()]));
+        living.kill().and_then(|()| living.wait()).unwrap();
+        assert_eq!(owner.unwrap().unwrap()[0].instance.key.pid, living.id());
     }
 
     #[tokio::test]
