@@ -20,7 +20,7 @@ const MAX_TERMS: usize = 1000;
 /// of some texts. It never leaves out an event that has what was added.
 #[derive(Default)]
 pub(crate) struct Search {
-    words: Vec<Word>,
+    words: Words,
     texts: Vec<String>,
     is_everything: bool,
 }
@@ -43,9 +43,9 @@ impl Search {
     }
 
     pub fn add(&mut self, word: Word, text: impl Display) {
-        self.is_everything |= self.words.len() >= MAX_TERMS;
+        self.is_everything |= self.texts.len() >= MAX_TERMS;
         if !self.is_everything {
-            self.words.push(word);
+            self.words.insert(word);
             self.texts.push(text.to_string());
         }
     }
@@ -105,8 +105,9 @@ impl<'a> Archive<'a> {
         if search.is_everything {
             return Ok(true);
         }
-        let kept = Stamp::of(&self.folder.path, name).and_then(|stamp| stamp.words(&self.cache));
-        Ok(kept.map_or_else(|| self.index(name, false).map(|(_, words)| words), Ok)?.has_any(&search.words))
+        let kept =
+            Stamp::of(&self.folder.path, name).and_then(|stamp| stamp.has_any(&self.cache, &search.words));
+        kept.map_or_else(|| self.index(name, false).map(|(_, words)| !words.is_disjoint(&search.words)), Ok)
     }
 
     pub(crate) fn reader(&self, search: Search, from: u64) -> Result<Reader, Error> {

@@ -4,6 +4,7 @@
 //! of it may be missing or deleted: that costs time and nothing else.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use chacha20poly1305::aead::{Aead, Payload};
@@ -30,19 +31,48 @@ impl Cache {
 
     /// `about` is whatever the contents are true of. They open only for the same.
     pub fn read(&self, name: &str, about: &str) -> Option<Vec<u8>> {
-        let sealed = file::read_bytes(&self.folder.join(name), MAX_BYTES).ok()?;
-        let (nonce, msg) = sealed.split_first_chunk::<24>()?;
-        self.cipher.decrypt(nonce.into(), Payload { msg, aad: format!("{name} {about}").as_bytes() }).ok()
+        self.open(&format!("{name} {about}"), &file::read_bytes(&self.folder.join(name), MAX_BYTES).ok()?)
     }
 
-    /// Not flushed: a file that a crash has torn does not open.
     pub fn write(&self, name: &str, about: &str, contents: &[u8]) {
+        self.store(name, self.seal(&format!("{name} {about}"), contents));
+    }
+
+    /// Gives any one of the `count` pieces that [`Self::write_pieces`] was given, without reading the others.
+    pub fn pieces(&self, name: &str, about: &str, count: usize) -> Option<impl Fn(usize) -> Option<Vec<u8>>> {
+        let file = file::open_regular(&self.folder.join(name)).ok()?;
+        let size = Some(file.metadata().ok()?.len()).filter(|size| *size <= MAX_BYTES)? as usize / count;
+        Some(move |index| {
+            let mut sealed = vec![0; size];
+            file.read_exact_at(&mut sealed, (index * size) as u64).ok()?;
+            self.open(&format!("{name} {about} {index}"), &sealed)
+        })
+    }
+
+    /// They must be equally long.
+    pub fn write_pieces(&self, name: &str, about: &str, pieces: &[Vec<u8>]) {
+        let sealed =
+            (0..).zip(pieces).map(|(index, piece)| self.seal(&format!("{name} {about} {index}"), piece));
+        self.store(name, sealed.collect::<Option<Vec<_>>>().map(|sealed| sealed.concat()));
+    }
+
+    fn seal(&self, label: &str, msg: &[u8]) -> Option<Vec<u8>> {
         let nonce = random::<24>();
-        let payload = Payload { msg: contents, aad: &format!("{name} {about}").into_bytes() };
-        let Ok(sealed) = self.cipher.encrypt(&nonce.into(), payload) else { return };
+        let sealed = self.cipher.encrypt(&nonce.into(), Payload { msg, aad: label.as_bytes() }).ok()?;
+        Some([&nonce[..], &sealed].concat())
+    }
+
+    fn open(&self, label: &str, sealed: &[u8]) -> Option<Vec<u8>> {
+        let (nonce, msg) = sealed.split_first_chunk::<24>()?;
+        self.cipher.decrypt(nonce.into(), Payload { msg, aad: label.as_bytes() }).ok()
+    }
+
+    /// Not flushed: what a crash has torn does not open.
+    fn store(&self, name: &str, sealed: Option<Vec<u8>>) {
+        let Some(sealed) = sealed else { return };
         let written = file::create_private_folder(&self.folder).and_then(|()| {
             let draft = tempfile::NamedTempFile::new_in(&self.folder)?;
-            fs::write(draft.path(), [&nonce[..], &sealed].concat())?;
+            fs::write(draft.path(), sealed)?;
             Ok(draft.persist(self.folder.join(name))?)
         });
         if let Err(error) = written {

@@ -13,6 +13,11 @@ use serde::{Deserialize, Serialize};
 use crate::cache::Cache;
 use crate::{Event, Hash, Outcome, Record, journal, segment};
 
+/// A file's words are kept in so many pieces, so that a search for a few reads little of each file's.
+const PIECES: usize = 64;
+
+pub(crate) type Words = BTreeSet<Word>;
+
 /// Something that a file may mention, as a short digest. A collision only costs a needless read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Word([u8; 4]);
@@ -32,6 +37,11 @@ impl Word {
         let mut hash = Fnv(0x811c_9dc5);
         let _ = fmt::write(&mut hash, format_args!("{kind}{text}"));
         Self(hash.0.to_be_bytes())
+    }
+
+    /// Rises with the word.
+    fn piece(self) -> usize {
+        usize::from(self.0[0]) * PIECES / 256
     }
 
     /// An id, wherever it stands.
@@ -103,7 +113,7 @@ pub(crate) struct Summary {
 pub(crate) struct Indexer {
     pub summary: Summary,
     is_broken: bool,
-    pub words: BTreeSet<Word>,
+    pub words: Words,
 }
 
 impl Indexer {
@@ -188,7 +198,7 @@ impl Indexer {
 
     pub fn finish(mut self) -> (Summary, Words) {
         self.summary.span.take_if(|_| self.is_broken);
-        (self.summary, Words(self.words.into_iter().flat_map(|word| word.0).collect()))
+        (self.summary, self.words)
     }
 }
 
@@ -196,13 +206,17 @@ fn names_of(host: &Host) -> impl Iterator<Item = Word> {
     host.domains().map(Word::host).chain(host.address().map(Word::host))
 }
 
-/// A file's words, in order.
-pub(crate) struct Words(Vec<u8>);
-
-impl Words {
-    pub fn has_any(&self, wanted: &[Word]) -> bool {
-        wanted.iter().any(|word| self.0.as_chunks().0.binary_search(&word.0).is_ok())
+/// Each in order, and filled up with the last word that there can be.
+fn pieces_of(words: &Words) -> Vec<Vec<u8>> {
+    let (mut words, mut pieces) = (words.iter().peekable(), vec![Vec::new(); PIECES]);
+    for (index, piece) in pieces.iter_mut().enumerate() {
+        while let Some(word) = words.next_if(|word| word.piece() == index) {
+            piece.extend(word.0);
+        }
     }
+    let longest = pieces.iter().map(Vec::len).max().unwrap_or(0);
+    pieces.iter_mut().for_each(|piece| piece.resize(longest, u8::MAX));
+    pieces
 }
 
 /// Names a file as it is now. No user can set a file's time of change, so an index cannot outlast an edit.
@@ -228,8 +242,19 @@ impl Stamp {
         serde_json::from_slice(&cache.read(&format!("{}.summary", self.name), &self.state)?).ok()
     }
 
-    pub fn words(&self, cache: &Cache) -> Option<Words> {
-        cache.read(&format!("{}.words", self.name), &self.state).map(Words)
+    /// None if the cache cannot say.
+    pub fn has_any(&self, cache: &Cache, wanted: &Words) -> Option<bool> {
+        let name = format!("{}.words", self.name);
+        let (read, mut wanted) = (cache.pieces(&name, &self.state, PIECES)?, wanted.iter().peekable());
+        while let Some(index) = wanted.peek().map(|word| word.piece()) {
+            let piece = read(index)?;
+            while let Some(word) = wanted.next_if(|word| word.piece() == index) {
+                if piece.as_chunks().0.binary_search(&word.0).is_ok() {
+                    return Some(true);
+                }
+            }
+        }
+        Some(false)
     }
 
     pub fn keep(&self, cache: &Cache, (summary, words): &(Summary, Words)) {
@@ -238,6 +263,6 @@ impl Stamp {
             &self.state,
             &serde_json::to_vec(summary).unwrap_or_default(),
         );
-        cache.write(&format!("{}.words", self.name), &self.state, &words.0);
+        cache.write_pieces(&format!("{}.words", self.name), &self.state, &pieces_of(words));
     }
 }

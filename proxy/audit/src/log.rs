@@ -324,20 +324,16 @@ impl Shared {
         }
     }
 
+    /// A failure is published through `health` and to each waiter.
     fn run(&self) {
-        loop {
-            let (closing, is_urgent) = self.wait_for_work();
-            let to = if is_urgent && !closing { Destination::Journal } else { Destination::File };
-            // A failure is published through `health` and to each waiter.
+        while let Some(to) = self.wait_for_work() {
             let _ = self.commit_to(&mut self.writer.lock(), to);
-            if closing {
-                return;
-            }
         }
+        let _ = self.commit(&mut self.writer.lock());
     }
 
-    /// Says whether the log is closing, and whether a call waits.
-    fn wait_for_work(&self) -> (bool, bool) {
+    /// Says where the next commit goes. None once the log is closing.
+    fn wait_for_work(&self) -> Option<Destination> {
         let mut queue = self.queue.lock();
         let is_failing = || self.health.borrow().failure.is_some();
         loop {
@@ -351,7 +347,7 @@ impl Shared {
             self.wake.wait_while(&mut queue, is_idle);
             queue.is_asleep = false;
         }
-        (queue.closing, queue.is_urgent)
+        (!queue.closing).then_some(if queue.is_urgent { Destination::Journal } else { Destination::File })
     }
 
     fn commit(&self, writer: &mut Writer) -> Result<(), Error> {

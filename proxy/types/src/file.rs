@@ -32,11 +32,16 @@ pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
 
 /// As [`read_text`], for any bytes.
 pub fn read_bytes(path: &Path, limit: u64) -> io::Result<Zeroizing<Vec<u8>>> {
+    read_limited(open_regular(path)?, limit)
+}
+
+/// For reading. A pipe or a device is refused without being waited on.
+pub fn open_regular(path: &Path) -> io::Result<File> {
     let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
     if !file.metadata()?.is_file() {
         return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
     }
-    read_limited(file, limit)
+    Ok(file)
 }
 
 /// Makes a folder, and any missing above it, that only its owner can enter.

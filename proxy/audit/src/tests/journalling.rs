@@ -146,3 +146,13 @@ fn what_was_read_from_a_journal_is_not_kept_as_true_of_its_file() {
     Archive::new(folder(), writing.keys.clone(), Vec::new()).tallies(jiff::Timestamp::UNIX_EPOCH).unwrap();
     assert!(folder().with_cache(&writing.keys).known_span(1).is_none());
 }
+
+#[test]
+fn without_a_journal_commits_go_to_the_file() {
+    let mut writing = Writing::start();
+    fs::create_dir_all(writing.journal()).unwrap();
+    writing.commit("awaited", Destination::Journal).unwrap();
+    fs::remove_dir(writing.journal()).unwrap();
+    let report = verified(&writing.crashed(), vec![writing.writer.checkpoint]);
+    assert_eq!((report.state, report.last_seq), (State::Intact, 1));
+}

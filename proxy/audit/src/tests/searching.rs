@@ -5,6 +5,8 @@ use postern_types::{ApprovalId, CallId, CredentialId, SessionId};
 use serde_json::{Value, json};
 
 use super::*;
+use crate::cache::Cache;
+use crate::index::{Stamp, Summary, Word, Words};
 
 /// Calls that overlap one another and the ends of files, and all their events.
 fn busy_log(place: &Place, keys: &Arc<LogKeys>) -> (Log, Vec<Entry>) {
@@ -123,4 +125,26 @@ fn a_file_that_was_found_sound_is_checked_again_once_it_has_changed() {
     assert_eq!(first_bad(), Some(names[2]));
     std::fs::remove_file(segment::path_of(place.path(), names[1])).unwrap();
     assert_eq!(first_bad(), Some(names[1]));
+}
+
+#[test]
+fn kept_words_are_all_found_and_a_piece_answers_only_in_its_own_place() {
+    let (place, keys) = (Place::new(), keys());
+    open(place.path(), &keys).append(event("first"));
+    let (stamp, cache) = (Stamp::of(place.path(), 1).unwrap(), Cache::new(place.path(), &keys));
+    let [kept, others]: [Words; 2] = [0..1000, 1000..2000].map(|ids| ids.map(Word::id).collect());
+    stamp.keep(&cache, &(Summary::default(), kept.clone()));
+    assert_eq!(stamp.has_any(&cache, &others), Some(false));
+    for word in &kept {
+        let among_others = others.iter().step_by(200).chain([word]).copied().collect();
+        assert_eq!(stamp.has_any(&cache, &among_others), Some(true));
+    }
+
+    let path = place.0.path().join("log.cache/1.words");
+    let whole = std::fs::read(&path).unwrap();
+    let (front, back) = whole.split_at(whole.len() / 2);
+    for changed in [[back, front].concat(), front.to_vec(), Vec::new()] {
+        std::fs::write(&path, changed).unwrap();
+        assert_eq!(stamp.has_any(&cache, &kept), None);
+    }
 }
