@@ -7,6 +7,7 @@ export class Failure extends Error {
   constructor({ kind, message }) {
     super(message);
     this.needsProof = kind === "needs_proof";
+    this.isRefusal = kind === "refused";
   }
 }
 

@@ -1,7 +1,7 @@
 // The sign-in page, and the frame around the views.
 
 import { activity } from "./activity.js";
-import { call, watch } from "./api.js";
+import { call, Failure, watch } from "./api.js";
 import { announce, approvals } from "./approvals.js";
 import { credentials } from "./credentials.js";
 import { button, fill, h, notice, onChange, sentence, spoken } from "./dom.js";
@@ -79,7 +79,7 @@ function signIn(why) {
     );
     if (!update) throw ended;
     signIn(
-      /locked/.test(String(ended))
+      ended instanceof Failure && ended.isRefusal
         ? "The vault was locked, which ends every session and every sign-in."
         : sentence(ended),
     );
