@@ -50,7 +50,7 @@ def objects() -> None:
     print(s3.get_object(Bucket="things", Key=key)["Body"].read() == packed)
     print(s3.list_objects_v2(Bucket="things", Prefix="a folder/")["Contents"][0]["Key"] == key)
     large = hashlib.shake_128(b"seed").digest(11 << 20)
-    # Alone, since a SeaweedFS that has just started fails one of several uploads that wait for its disk.
+    # Alone, since a new SeaweedFS can fail one of several uploads that wait for its first volume.
     s3.put_object(Bucket="things", Key="whole", Body=large[: 1 << 20])
     parts = TransferConfig(multipart_threshold=5 << 20, multipart_chunksize=5 << 20)
     s3.upload_fileobj(io.BytesIO(large), "things", "large", Config=parts)
