@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::Semaphore;
 
 use super::*;
@@ -82,11 +82,22 @@ fn an_http2_client_is_sent_away_once_it_is_idle_and_dropped_if_it_does_not_go() 
             (connection, client, (path == "/stream").then_some(response))
         })
     });
-    let deaf = [&b""[..], b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0"].map(|greeting| {
-        let mut stream = runtime.block_on(for_http2(&postern, origin.port));
+    const SETTINGS_ACK: &[u8] = b"\0\0\0\x04\x01\0\0\0\0";
+    const GOAWAY: &[u8] = b"\0\0\x08\x07\0\0\0\0\0";
+    // One never greets. The other does, and then answers nothing.
+    let deaf = [false, true].map(|greets| {
+        let (mut stream, mut heard) = (runtime.block_on(for_http2(&postern, origin.port)), Vec::new());
+        if greets {
+            runtime
+                .block_on(stream.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0"))
+                .unwrap();
+            while !heard.ends_with(SETTINGS_ACK) {
+                heard.push(runtime.block_on(stream.read_u8()).unwrap());
+            }
+        }
         runtime.spawn(async move {
-            stream.write_all(greeting).await?;
-            tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+            let _ = stream.read_to_end(&mut heard).await;
+            heard
         })
     });
     let mut ahead = 0;
@@ -95,6 +106,8 @@ fn an_http2_client_is_sent_away_once_it_is_idle_and_dropped_if_it_does_not_go() 
         clock.set_ahead(ahead);
         idle.0.is_finished() && deaf.iter().all(JoinHandle::is_finished)
     });
+    let [_, heard] = deaf.map(|client| runtime.block_on(client).unwrap());
+    assert!(heard.windows(GOAWAY.len()).any(|frame| frame == GOAWAY), "{}", heard.escape_ascii());
     assert!(runtime.block_on(streaming.1.clone().ready()).is_ok() && origin.open_streams() == 1);
 }
 

@@ -146,8 +146,9 @@ mod tests {
         crate::init(&home, || Ok::<_, Failure>(typed())).unwrap();
         let mac = Arc::new(Mutex::new(Mac { answer: Outcome::Fingerprint, asked: Vec::new(), key: None }));
         // A child that another test is starting holds the lock of `init` until it execs.
-        let open = || Gateway::open_with(&home, Box::new(mac.clone())).unwrap();
-        let gateway = std::iter::repeat_with(open).flatten().next().unwrap();
+        let pause = |_: &_| std::thread::sleep(std::time::Duration::from_millis(10));
+        let open = |_| Gateway::open_with(&home, Box::new(mac.clone())).unwrap();
+        let gateway = (0..1000).inspect(pause).find_map(open).unwrap();
         let process = postern_os::instance(std::process::id()).unwrap().key;
         let asker = |proof| Asker {
             process,
