@@ -4,7 +4,7 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use postern_audit::{
-    Checkpoint, Entry, Event, Evidence, Export, Filter, Folder, Identity, Pins, Report, Subject,
+    Checkpoint, Entry, Event, Evidence, Export, Filter, Folder, Identity, Pins, Range, Report, Subject,
 };
 use postern_gateway::Failure;
 use postern_gateway::config::Home;
@@ -183,9 +183,8 @@ fn verify(
         output::json(&report);
         return insist_intact(&report);
     }
-    let ranges = |ranges: &[postern_audit::Range]| {
-        ranges.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
-    };
+    let ranges = |ranges: &[Range]| ranges.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    let lost: Vec<_> = report.lost.iter().map(describe_loss).collect();
     let is_pinned = pins.identity.is_some() || !pins.checkpoints.is_empty();
     let caveat = if is_pinned { "" } else { " (the file's own claim; pin it with --identity)" };
     let rows = [
@@ -201,14 +200,19 @@ fn verify(
             (!report.unattested.is_empty())
                 .then(|| format!("{} (no signature vouches for them)", ranges(&report.unattested))),
         ),
-        (
-            "lost",
-            (!report.lost.is_empty()).then(|| format!("{} (accepted by a person)", ranges(&report.lost))),
-        ),
+        ("lost", (!lost.is_empty()).then(|| format!("{} (accepted by a person)", lost.join(", ")))),
         ("identity", report.identity.map(|identity| format!("{identity}{caveat}"))),
     ];
     rows.into_iter().filter_map(|(name, value)| Some(format!("{name:14} {}", value?))).for_each(output::line);
     insist_intact(&report)
+}
+
+fn describe_loss(range: &Range) -> String {
+    if range.is_lost_journal() {
+        format!("{range}, the numbers set aside for whatever a lost journal held")
+    } else {
+        range.to_string()
+    }
 }
 
 fn export(home: &Home, path: &Path) -> Result<(), Failure> {

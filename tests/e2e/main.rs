@@ -19,6 +19,7 @@ mod bad_input;
 mod browser;
 mod clients;
 mod console;
+mod crash_evidence;
 mod credentials;
 mod delivery;
 mod faults;

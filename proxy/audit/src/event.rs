@@ -202,7 +202,13 @@ pub enum Event {
     #[serde(rename = "log.unattested")]
     LogUnattested { range: Range },
     #[serde(rename = "log.pruned")]
-    LogPruned { through_seq: u64, was_intact: bool, method: Method },
+    LogPruned {
+        through_seq: u64,
+        was_intact: bool,
+        /// The collector never got some or all of these events, and a person chose to remove them anyway.
+        refused_by_collector: Option<Range>,
+        method: Method,
+    },
     #[serde(rename = "log.mismatch_accepted")]
     LogMismatchAccepted { description: String, losses: Vec<Loss>, method: Method },
 
@@ -221,6 +227,11 @@ pub struct Range {
 impl Range {
     pub fn contains(&self, seq: u64) -> bool {
         (self.first_seq..=self.last_seq).contains(&seq)
+    }
+
+    /// Whether a gap with this range stands for a lost journal, which may have held any number of events or none.
+    pub fn is_lost_journal(&self) -> bool {
+        self.last_seq.checked_sub(self.first_seq) == Some(crate::journal::SKIPPED_SEQS - 1)
     }
 }
 

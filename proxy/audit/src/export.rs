@@ -5,11 +5,13 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use crate::segment::check_format;
-use crate::verify::{Claim, Evidence, Found};
+use crate::verify::{Claim, Evidence, Found, Unreadable};
 use crate::{Checkpoint, Error, FORMAT, Folder, PublicKeys, Record};
 
 /// Far above any record that Postern writes.
 const MAX_LINE: u64 = 64 << 20;
+/// Ends the export of a log whose journal is lost. It is not a record, so every verifier finds a fault there.
+const JOURNAL_LOST: &str = r#"{"journal_lost":true}"#;
 
 /// Writes the log as it is, faults included, and returns the number of records. The header takes the
 /// vault's word where that is newer, so that a log which has lost its end does not export as whole.
@@ -33,15 +35,22 @@ pub fn export(
         (own, sealed) => own.or(sealed).ok_or_else(|| Error::Io("there is no log to export".into()))?,
     };
     write_line(out, &claim)?;
-    let mut written = Ok(0);
+    let mut count = 0;
+    let mut written = Ok(());
     folder.each_record(&mut |found| {
-        // A damaged file leaves a gap, which verification of the export then names.
-        if let (Ok(record), Ok(count)) = (found, &written) {
-            written = write_line(out, record).map(|()| count + 1);
+        match found {
+            Ok(record) => {
+                written = write_line(out, record);
+                count += 1;
+            }
+            Err(Unreadable::JournalLost) => written = writeln!(out, "{JOURNAL_LOST}"),
+            // A damaged file leaves a gap, which verification of the export then names.
+            Err(Unreadable::Damaged(_)) => {}
         }
         written.is_ok()
     })?;
-    Ok(written?)
+    written?;
+    Ok(count)
 }
 
 fn write_line(out: &mut dyn Write, value: &impl serde::Serialize) -> io::Result<()> {
@@ -81,10 +90,17 @@ impl Evidence for Export {
 
     fn each_record(&self, visit: &mut dyn FnMut(Found<'_>) -> bool) -> Result<(), Error> {
         for line in self.lines()?.skip(1) {
+            let line = line?;
             // serde would also take an array of the fields' values.
-            let line = Some(line?).filter(|line| line.trim_ascii_start().starts_with(b"{"));
-            let record = serde_json::from_slice::<Record>(&line.unwrap_or_default());
-            if !visit(record.as_ref().map_err(|_| "a line is not a record".into())) {
+            let record = serde_json::from_slice::<Record>(&line)
+                .ok()
+                .filter(|_| line.trim_ascii_start().starts_with(b"{"));
+            let found = match &record {
+                Some(record) => Ok(record),
+                None if line.trim_ascii() == JOURNAL_LOST.as_bytes() => Err(Unreadable::JournalLost),
+                None => Err(Unreadable::Damaged("a line is not a record".into())),
+            };
+            if !visit(found) {
                 break;
             }
         }

@@ -4,7 +4,7 @@
 //! allocated, so the commits that calls wait for come here.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -16,6 +16,12 @@ use crate::named::is_in_place;
 use crate::{Checkpoint, Record};
 
 const SIZE: usize = if cfg!(test) { 16 << 10 } else { 256 << 10 };
+/// What a new journal is filled with. Commits are text too, so a zero byte shows that part of it was wiped.
+const PADDING: u8 = b' ';
+
+/// How many sequence numbers are skipped after a lost journal. It is more than a journal can hold, so no
+/// number is ever given to two events.
+pub(crate) const SKIPPED_SEQS: u64 = 1_000_000;
 
 /// Records that became durable together, with the checkpoint that followed them.
 #[derive(Clone, Serialize, Deserialize)]
@@ -24,24 +30,66 @@ pub(crate) struct Commit {
     pub checkpoint: Checkpoint,
 }
 
+impl Commit {
+    fn first_seq(&self) -> Option<u64> {
+        self.records.first().map(|record| record.seq)
+    }
+}
+
 pub(crate) fn path_beside(segment: &Path) -> PathBuf {
     segment.with_extension("journal")
 }
 
-/// The commits from the start, up to one that is torn or was never written. Some may be in the file already.
-pub(crate) fn read(segment: &Path) -> io::Result<Vec<Commit>> {
-    let bytes = match file::read_bytes(&path_beside(segment), SIZE as u64) {
-        // What else stands under that name holds no commit. The vault's checkpoint shows if one is missing.
-        Err(error) if error.kind() == io::ErrorKind::NotFound || error.raw_os_error().is_none() => {
-            return Ok(Vec::new());
+/// What was found under a journal's name.
+#[derive(Clone, Default)]
+pub(crate) struct Contents {
+    /// The commits from the start, up to one that is torn or was never written. Some may be in the file already.
+    pub commits: Vec<Commit>,
+    /// It is missing, cut short or wiped.
+    is_incomplete: bool,
+    /// The highest sequence number at which a commit starts beyond the first unreadable line.
+    highest_stray_seq: Option<u64>,
+}
+
+impl Contents {
+    /// The commits that the writer knows to be only in its journal.
+    pub fn known(commits: Vec<Commit>) -> Self {
+        Self { commits, ..Self::default() }
+    }
+
+    pub fn read(segment: &Path) -> io::Result<Self> {
+        match file::read_bytes(&path_beside(segment), SIZE as u64) {
+            Ok(bytes) => Ok(Self::parse(&bytes)),
+            // An error without a code means that something other than a journal has its name.
+            Err(error) if error.kind() == io::ErrorKind::NotFound || error.raw_os_error().is_none() => {
+                Ok(Self::parse(&[]))
+            }
+            Err(error) => Err(error),
         }
-        bytes => bytes?,
-    };
-    let commit = |line: &[u8]| {
-        let (sum, json) = line.split_at_checked(2 * SHA256_OUTPUT_LEN)?;
-        serde_json::from_slice(json).ok().filter(|_| sum == checksum(json).as_bytes())
-    };
-    Ok(bytes.split(|byte| *byte == b'\n').map_while(commit).collect())
+    }
+
+    fn parse(bytes: &[u8]) -> Self {
+        let mut lines = bytes.split(|byte| *byte == b'\n').map(parse_line);
+        let commits = lines.by_ref().map_while(|commit| commit).collect();
+        let highest_stray_seq = lines.flatten().filter_map(|commit| commit.first_seq()).max();
+        Self { commits, is_incomplete: bytes.len() != SIZE || bytes.contains(&0), highest_stray_seq }
+    }
+
+    /// Drops the commits that are already in the file, whose last record starts at `last_key`.
+    pub fn keep_after(&mut self, last_key: Option<u64>) {
+        self.commits.retain(|commit| commit.first_seq() > last_key);
+    }
+
+    /// Whether it is in a state that no crash leaves. A crash can tear only the newest commit, and whatever
+    /// follows that one is left over from before the last rewind, so the file has it.
+    pub fn is_damaged(&self, last_key: Option<u64>) -> bool {
+        self.is_incomplete || self.highest_stray_seq > last_key
+    }
+}
+
+fn parse_line(line: &[u8]) -> Option<Commit> {
+    let (sum, json) = line.split_at_checked(2 * SHA256_OUTPUT_LEN)?;
+    serde_json::from_slice(json).ok().filter(|_| sum == checksum(json).as_bytes())
 }
 
 fn checksum(json: &[u8]) -> String {
@@ -55,12 +103,15 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    /// The caller flushes the folder, and the first commit flushes the rest.
+    /// The caller must flush the folder before it relies on the journal.
     pub fn create(segment: &Path) -> io::Result<Self> {
         let path = path_beside(segment);
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
         // Written out, or each flush would have to allocate as well.
-        file.write_all(&vec![0; SIZE]).inspect_err(|_| drop(std::fs::remove_file(&path)))?;
+        if let Err(error) = file.write_all(&vec![PADDING; SIZE]).and_then(|()| file.sync_all()) {
+            let _ = std::fs::remove_file(&path);
+            return Err(error);
+        }
         Ok(Self { path, file, used: 0 })
     }
 
@@ -74,7 +125,14 @@ impl Journal {
         self.file.write_all_at(&line, self.used as u64)?;
         self.file.sync_data()?;
         self.used += line.len();
-        if is_in_place(&self.file, &self.path) { Ok(true) } else { Err(io::ErrorKind::NotFound.into()) }
+        if self.is_usable() { Ok(true) } else { Err(io::Error::other("it was removed or cut short")) }
+    }
+
+    /// Whether it still has its name and its length.
+    pub fn is_usable(&self) -> bool {
+        // Seeking gives the length without the cost to the next flush that asking for metadata has.
+        let length = (&self.file).seek(SeekFrom::End(0));
+        is_in_place(&self.file, &self.path) && length.is_ok_and(|length| length == SIZE as u64)
     }
 
     /// All its commits are in the file now, and may be written over.

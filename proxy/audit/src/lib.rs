@@ -46,7 +46,7 @@ pub use record::Record;
 pub use segment::{Folder, Segment};
 pub use timeline::{Page, Row};
 pub use trace::{Subject, Trace};
-pub use verify::{Evidence, Pins, Report, State, Stretch, verify};
+pub use verify::{Evidence, Pins, Report, State, Stretch, Unreadable, verify};
 pub use witness::*;
 pub use writer::{Mismatch, Projection};
 
@@ -64,6 +64,8 @@ pub enum Error {
     Busy(PathBuf),
     #[error("the log has format {0}, and this Postern reads up to format {FORMAT}; install a newer Postern")]
     Newer(u32),
+    #[error("the log's writer failed with an internal error; restart the gateway, and report this as a bug")]
+    WriterPanicked,
 }
 
 impl From<std::io::Error> for Error {

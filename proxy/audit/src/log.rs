@@ -14,7 +14,7 @@ use crate::open::Destination;
 use crate::writer::{Queued, Writer};
 use crate::{
     CallDispatched, Checkpoint, Error, Event, Folder, LogKeys, Method, Mismatch, Projection, PublicKeys,
-    Reader, Segment, segment,
+    Range, Reader, Segment, segment,
 };
 
 /// How long an event that nobody waits for may stay in memory, hoping to share a flush.
@@ -183,6 +183,14 @@ impl Log {
         self.shared.health.subscribe()
     }
 
+    /// Resolves if the writer has failed in a way that only a restart mends. Every commit fails from then on.
+    pub async fn writer_failure(&self) -> Error {
+        let mut health = self.health();
+        // The channel stays open for as long as `self` lives.
+        let _ = health.wait_for(|health| matches!(health.failure, Some(Error::WriterPanicked))).await;
+        Error::WriterPanicked
+    }
+
     /// Commits all that is queued.
     pub fn flush(&self) -> Result<(), Error> {
         self.shared.commit(&mut self.shared.writer.lock())
@@ -286,9 +294,16 @@ impl Log {
     }
 
     /// Leaves a signed note, then removes the files that hold only events up to `through_seq`.
-    pub fn prune(&self, through_seq: u64, was_intact: bool, method: Method) -> Result<usize, Error> {
+    /// `refused_by_collector` spans those of them that the collector refused for good.
+    pub fn prune(
+        &self,
+        through_seq: u64,
+        was_intact: bool,
+        refused_by_collector: Option<Range>,
+        method: Method,
+    ) -> Result<usize, Error> {
         let mut writer = self.shared.writer.lock();
-        self.append(Event::LogPruned { through_seq, was_intact, method });
+        self.append(Event::LogPruned { through_seq, was_intact, refused_by_collector, method });
         self.shared.commit(&mut writer)?;
         writer.remove_through(through_seq)
     }
@@ -381,8 +396,13 @@ impl Shared {
                 }
             }
         }
-        // The first error is the cause; later ones only follow from it.
-        self.publish(writer, result.clone().err().map(|error| failure.unwrap_or(error)));
+        let cause = match &result {
+            Ok(()) => None,
+            Err(Error::WriterPanicked) => Some(Error::WriterPanicked),
+            // The first error is the cause; later ones only follow from it.
+            Err(error) => failure.or_else(|| Some(error.clone())),
+        };
+        self.publish(writer, cause);
         for waiter in waiters {
             let _ = waiter.send(result.clone());
         }

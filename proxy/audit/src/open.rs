@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use redb::Database;
+use redb::{Database, ReadableDatabase, ReadableTable};
 use serde::Serialize;
 use tempfile::NamedTempFile;
 
 use crate::journal::{self, Commit, Journal};
 use crate::named::is_in_place;
-use crate::segment::{Header, META, RECORDS, View, builder, guarded, load, path_of};
+use crate::segment::{Header, JOURNAL_IN_USE, META, RECORDS, View, builder, guarded, load, path_of};
 use crate::{Checkpoint, Error, Record, Segment};
 
 /// Where a commit is to go. Either way it takes one flush.
@@ -34,12 +34,16 @@ pub(crate) struct OpenSegment {
     database: Option<Arc<Database>>,
     /// A handle of our own, which keeps the contents within reach if the name is removed.
     file: File,
+    /// The folder has not been flushed since the file got its name. No commit succeeds until it has been.
+    needs_folder_sync: bool,
     /// None if the file was found here, or if its journal has failed.
     journal: Option<Journal>,
+    /// The file has [`JOURNAL_IN_USE`]. Only then may a commit go to the journal, so that its loss would show.
+    journal_in_use: bool,
     /// The commits that are only in the journal.
     journalled: Vec<Commit>,
     /// Events are missing, and a damaged journal may be all that is left of them.
-    pub spares_journal: bool,
+    spares_journal: bool,
 }
 
 impl OpenSegment {
@@ -69,17 +73,22 @@ impl OpenSegment {
         let file = draft
             .persist_noclobber(&path)
             .map_err(|error| Error::Io(format!("{}: {error}", path.display())))?;
-        let journal = Journal::create(&path).ok();
-        File::open(folder)?.sync_all()?;
-        let (created, database) = (header.created, Some(database.into()));
+        // Nothing may fail from here on: the name is taken, so a second attempt could never succeed.
+        let journal = Journal::create(&path)
+            .inspect_err(|error| {
+                tracing::warn!("cannot create a journal, so commits will be slower: {error}")
+            })
+            .ok();
         Ok(Self {
             first_seq,
-            created,
+            created: header.created,
             size: 0,
             path,
-            database,
+            database: Some(database.into()),
             file,
+            needs_folder_sync: true,
             journal,
+            journal_in_use: false,
             journalled: Vec::new(),
             spares_journal: false,
         })
@@ -89,28 +98,35 @@ impl OpenSegment {
     pub fn open(folder: &Path, first_seq: u64) -> Result<(Self, Segment), Error> {
         let path = path_of(folder, first_seq);
         let database = guarded(&path, || Ok(builder().open(&path)?))?;
-        let (mut journalled, file) = (journal::read(&path)?, File::open(&path)?);
-        let segment = load(&path, &database, &mut journalled, 0)?;
-        let (created, size, database) =
-            (segment.header.created, size_of_all(&segment.records), Some(database.into()));
-        Ok((
-            Self {
-                first_seq,
-                created,
-                size,
-                path,
-                database,
-                file,
-                journal: None,
-                journalled,
-                spares_journal: false,
-            },
-            segment,
-        ))
+        let mut journal = journal::Contents::read(&path)?;
+        let segment = load(&path, &database, &mut journal, 0)?;
+        let journal_in_use =
+            guarded(&path, || Ok(database.begin_read()?.open_table(META)?.get(JOURNAL_IN_USE)?.is_some()))?;
+        let open = Self {
+            first_seq,
+            created: segment.header.created,
+            size: size_of_all(&segment.records),
+            file: File::open(&path)?,
+            path,
+            database: Some(database.into()),
+            // The gateway that made it may have died before it flushed the folder.
+            needs_folder_sync: true,
+            journal: None,
+            journal_in_use,
+            journalled: journal.commits,
+            spares_journal: segment.journal_is_lost,
+        };
+        Ok((open, segment))
+    }
+
+    /// Leaves the journal, and the file's mark that it is in use, as they are when the file is closed.
+    pub fn spare_journal(&mut self) {
+        self.spares_journal = true;
     }
 
     pub fn view(&self) -> Option<View> {
-        Some(View { database: self.database.clone()?, journalled: self.journalled.clone() })
+        let journal = journal::Contents::known(self.journalled.clone());
+        Some(View { database: self.database.clone()?, journal })
     }
 
     pub fn has_journalled(&self) -> bool {
@@ -119,7 +135,11 @@ impl OpenSegment {
 
     /// Durable when it returns.
     pub fn commit(&mut self, commit: &Commit, to: Destination) -> Result<(), Error> {
-        if to == Destination::Journal && self.database.is_some() && self.takes_in_journal(commit) {
+        if to == Destination::Journal
+            && self.journal_in_use
+            && self.database.is_some()
+            && self.takes_in_journal(commit)
+        {
             self.journalled.push(commit.clone());
         } else {
             self.commit_to_file(commit)?;
@@ -132,9 +152,15 @@ impl OpenSegment {
 
     /// If the disk is what fails, the commit to the file will say so.
     fn takes_in_journal(&mut self, commit: &Commit) -> bool {
-        let appended = self.journal.as_mut().map_or(Ok(false), |journal| journal.append(commit));
-        self.journal.take_if(|_| appended.is_err());
-        appended.unwrap_or(false) && is_in_place(&self.file, &self.path)
+        let Some(journal) = &mut self.journal else { return false };
+        match journal.append(commit) {
+            Ok(had_room) => had_room && is_in_place(&self.file, &self.path),
+            Err(error) => {
+                tracing::warn!("the journal cannot be used, so commits go to the log's file: {error}");
+                self.journal = None;
+                false
+            }
+        }
     }
 
     fn commit_to_file(&mut self, commit: &Commit) -> Result<(), Error> {
@@ -142,6 +168,10 @@ impl OpenSegment {
             Some(database) => database,
             None => self.reopen()?.into(),
         };
+        self.sync_folder()?;
+        if self.journal.take_if(|journal| !journal.is_usable()).is_some() {
+            tracing::warn!("the journal was removed or cut short, so commits go to the log's file");
+        }
         guarded(&self.path, || {
             let transaction = database.begin_write()?;
             let mut table = transaction.open_table(RECORDS)?;
@@ -157,14 +187,55 @@ impl OpenSegment {
                 )?;
             }
             drop(table);
-            transaction.open_table(META)?.insert("checkpoint", json(&commit.checkpoint).as_slice())?;
+            let mut meta = transaction.open_table(META)?;
+            meta.insert("checkpoint", json(&commit.checkpoint).as_slice())?;
+            if self.journal.is_some() {
+                meta.insert(JOURNAL_IN_USE, json(&true).as_slice())?;
+            } else {
+                meta.remove(JOURNAL_IN_USE)?;
+            }
+            drop(meta);
             Ok(transaction.commit()?)
         })?;
         if !is_in_place(&self.file, &self.path) {
             return Err(Error::Io(format!("{} was removed or replaced while in use", self.path.display())));
         }
         self.database = Some(database);
+        self.journal_in_use = self.journal.is_some();
         Ok(())
+    }
+
+    fn sync_folder(&mut self) -> Result<(), Error> {
+        if self.needs_folder_sync
+            && let Some(folder) = self.path.parent()
+        {
+            File::open(folder)
+                .and_then(|folder| folder.sync_all())
+                .map_err(|error| Error::Io(format!("cannot flush {}: {error}", folder.display())))?;
+            self.needs_folder_sync = false;
+        }
+        Ok(())
+    }
+
+    /// Removes a journal that holds nothing which the file lacks. The mark goes first, so that a crash in
+    /// between does not look like a loss.
+    fn remove_journal(&self) -> Result<(), Error> {
+        // After a failed commit the mark may or may not be on disk. If the file has lost its name, the journal
+        // of that name may belong to another file.
+        let Some(database) = self.database.as_ref().filter(|_| is_in_place(&self.file, &self.path)) else {
+            return Ok(());
+        };
+        if self.journal_in_use {
+            guarded(&self.path, || {
+                let transaction = database.begin_write()?;
+                transaction.open_table(META)?.remove(JOURNAL_IN_USE)?;
+                Ok(transaction.commit()?)
+            })?;
+        }
+        match fs::remove_file(journal::path_beside(&self.path)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
+            _ => Ok(()),
+        }
     }
 
     fn reopen(&mut self) -> Result<Database, Error> {
@@ -175,7 +246,7 @@ impl OpenSegment {
             io::copy(&mut self.file, &mut copy.as_file())?;
             copy.as_file().sync_all()?;
             self.file = copy.persist(&self.path).map_err(io::Error::from)?;
-            File::open(folder)?.sync_all()?;
+            self.needs_folder_sync = true;
         }
         guarded(&self.path, || Ok(builder().open(&self.path)?))
     }
@@ -183,8 +254,11 @@ impl OpenSegment {
 
 impl Drop for OpenSegment {
     fn drop(&mut self) {
-        if !self.has_journalled() && !self.spares_journal {
-            let _ = fs::remove_file(journal::path_beside(&self.path));
+        if !self.has_journalled()
+            && !self.spares_journal
+            && let Err(error) = self.remove_journal()
+        {
+            tracing::warn!("the journal stays beside {}: {error}", self.path.display());
         }
     }
 }

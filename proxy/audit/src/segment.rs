@@ -14,13 +14,15 @@ use tempfile::NamedTempFile;
 
 use crate::cache::Cache;
 use crate::index::{Span, Stamp};
-use crate::journal::{self, Commit};
+use crate::journal;
 use crate::{Checkpoint, Error, FORMAT, Hash, Identity, LogKeys, Record};
 
 /// From `seq` to `prev`, `hash` and `data`, joined.
 pub(crate) const RECORDS: TableDefinition<u64, &[u8]> = TableDefinition::new("records");
-/// `header` and `checkpoint`, as JSON.
+/// `header`, `checkpoint` and [`JOURNAL_IN_USE`], as JSON.
 pub(crate) const META: TableDefinition<&str, &[u8]> = TableDefinition::new("meta");
+/// This key is in `meta` for as long as the file's journal may hold commits that the file lacks.
+pub(crate) const JOURNAL_IN_USE: &str = "journal";
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Header {
@@ -40,6 +42,9 @@ pub struct Segment {
     /// Some of them came from its journal.
     #[serde(default)]
     pub(crate) has_journalled: bool,
+    /// Its journal was in use and is now missing or damaged, so events may have followed these.
+    #[serde(default)]
+    pub(crate) journal_is_lost: bool,
 }
 
 /// Refuses a newer format before anything else in a header is interpreted.
@@ -93,37 +98,38 @@ pub(crate) fn guarded<T>(path: &Path, work: impl FnOnce() -> Result<T, redb::Err
     }
 }
 
-/// The records from `from` on. Leaves in `journalled` the commits that the file itself lacks, and adds those.
+/// The records from `from` on. Leaves in `journal` the commits that the file itself lacks, and adds those.
 pub(crate) fn load(
     path: &Path,
     database: &impl ReadableDatabase,
-    journalled: &mut Vec<Commit>,
+    journal: &mut journal::Contents,
     from: u64,
 ) -> Result<Segment, Error> {
-    let (header, checkpoint, mut records) = guarded(path, || {
+    let (header, checkpoint, mut records, journal_is_lost) = guarded(path, || {
         let transaction = database.begin_read()?;
         let meta = transaction.open_table(META)?;
         let get =
             |key| meta.get(key).map(|value| value.map(|value| value.value().to_vec()).unwrap_or_default());
         let (table, mut records) = (transaction.open_table(RECORDS)?, Vec::new());
         let last = table.last()?.map(|(seq, _)| seq.value());
-        journalled.retain(|commit| commit.records.first().map(|first| first.seq) > last);
+        journal.keep_after(last);
+        let journal_is_lost = meta.get(JOURNAL_IN_USE)?.is_some() && journal.is_damaged(last);
         for row in table.range(from..)? {
             let (seq, value) = row?;
             records.push(from_row(seq.value(), value.value()));
         }
-        Ok((get("header")?, get("checkpoint")?, records))
+        Ok((get("header")?, get("checkpoint")?, records, journal_is_lost))
     })?;
     check_format(&header)?;
     let damaged =
         |_| Error::Damaged { path: path.to_owned(), cause: "its header or checkpoint is missing".into() };
     let header = serde_json::from_slice(&header).map_err(damaged)?;
     let mut checkpoint = serde_json::from_slice(&checkpoint).map_err(damaged)?;
-    for commit in &*journalled {
+    for commit in &journal.commits {
         records.extend(commit.records.iter().filter(|record| record.seq >= from).cloned());
         checkpoint = commit.checkpoint;
     }
-    Ok(Segment { header, checkpoint, records, has_journalled: !journalled.is_empty() })
+    Ok(Segment { header, checkpoint, records, has_journalled: !journal.commits.is_empty(), journal_is_lost })
 }
 
 /// A row that is too short becomes a record without data, which then fails verification in its place.
@@ -137,27 +143,27 @@ fn from_row(seq: u64, value: &[u8]) -> Record {
 #[derive(Clone)]
 pub(crate) struct View {
     pub database: Arc<Database>,
-    pub journalled: Vec<Commit>,
+    pub journal: journal::Contents,
 }
 
 /// Reads a file, through `open` if this process has it open, and never writes to it.
 pub(crate) fn read(path: &Path, open: Option<View>, from: u64) -> Result<Segment, Error> {
-    if let Some(View { database, mut journalled }) = open {
-        return load(path, &*database, &mut journalled, from);
+    if let Some(View { database, mut journal }) = open {
+        return load(path, &*database, &mut journal, from);
     }
     // First, since commits move from there into the file.
-    let journalled = &mut journal::read(path)?;
+    let journal = &mut journal::Contents::read(path)?;
     let opened = guarded(path, || match builder().open_read_only(path) {
         Err(redb::DatabaseError::RepairAborted) => Ok(None),
         opened => Ok(Some(opened?)),
     })?;
     if let Some(database) = opened {
-        return load(path, &database, journalled, from);
+        return load(path, &database, journal, from);
     }
     // A crash left it in need of repair, which is done in a copy.
     let copy = NamedTempFile::new()?;
     io::copy(&mut File::open(path)?, &mut copy.as_file())?;
-    load(path, &guarded(path, || Ok(builder().open(copy.path())?))?, journalled, from)
+    load(path, &guarded(path, || Ok(builder().open(copy.path())?))?, journal, from)
 }
 
 /// Fetches records of the file that a gateway has open: its first sequence number, and where to start.

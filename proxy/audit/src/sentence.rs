@@ -211,9 +211,12 @@ impl Display for Event {
             Self::LogUnattested { range } => {
                 format!("events {range} were found unsigned and stay unattested")
             }
-            Self::LogPruned { through_seq, was_intact, method } => {
+            Self::LogPruned { through_seq, was_intact, refused_by_collector, method } => {
                 let broken = (!was_intact).then_some("they did not verify");
-                format!("events up to {through_seq} pruned {}{}", how(*method), after("; ", broken))
+                let refused = refused_by_collector
+                    .map(|range| format!("; the collector had refused some or all of events {range}"))
+                    .unwrap_or_default();
+                format!("events up to {through_seq} pruned {}{}{refused}", how(*method), after("; ", broken))
             }
             Self::LogMismatchAccepted { description, method, .. } => {
                 format!("accepted {}: {description}", how(*method))

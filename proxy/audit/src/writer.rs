@@ -1,6 +1,7 @@
 //! The head of the chain: turns events into records, and reconciles the log with the vault.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -18,7 +19,9 @@ use crate::keys::DataKey;
 use crate::open::{Destination, OpenSegment};
 use crate::record::Draft;
 use crate::segment::{self, Header, View};
-use crate::{Checkpoint, Entry, Error, Event, FORMAT, Hash, LogKeys, Loss, PublicKeys, Range, Record};
+use crate::{
+    Checkpoint, Entry, Error, Event, FORMAT, Hash, LogKeys, Loss, PublicKeys, Range, Record, Unreadable,
+};
 
 /// Of records. Small files keep crash repair and searches short, and daily ones let retention drop whole files.
 const MAX_FILE_BYTES: u64 = if cfg!(test) { 256 << 10 } else { 4 << 20 };
@@ -58,10 +61,12 @@ pub struct Mismatch {
 impl fmt::Display for Mismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let lost = self.losses.iter().map(|loss| {
-            format!(
-                "events {} are missing from the log, which was cut or replaced by an older copy",
-                loss.range
-            )
+            let range = loss.range;
+            if range.is_lost_journal() {
+                format!("after event {}, {}", range.first_seq.saturating_sub(1), Unreadable::JournalLost)
+            } else {
+                format!("events {range} are missing from the log, which was cut or replaced by an older copy")
+            }
         });
         let rewritten = self.rewritten.then(|| "the log is not the one that the vault last saw".to_owned());
         let older = self.older_vault.map(|(vault, log)| {
@@ -85,6 +90,10 @@ pub(crate) struct Writer {
     foreign_checkpoint: bool,
     /// Unsigned records that were there at the start, which this gateway cannot vouch for.
     inherited: Option<Range>,
+    /// The numbers that were skipped at the start, because the newest file's journal was lost.
+    lost_journal: Option<Loss>,
+    /// A commit panicked, so the fields here may no longer describe the file. Every later commit fails.
+    has_panicked: bool,
     /// Where this gateway's first record goes.
     first_own_seq: u64,
     pub generation: u64,
@@ -116,6 +125,8 @@ impl Writer {
             checkpoint: anchor,
             foreign_checkpoint: false,
             inherited: None,
+            lost_journal: None,
+            has_panicked: false,
             first_own_seq: 0,
             generation: 0,
             key: None,
@@ -131,6 +142,7 @@ impl Writer {
                 (writer.checkpoint, writer.head) = (checkpoint, (checkpoint.seq, checkpoint.hash));
             }
         }
+        let journal_is_lost = segment.as_ref().is_some_and(|segment| segment.journal_is_lost);
         let last = match segment.and_then(|mut segment| segment.records.pop()) {
             Some(last) => Some(last),
             None => writer.last_record_up_to(u64::MAX)?,
@@ -143,14 +155,32 @@ impl Writer {
             }
             // Signed events are missing. Their numbers are not used again: the gap stays in sight.
             _ => {
-                writer.file.iter_mut().for_each(|file| file.spares_journal = true);
+                if let Some(file) = &mut writer.file {
+                    file.spare_journal();
+                }
                 writer.end_file();
             }
         }
         writer.inherited = Some(Range { first_seq: writer.checkpoint.seq + 1, last_seq: writer.head.0 })
             .filter(|range| range.first_seq <= range.last_seq);
+        if journal_is_lost {
+            writer.skip_lost_journal(last.as_ref());
+        }
         writer.first_own_seq = writer.head.0 + 1;
         Ok(writer)
+    }
+
+    /// Leaves a gap after the `last` record for whatever the journal held. The gap keeps the loss in sight of
+    /// every verifier, and makes each unlock refuse until a person has accepted it.
+    fn skip_lost_journal(&mut self, last: Option<&Record>) {
+        let last_seq = last.and_then(Record::parts).map_or(0, |parts| parts.last_seq);
+        tracing::error!("after event {last_seq}, {}", Unreadable::JournalLost);
+        self.head.0 = self.head.0.max(last_seq + journal::SKIPPED_SEQS);
+        self.lost_journal = Some(Loss {
+            range: Range { first_seq: last_seq + 1, last_seq: self.head.0 },
+            hash_before: last.map_or(Hash::default(), |record| record.hash),
+        });
+        self.end_file();
     }
 
     /// Makes the next commit start a new file, unless the open one has nothing in it yet.
@@ -216,7 +246,16 @@ impl Writer {
     }
 
     pub fn commit(&mut self, batch: &[Queued], to: Destination) -> Result<(), Error> {
-        let committed = self.try_commit(batch, to);
+        if self.has_panicked {
+            return Err(Error::WriterPanicked);
+        }
+        let committed = catch_unwind(AssertUnwindSafe(|| self.try_commit(batch, to))).unwrap_or_else(|_| {
+            self.has_panicked = true;
+            // They may have learnt half of a commit, and must not be saved.
+            self.indexer = None;
+            self.projection = None;
+            Err(Error::WriterPanicked)
+        });
         if committed.is_err() {
             // The record that carried the key may be the one that was lost.
             self.key = None;
@@ -329,6 +368,10 @@ impl Writer {
     ) -> Result<(u64, Option<Mismatch>), Error> {
         let mut mismatch =
             Mismatch { rewritten: self.foreign_checkpoint || is_broken, losses, older_vault: None };
+        // The chain shows this gap only once a record follows it.
+        if let Some(loss) = self.lost_journal.filter(|loss| !mismatch.losses.contains(loss)) {
+            mismatch.losses.push(loss);
+        }
         let mut logged_generation = 0;
         for checkpoint in [anchor, self.checkpoint] {
             let record = self.last_record_up_to(checkpoint.seq)?;
@@ -359,16 +402,23 @@ impl Writer {
             }
             _ => {
                 // What vouched for the unsigned records before a loss, or disowned them, went with it.
-                for last_seq in
-                    accepted.iter().flat_map(|mismatch| &mismatch.losses).map(|loss| loss.range.first_seq - 1)
-                {
+                let mut inherited = self.inherited;
+                for loss in accepted.iter().flat_map(|mismatch| &mismatch.losses) {
+                    let last_seq = loss.range.first_seq - 1;
+                    // The lost numbers themselves stand for no record that could be disowned.
+                    if let Some(range) =
+                        inherited.as_mut().filter(|range| range.contains(loss.range.last_seq))
+                    {
+                        range.first_seq = loss.range.last_seq + 1;
+                    }
                     let signed =
                         self.last_record_where(last_seq, |record| record.is_signed_by(self.public.identity))?;
                     let first_seq =
                         signed.as_ref().and_then(Record::parts).map_or(1, |parts| parts.last_seq + 1);
                     ranges.push(Range { first_seq, last_seq });
                 }
-                ranges.extend(self.inherited);
+                // The unsigned end that was found just before a lost journal is among the ranges already.
+                ranges.extend(inherited.filter(|range| !ranges.contains(range)));
             }
         }
         ranges.retain(|range| range.first_seq <= range.last_seq);
@@ -377,7 +427,9 @@ impl Writer {
 
     /// What was found at the start is now on record.
     pub fn settle(&mut self) {
-        (self.inherited, self.foreign_checkpoint) = (None, false);
+        self.inherited = None;
+        self.lost_journal = None;
+        self.foreign_checkpoint = false;
     }
 
     /// Removes the files that hold only events up to `seq`, oldest first.

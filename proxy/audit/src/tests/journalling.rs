@@ -119,7 +119,7 @@ fn no_commit_succeeds_in_a_journal_or_beside_a_file_that_has_been_removed() {
 #[test]
 fn a_damaged_journal_is_left_for_an_investigator() {
     let mut writing = Writing::start();
-    (0..2).for_each(|_| writing.commit("awaited", Destination::Journal).unwrap());
+    (0..3).for_each(|_| writing.commit("awaited", Destination::Journal).unwrap());
     let (crashed, anchor) = (writing.crashed(), writing.writer.checkpoint);
     let mut damaged = fs::read(journal_in(&crashed)).unwrap();
     damaged[100] ^= 1;
@@ -128,6 +128,98 @@ fn a_damaged_journal_is_left_for_an_investigator() {
     assert!(log.compare(&writing.keys, anchor, 0, 1).unwrap().1.is_some());
     drop(log);
     assert_eq!(fs::read(journal_in(&crashed)).unwrap(), damaged);
+}
+
+/// A crash with event 1 in the file and 2 to 4 in the journal, of which the vault has seen none.
+fn crash_with_journal(damage: impl FnOnce(&Path)) -> (Place, Arc<LogKeys>) {
+    let mut writing = Writing::start();
+    for _ in 0..4 {
+        writing.commit("awaited", Destination::Journal).unwrap();
+    }
+    let crashed = writing.crashed();
+    damage(&journal_in(&crashed));
+    (crashed, writing.keys)
+}
+
+fn rewrite(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+    let mut bytes = fs::read(path).unwrap();
+    change(&mut bytes);
+    fs::write(path, bytes).unwrap();
+}
+
+fn first_line_length(bytes: &[u8]) -> usize {
+    bytes.iter().position(|byte| *byte == b'\n').unwrap() + 1
+}
+
+#[test]
+fn a_lost_journal_is_reported_until_a_person_accepts_it_and_is_listed_afterwards() {
+    type Damage = fn(&Path);
+    let cases: [(&str, u64, Damage); 7] = [
+        ("removed", 2, |path| fs::remove_file(path).unwrap()),
+        ("emptied", 2, |path| rewrite(path, Vec::clear)),
+        ("wiped", 2, |path| rewrite(path, |bytes| bytes.fill(0))),
+        ("cut in a line", 2, |path| rewrite(path, |bytes| bytes.truncate(100))),
+        ("cut after a line", 3, |path| rewrite(path, |bytes| bytes.truncate(first_line_length(bytes)))),
+        ("changed before its end", 2, |path| rewrite(path, |bytes| bytes[100] ^= 1)),
+        ("replaced by a folder", 2, |path| {
+            fs::remove_file(path).and_then(|()| fs::create_dir(path)).unwrap()
+        }),
+    ];
+    for (case, first_lost, damage) in cases {
+        // The loss is accepted by the first gateway that follows the crash, or by a later one.
+        for earlier_starts in [0, 2] {
+            let (crashed, keys) = crash_with_journal(damage);
+            let assert_reported = || {
+                let report = verified(&crashed, Vec::new());
+                assert_eq!(report.first_bad_seq, Some(first_lost), "{case}");
+                assert!(report.problem.unwrap().contains("journal"), "{case}");
+            };
+            assert_reported();
+            drop(open(crashed.path(), &keys));
+            assert_reported();
+            for _ in 0..earlier_starts {
+                open(crashed.path(), &keys).append(event("started"));
+                assert_reported();
+            }
+
+            let log = open(crashed.path(), &keys);
+            let mismatch = log.compare(&keys, keys.first_checkpoint(), 0, 1).unwrap().1.unwrap();
+            assert!(mismatch.to_string().contains("journal"), "{case}");
+            log.attest(keys.clone(), Some((mismatch, Method::Passphrase))).unwrap();
+            assert!(log.compare(&keys, keys.first_checkpoint(), 0, 1).unwrap().1.is_none(), "{case}");
+            let report = report(&log);
+            let lost = Range { first_seq: first_lost, last_seq: first_lost + journal::SKIPPED_SEQS - 1 };
+            let started = Range { first_seq: lost.last_seq + 1, last_seq: lost.last_seq + earlier_starts };
+            assert_eq!((report.state, report.lost), (State::Intact, vec![lost]), "{case}");
+            assert_eq!(report.unattested, Vec::from_iter((earlier_starts > 0).then_some(started)), "{case}");
+        }
+    }
+}
+
+#[test]
+fn a_journal_that_is_removed_or_cut_under_a_running_writer_loses_nothing() {
+    let damages: [fn(&Path); 2] = [|path| fs::remove_file(path).unwrap(), |path| rewrite(path, Vec::clear)];
+    for damage in damages {
+        for to in [Destination::File, Destination::Journal] {
+            let mut writing = Writing::start();
+            writing.commit("in the file", Destination::File).unwrap();
+            writing.commit("in the journal", Destination::Journal).unwrap();
+            damage(&writing.journal());
+            writing.commit("afterwards", to).unwrap();
+            let report = verified(&writing.crashed(), Vec::new());
+            assert_eq!((report.state, report.last_seq), (State::Intact, 3));
+        }
+    }
+}
+
+#[test]
+fn a_crash_with_an_empty_journal_is_no_loss_after_the_file_has_been_opened_and_closed() {
+    let mut writing = Writing::start();
+    writing.commit("in the file", Destination::File).unwrap();
+    let crashed = writing.crashed();
+    drop(open(crashed.path(), &writing.keys));
+    assert!(!journal_in(&crashed).exists());
+    assert_eq!(verified(&crashed, Vec::new()).state, State::Intact);
 }
 
 #[test]

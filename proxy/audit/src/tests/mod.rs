@@ -1,5 +1,6 @@
 //! What only someone with the log's public key, or with its code, can do to it.
 
+mod failures;
 mod journalling;
 mod planting;
 mod searching;
@@ -77,7 +78,7 @@ fn records_and_notes_forged_at_the_end_are_never_vouched_for() {
     // The forger removes a file, and adds a note to say that it was pruned.
     let forger = open(folder.path(), &keys);
     forger.append(event("forged"));
-    assert_eq!(forger.prune(1, true, Method::Passphrase).unwrap(), 1);
+    assert_eq!(forger.prune(1, true, None, Method::Passphrase).unwrap(), 1);
     assert_eq!(report(&forger).first_bad_seq, Some(1));
     drop(forger);
 

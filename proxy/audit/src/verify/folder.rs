@@ -1,7 +1,7 @@
 //! The log's own files as evidence, and the shorter checks that an unlock makes of them.
 
 use super::walk::{Notes, Walk, notes_in};
-use super::{Claim, Evidence, Found, Stretch};
+use super::{Claim, Evidence, Found, Stretch, Unreadable};
 use crate::{Error, Folder, Identity, Loss, Range};
 
 impl Evidence for Folder<'_> {
@@ -20,8 +20,9 @@ impl Evidence for Folder<'_> {
     }
 
     fn each_record(&self, visit: &mut dyn FnMut(Found<'_>) -> bool) -> Result<(), Error> {
-        for name in self.names()? {
-            if !self.each_record_of(name, visit)? {
+        let names = self.names()?;
+        for &name in &names {
+            if !self.each_record_of(name, Some(&name) == names.last(), visit)? {
                 break;
             }
         }
@@ -29,13 +30,16 @@ impl Evidence for Folder<'_> {
     }
 
     fn each_stretch(&self, seqs: &[u64], visit: &mut dyn FnMut(Stretch<'_>) -> bool) -> Result<(), Error> {
-        for name in self.names()? {
+        let names = self.names()?;
+        for &name in &names {
+            let is_newest = Some(&name) == names.last();
             let go_on = match self
                 .known_span(name)
+                .filter(|_| !is_newest)
                 .filter(|span| seqs.iter().all(|seq| !(span.first_seq..=span.last_seq).contains(seq)))
             {
                 Some(span) => visit(Stretch::Span(span)),
-                None => self.each_record_of(name, &mut |found| visit(Stretch::Record(found)))?,
+                None => self.each_record_of(name, is_newest, &mut |found| visit(Stretch::Record(found)))?,
             };
             if !go_on {
                 break;
@@ -46,11 +50,24 @@ impl Evidence for Folder<'_> {
 }
 
 impl Folder<'_> {
-    fn each_record_of(&self, name: u64, visit: &mut dyn FnMut(Found<'_>) -> bool) -> Result<bool, Error> {
-        Ok(match self.read(name, 0) {
-            Err(damaged @ Error::Damaged { .. }) => visit(Err(damaged.to_string())),
-            segment => segment?.records.iter().all(|record| visit(Ok(record))),
-        })
+    /// A lost journal is reported only for the newest file. After any other, the writer has left a gap for it.
+    fn each_record_of(
+        &self,
+        name: u64,
+        is_newest: bool,
+        visit: &mut dyn FnMut(Found<'_>) -> bool,
+    ) -> Result<bool, Error> {
+        let segment = match self.read(name, 0) {
+            Err(error @ Error::Damaged { .. }) => {
+                return Ok(visit(Err(Unreadable::Damaged(error.to_string()))));
+            }
+            segment => segment?,
+        };
+        let go_on = segment.records.iter().all(|record| visit(Ok(record)));
+        if go_on && is_newest && segment.journal_is_lost {
+            return Ok(visit(Err(Unreadable::JournalLost)));
+        }
+        Ok(go_on)
     }
 
     /// Follows the chain from `seq` to its end. Returns the gaps that no note up to `signed_through`

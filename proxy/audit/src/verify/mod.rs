@@ -21,7 +21,18 @@ pub struct Claim {
 }
 
 /// A record, or why the next one cannot be read.
-pub type Found<'a> = Result<&'a Record, String>;
+pub type Found<'a> = Result<&'a Record, Unreadable>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unreadable {
+    #[error("{0}")]
+    Damaged(String),
+    #[error(
+        "the journal that a crash left is missing or damaged, so the last events before the crash may be lost, \
+         and calls may have been sent that the log does not show"
+    )]
+    JournalLost,
+}
 
 /// A log's files, or a sealed export.
 pub trait Evidence {
@@ -141,10 +152,12 @@ pub fn verify(evidence: &dyn Evidence, pins: &Pins) -> Result<Report, Error> {
     let unexplained = walk.gaps.iter().filter(|gap| !notes.explain(gap));
     faults.extend(unexplained.map(|Loss { range, .. }| {
         let first_seq = if range.first_seq == 1 { notes.pruned_through + 1 } else { range.first_seq };
-        Fault {
-            seq: first_seq,
-            problem: format!("events {} are missing or out of place", Range { first_seq, ..*range }),
-        }
+        let problem = if range.is_lost_journal() {
+            Unreadable::JournalLost.to_string()
+        } else {
+            format!("events {} are missing or out of place", Range { first_seq, ..*range })
+        };
+        Fault { seq: first_seq, problem }
     }));
     match claim {
         None => {

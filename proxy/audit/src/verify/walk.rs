@@ -30,7 +30,7 @@ impl Walk {
             Stretch::Span(span) if span.first_seq < expected => return Err(misplaced(span.first_seq)),
             Stretch::Span(span) => span,
             Stretch::Record(found) => {
-                let record = found?;
+                let record = found.map_err(|unreadable| unreadable.to_string())?;
                 if record.seq < expected {
                     return Err(misplaced(record.seq));
                 }

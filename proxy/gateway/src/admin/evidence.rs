@@ -49,7 +49,8 @@ impl Gateway {
         }
         let (was_intact, method) =
             (report.first_bad_seq.is_none_or(|seq| seq > through_seq), present.witness().method);
-        let files = self.with_vault(present, |_| Ok(self.log.prune(through_seq, was_intact, method)?))?;
+        let files =
+            self.with_vault(present, |_| Ok(self.log.prune(through_seq, was_intact, None, method)?))?;
         Ok(Pruned { files, through_seq: Some(through_seq) })
     }
 }

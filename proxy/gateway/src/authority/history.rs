@@ -86,6 +86,10 @@ pub(crate) struct History {
     barred_runs: HashMap<ProcessKey, SessionId>,
     /// The gateway that unlocked last, until it locks.
     unlocked_in: Option<BootId>,
+    /// A person has accepted a loss, and no unlock has finished since. It is learnt from the log, so that it
+    /// still holds if the unlock that accepted the loss failed before it had closed what was open.
+    #[serde(default)]
+    has_lost_events: bool,
 }
 
 /// JSON has no maps with such keys.
@@ -135,7 +139,11 @@ impl History {
                 self.sessions.insert(opened.session_id, past);
                 self.forget_calls_out_of_reach(opened.session_id);
             }
-            Event::VaultUnlocked { .. } => self.unlocked_in = Some(boot_id),
+            Event::VaultUnlocked { .. } => {
+                self.unlocked_in = Some(boot_id);
+                self.has_lost_events = false;
+            }
+            Event::LogMismatchAccepted { .. } => self.has_lost_events = true,
             Event::VaultLocked { .. } | Event::GatewayCrashed { .. } => self.unlocked_in = None,
             Event::SessionEnded { session_id, reason } => self.end_session(*session_id, *reason, time()),
             Event::SessionBarred { session_id, processes, run } => {
@@ -243,12 +251,14 @@ impl History {
     }
 
     /// The events that a gateway which died did not get to write. If the log has lost events, a call
-    /// without a dispatch may have had one.
+    /// without a dispatch may have had one, and a prompt without an answer likewise.
     pub fn loose_ends(&self, era: &Era, log_is_whole: bool) -> Vec<Event> {
+        let log_is_whole = log_is_whole && !self.has_lost_events;
+        let detail = if log_is_whole { "the gateway stopped abruptly" } else { "the log has lost events" };
         let calls = self.open_calls.values().filter(|call| call.boot_id != era.boot_id).map(
             |OpenCall { summary, .. }| {
                 let (call_id, session_id, detail) =
-                    (summary.call_id, summary.session_id, Some("the gateway stopped abruptly".into()));
+                    (summary.call_id, summary.session_id, Some(detail.into()));
                 let outcome = CallOutcome {
                     call_id,
                     session_id,
@@ -263,7 +273,11 @@ impl History {
                 }
             },
         );
-        let cause = EndReason::GatewayRestarted.to_string();
+        let cause = if log_is_whole {
+            EndReason::GatewayRestarted.to_string()
+        } else {
+            "the log has lost events, so it may have been answered".to_owned()
+        };
         let prompts = self
             .open_prompts
             .values()
