@@ -194,6 +194,9 @@ pub enum AuditCommand {
         /// Remove those older than this instead
         #[arg(long, value_name = "TIME", value_parser = time)]
         before: Option<Timestamp>,
+        /// Also remove events that the collector refused for good, and so does not have
+        #[arg(long)]
+        include_refused: bool,
     },
 }
 

@@ -26,8 +26,8 @@ pub async fn perform(link: &mut Link, command: AuditCommand, json: bool) -> Resu
         }
         AuditCommand::Export { sealed } => locally(move || export(&home, &sealed)).await,
         AuditCommand::Checkpoint => locally(move || checkpoint(&home)).await,
-        AuditCommand::Prune { before } => {
-            let pruned: Pruned = link.call(Operation::Prune { before }).await?;
+        AuditCommand::Prune { before, include_refused } => {
+            let pruned: Pruned = link.call(Operation::Prune { before, include_refused }).await?;
             match (json, pruned.through_seq) {
                 (true, _) => output::json(&pruned),
                 (false, Some(seq)) => output::line(format!(

@@ -18,6 +18,7 @@ mod authority;
 mod bad_input;
 mod browser;
 mod clients;
+mod collector_errors;
 mod console;
 mod crash_evidence;
 mod credentials;

@@ -26,7 +26,7 @@ struct Collector {
     records: Vec<LogRecord>,
 }
 
-fn seq(record: &LogRecord) -> u64 {
+pub fn seq(record: &LogRecord) -> u64 {
     match record
         .attributes
         .iter()

@@ -2,7 +2,7 @@
 
 use std::fs::{File, TryLockError};
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -21,6 +21,7 @@ use crate::config::{Home, Rules};
 use crate::console;
 use crate::identify::{Agents, Runs};
 use crate::refusal::Refusal;
+use crate::telemetry::ExportProgress;
 
 pub(crate) struct Gateway {
     pub home: Home,
@@ -48,8 +49,7 @@ pub(crate) struct Gateway {
     /// Set from the start of a stop until that has been logged.
     pub is_stopping: AtomicBool,
     pub prompted: Notify,
-    pub exported_through: AtomicU64,
-    pub export_failure: Mutex<Option<String>>,
+    pub export: ExportProgress,
     state: Mutex<State>,
     /// Last, so that it is released only after the log has been closed.
     _sole_user: File,
@@ -110,8 +110,7 @@ impl Gateway {
             consoles: 0.into(),
             is_stopping: false.into(),
             prompted: Notify::new(),
-            exported_through: 0.into(),
-            export_failure: None.into(),
+            export: ExportProgress::default(),
             state: State {
                 authority: None,
                 reauth: None,

@@ -35,6 +35,11 @@ pub struct Marks {
     pub history_from: u64,
     /// The last event that the collector has taken.
     pub exported_through: u64,
+    /// The collector has taken or refused every event up to this one. Without it, the export repeats some.
+    #[serde(default)]
+    pub answered_through: u64,
+    /// From the first event that the collector refused for good to the last.
+    pub refused: Option<postern_audit::Range>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use postern_audit::{LogKeys, Pins, Report, verify};
+use postern_audit::{LogKeys, Pins, Range, Report, verify};
 use serde::{Deserialize, Serialize};
 
 use super::Present;
@@ -31,10 +31,16 @@ impl Gateway {
     }
 
     /// Removes the files whose events are all older than `before`, or else than the retention setting.
-    pub(crate) fn prune(&self, present: Present, before: Option<Timestamp>) -> Result<Pruned, Failure> {
+    /// Events that the collector does not have stay, unless it refused them for good and `include_refused` is set.
+    pub(crate) fn prune(
+        &self,
+        present: Present,
+        before: Option<Timestamp>,
+        include_refused: bool,
+    ) -> Result<Pruned, Failure> {
         let (keys, report) = self.open_evidence(&present)?;
         let (settings, marks) = self.read_vault(&present, |vault| {
-            (Files(vault.contents().files.clone()).settings(), vault.marks())
+            (Files(vault.contents().files.clone()).settings(), self.export.applied_to(vault.marks()))
         })?;
         let settings = settings?;
         let retention = SignedDuration::from_hours(24 * i64::from(settings.audit.retention_days));
@@ -42,15 +48,29 @@ impl Gateway {
         let Some(through_seq) = self.log.folder().last_seq_before(keys, cutoff)? else {
             return Ok(Pruned::default());
         };
-        if settings.telemetry.is_some() && marks.exported_through < through_seq {
+        if settings.telemetry.is_some() && marks.exported_through.max(marks.answered_through) < through_seq {
             return Err(Failure::refused(
                 "the collector has not taken those events yet; `postern status` says why. Nothing was removed",
             ));
         }
+        let refused = marks
+            .refused
+            .filter(|range| range.first_seq <= through_seq)
+            .map(|range| Range { last_seq: range.last_seq.min(through_seq), ..range });
+        if let Some(range) = refused.filter(|_| !include_refused) {
+            return Err(Failure::refused(format!(
+                "the collector refused some or all of events {range} for good, so this log may have the only copy. \
+                 Nothing was removed. Keep what you need with `postern audit log --json`, then prune with \
+                 --include-refused, which is recorded"
+            )));
+        }
         let (was_intact, method) =
             (report.first_bad_seq.is_none_or(|seq| seq > through_seq), present.witness().method);
-        let files =
-            self.with_vault(present, |_| Ok(self.log.prune(through_seq, was_intact, None, method)?))?;
+        let files = self.with_vault(present, |vault| {
+            let files = self.log.prune(through_seq, was_intact, refused, method)?;
+            self.export.forget_refused_through(through_seq, vault.marks());
+            Ok(files)
+        })?;
         Ok(Pruned { files, through_seq: Some(through_seq) })
     }
 }

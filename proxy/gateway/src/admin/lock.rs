@@ -146,7 +146,7 @@ impl Gateway {
         vault.change(vault.contents().clone(), generation, event.clone())?;
         self.log.record_change(generation, event)?;
         vault.mark(self.log.health().borrow().checkpoint, Marks { history_from, ..vault.marks() })?;
-        self.exported_through.store(vault.marks().exported_through, Ordering::Relaxed);
+        self.export.load(vault.marks());
         self.ca.set(ca);
         Ok(Authority::new(era, rules, history, postern_os::now()))
     }
@@ -217,10 +217,8 @@ impl Gateway {
     }
 
     pub(super) fn seal_marks(&self, vault: &mut Vault) {
-        let exported_through =
-            self.exported_through.load(Ordering::Relaxed).max(vault.marks().exported_through);
         let checkpoint = self.log.health().borrow().checkpoint;
-        let marked = vault.mark(checkpoint, Marks { exported_through, ..vault.marks() });
+        let marked = vault.mark(checkpoint, self.export.applied_to(vault.marks()));
         if let Err(error) = vault.save_renewals().and(marked) {
             tracing::debug!("cannot bring the vault up to date: {error}");
         }

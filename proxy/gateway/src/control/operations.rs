@@ -124,9 +124,10 @@ impl Connection {
             Operation::EditCredential(edit) => {
                 json(self.proved(asker, |gateway, present| gateway.edit_credential(present, edit)).await?)
             }
-            Operation::Prune { before } => {
-                json(self.proved(asker, move |gateway, present| gateway.prune(present, before)).await?)
-            }
+            Operation::Prune { before, include_refused } => json(
+                self.proved(asker, move |gateway, present| gateway.prune(present, before, include_refused))
+                    .await?,
+            ),
             Operation::OpenConsole => json(self.open_console(asker).await?),
             Operation::Allow { names } => json(self.allow(asker, &names).await?),
         }
@@ -184,7 +185,6 @@ impl Connection {
         let epoch = *gateway.epoch.borrow();
         let log_failure = gateway.log.health().borrow().failure.as_ref().map(ToString::to_string);
         let policy_failure = gateway.with_authority(|authority| authority.rules().managed_trouble.clone());
-        let export_failure = gateway.export_failure.lock().clone();
         Status {
             state: if counts.is_some() { VaultState::Unlocked } else { VaultState::Locked },
             proxy: gateway.proxy.get().copied().unwrap_or(public.listen),
@@ -199,7 +199,8 @@ impl Connection {
             consoles: gateway.consoles.load(Ordering::Relaxed),
             log_failure,
             policy_failure: policy_failure.ok().flatten(),
-            export_failure,
+            export_failure: gateway.export.failure(),
+            export_refused: gateway.export.refusal(),
             variables: public.variables,
         }
     }

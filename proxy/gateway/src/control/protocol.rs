@@ -124,6 +124,8 @@ pub enum Operation {
     /// A [`super::Pruned`].
     Prune {
         before: Option<Timestamp>,
+        #[serde(default)]
+        include_refused: bool,
     },
     /// After the answer, the connection carries SSH.
     Ssh(Destination),
@@ -231,6 +233,8 @@ pub struct Status {
     pub policy_failure: Option<String>,
     /// Why the collector is not taking events.
     pub export_failure: Option<String>,
+    /// Which events the collector has refused for good.
+    pub export_refused: Option<String>,
     pub variables: Vec<(Variable, Placeholder)>,
 }
 
