@@ -7,17 +7,16 @@ use std::fs;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use chacha20poly1305::aead::{Aead, Payload};
-use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
-use postern_types::{file, random};
+use postern_types::{aead, file};
 
 use crate::LogKeys;
+use crate::keys::DataKey;
 
 const MAX_BYTES: u64 = 256 << 20;
 
 pub(crate) struct Cache {
     folder: PathBuf,
-    cipher: XChaCha20Poly1305,
+    key: DataKey,
 }
 
 pub(crate) fn folder_beside(log: &Path) -> PathBuf {
@@ -26,7 +25,7 @@ pub(crate) fn folder_beside(log: &Path) -> PathBuf {
 
 impl Cache {
     pub fn new(log: &Path, keys: &LogKeys) -> Self {
-        Self { folder: folder_beside(log), cipher: XChaCha20Poly1305::new((&*keys.cache_key).into()) }
+        Self { folder: folder_beside(log), key: keys.cache_key.clone() }
     }
 
     /// `about` is whatever the contents are true of. They open only for the same.
@@ -56,15 +55,12 @@ impl Cache {
         self.store(name, sealed.collect::<Option<Vec<_>>>().map(|sealed| sealed.concat()));
     }
 
-    fn seal(&self, label: &str, msg: &[u8]) -> Option<Vec<u8>> {
-        let nonce = random::<24>();
-        let sealed = self.cipher.encrypt(&nonce.into(), Payload { msg, aad: label.as_bytes() }).ok()?;
-        Some([&nonce[..], &sealed].concat())
+    fn seal(&self, label: &str, contents: &[u8]) -> Option<Vec<u8>> {
+        aead::seal(&self.key, contents, label.as_bytes())
     }
 
     fn open(&self, label: &str, sealed: &[u8]) -> Option<Vec<u8>> {
-        let (nonce, msg) = sealed.split_first_chunk::<24>()?;
-        self.cipher.decrypt(nonce.into(), Payload { msg, aad: label.as_bytes() }).ok()
+        aead::open(&self.key, sealed, label.as_bytes())
     }
 
     /// Not flushed: what a crash has torn does not open.

@@ -263,11 +263,7 @@ impl Log {
         let folder = Folder::new(&self.folder, |name, from| {
             segment::read(&segment::path_of(&self.folder, name), newest.clone(), from)
         });
-        reader.each(&folder, |entry| {
-            if !entry.unattested {
-                projection.learn(entry.seq, entry.time, entry.boot_id, &entry.event);
-            }
-        })?;
+        reader.update(&folder, &mut *projection)?;
         writer.projection = Some(projection);
         Ok(())
     }

@@ -10,7 +10,7 @@ use zstd::bulk::Decompressor;
 use crate::keys::DataKey;
 use crate::texts::Texts;
 use crate::vouch::Voucher;
-use crate::{Entry, Error, Event, Folder, LogKeys, Range, Record};
+use crate::{Entry, Error, Event, Folder, LogKeys, Projection, Range, Record};
 
 /// What a reader may pass over.
 #[derive(Default)]
@@ -138,6 +138,15 @@ impl Reader {
             entries.into_iter().for_each(&mut visit);
         }
         Ok(())
+    }
+
+    /// Has `projection` learn every unread event that a signature vouches for.
+    pub fn update(&mut self, folder: &Folder<'_>, projection: &mut dyn Projection) -> Result<(), Error> {
+        self.each(folder, |entry| {
+            if !entry.unattested {
+                projection.learn(entry.seq, entry.time, entry.boot_id, &entry.event);
+            }
+        })
     }
 
     /// Those events of the next record that have not been returned yet. `key` is the data key so far.

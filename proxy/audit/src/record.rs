@@ -2,9 +2,7 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use chacha20poly1305::aead::{Aead, Payload};
-use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
-use postern_types::random;
+use postern_types::aead;
 use serde::{Deserialize, Serialize};
 use sha3::{Digest, Sha3_256};
 use zstd::bulk::{Compressor, Decompressor};
@@ -89,11 +87,10 @@ impl Record {
         match key {
             None => data.extend(lines),
             Some((key, sealed)) => {
-                let nonce = random::<24>();
-                let payload = Payload { msg: &compressor.compress(lines)?, aad: &seq.to_be_bytes() };
-                let ciphertext = XChaCha20Poly1305::new((&**key).into()).encrypt(&nonce.into(), payload);
-                data.extend(sealed.into_iter().flatten().chain(nonce));
-                data.extend(ciphertext.map_err(|_| Error::Io("cannot encrypt a record".into()))?);
+                let payload = aead::seal(key, &compressor.compress(lines)?, &seq.to_be_bytes())
+                    .ok_or_else(|| Error::Io("cannot encrypt a record".into()))?;
+                data.extend(sealed.into_iter().flatten());
+                data.extend(payload);
             }
         }
         if let Some(signer) = signer {
@@ -155,9 +152,7 @@ impl Record {
         let lines = if parts.is_clear {
             parts.payload.to_vec()
         } else {
-            let (nonce, msg) = parts.payload.split_first_chunk::<24>()?;
-            let payload = Payload { msg, aad: &self.seq.to_be_bytes() };
-            let packed = XChaCha20Poly1305::new((&**key?).into()).decrypt(nonce.into(), payload).ok()?;
+            let packed = aead::open(key?, parts.payload, &self.seq.to_be_bytes())?;
             let size = zstd::zstd_safe::get_frame_content_size(&packed)
                 .ok()?
                 .filter(|size| *size <= MAX_PLAINTEXT)?;

@@ -4,6 +4,7 @@
 //! to read the same bytes differently.
 #![forbid(unsafe_code)]
 
+pub mod aead;
 mod code;
 pub mod file;
 mod host;
