@@ -28,6 +28,7 @@ mod investigating;
 mod judging;
 mod managed;
 mod network;
+mod policy_files;
 mod presence;
 mod recording;
 mod relaying;

@@ -148,3 +148,32 @@ fn a_managed_endpoint_is_read_whatever_the_users_settings_say() {
     until("the problem", || postern.status()["policy_failure"].as_str().is_some_and(|it| it.contains("mpc")));
     wipe().refused("policy_denied");
 }
+
+#[test]
+fn a_managed_policy_binds_at_any_depth_and_a_look_alike_is_reported() {
+    let (postern, origin) = permissive();
+    let machine = Machine::new(&postern);
+    machine.deploy("");
+    machine.start();
+    let agent = machine.agent();
+    let delete = || agent.curl(&format!("-X DELETE {}", origin.url("/"))).reply();
+    delete().ok();
+
+    postern.write("next.cedar", NO_DELETE);
+    machine.sh(&format!("install -D -m 644 next.cedar {FOLDER}/1/2/3/4/5/6/7/8/9/10/deep.cedar")).ok();
+    postern.log_with(2, "policy.reloaded");
+    delete().refused("policy_denied");
+
+    for name in [".team/more.cedar", "more.ceder", "1/endpoints.toml"] {
+        machine.sh(&format!("install -D -m 644 next.cedar {FOLDER}/{name}")).ok();
+        until(name, || postern.status()["policy_failure"].as_str().is_some_and(|it| it.contains(name)));
+        delete().refused("policy_denied");
+        machine.sh(&format!("rm {FOLDER}/{name}")).ok();
+    }
+    machine.sh(&format!("cp next.cedar {FOLDER}/team.cedar.dpkg-old; cp next.cedar /etc/postern")).ok();
+    until("the mended folder", || postern.status()["policy_failure"].is_null());
+    assert_has(
+        &machine.sh("postern doctor").stdout,
+        &["team.cedar.dpkg-old is not used", "next.cedar is not used"],
+    );
+}

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use postern_gateway::Failure;
-use postern_gateway::config::{managed_policies, read_policies};
+use postern_gateway::config::{PolicyFolder, managed_policies, read_policies};
 use postern_gateway::inspect::workbench::{Cases, TestReport};
 use postern_policy::{Need, Policies, Problem};
 use serde_json::json;
@@ -14,8 +14,12 @@ use crate::output::{self, count};
 /// The name and text of each policy file.
 pub type Files = Vec<(String, String)>;
 
+/// Tells the person about each file that looks like a policy and is not used.
 pub fn read(folder: &Path) -> Result<Files, Failure> {
-    let files = read_policies(folder)?;
+    let PolicyFolder { files, skipped } = read_policies(folder)?;
+    for sentence in skipped {
+        output::note(sentence);
+    }
     if files.is_empty() {
         return Err(Failure::refused(format!(
             "there is no .cedar file in {}, so every call would be denied",
@@ -74,7 +78,11 @@ pub fn check(folder: &Path, strict: bool, json: bool) -> Result<(), Failure> {
 
 pub fn test(folder: &Path, strict: bool, json: bool) -> Result<(), Failure> {
     let policies = compile(&read(folder)?).map_err(invalid)?;
-    let report = TestReport::of(&policies, &Cases::read(folder)?.map_err(invalid)?);
+    let found = Cases::find(folder)?;
+    for sentence in &found.skipped {
+        output::note(sentence);
+    }
+    let report = TestReport::of(&policies, &Cases::read(&found)?.map_err(invalid)?);
     let TestReport { cases, untouched } = &report;
     if cases.is_empty() {
         return Err(Failure::refused(format!(

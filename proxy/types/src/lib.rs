@@ -7,6 +7,7 @@
 pub mod aead;
 mod code;
 pub mod file;
+pub mod folder;
 mod host;
 mod id;
 mod path;

@@ -7,10 +7,11 @@ use std::path::Path;
 use aws_lc_rs::digest::{SHA256, digest};
 use postern_policy::Policies;
 use postern_types::file;
+use postern_types::folder::{self, FileKind, SearchError};
 use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
 
-use super::{Home, Settings};
+use super::{Home, MANAGED_FOLDER, Settings};
 use crate::Failure;
 
 pub(crate) const SETTINGS: &str = "config.toml";
@@ -38,35 +39,70 @@ pub(super) fn read(path: &Path) -> Result<String, Failure> {
         .map_err(|error| Failure::refused(format!("{}: {error}", path.display())))
 }
 
-/// `folder`, and all that is not hidden in and below it.
-pub(super) fn policy_entries(folder: &Path) -> impl Iterator<Item = walkdir::Result<walkdir::DirEntry>> {
-    let is_visible = |entry: &walkdir::DirEntry| {
-        entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
-    };
-    walkdir::WalkDir::new(folder).follow_links(true).max_depth(8).into_iter().filter_entry(is_visible)
+const POLICY_FILE: FileKind = FileKind { extension: ".cedar", accepts_txt: false, recognises: is_policy };
+
+fn is_policy(text: &str) -> bool {
+    (text.contains("permit") || text.contains("forbid"))
+        && Policies::compile([("", text)]).is_ok_and(|policies| policies.count() > 0)
 }
 
-/// Every `.cedar` file in and below `folder`, by its path from there. Hidden ones are left out.
-pub fn read_policies(folder: &Path) -> Result<BTreeMap<String, String>, Failure> {
-    let (mut files, mut total) = (BTreeMap::new(), 0);
-    for entry in policy_entries(folder) {
-        let entry = entry.map_err(|error| Failure::unable(format!("cannot read the policies: {error}")))?;
-        let relative = entry.path().strip_prefix(folder).ok().filter(|_| entry.depth() > 0);
-        let name = relative.map_or(entry.file_name(), Path::as_os_str).to_string_lossy().into_owned();
-        let lower = name.to_ascii_lowercase();
-        if lower.ends_with(".cedar.txt") {
-            return Err(Failure::refused(format!("{name} would be passed over; rename it to end in .cedar")));
+impl From<SearchError> for Failure {
+    fn from(error: SearchError) -> Self {
+        match error {
+            SearchError::Unreadable { .. } => Self::unable(error),
+            _ => Self::refused(error),
         }
-        if lower.ends_with(".cedar") && !entry.file_type().is_dir() {
-            let text = read(entry.path())?;
-            total += text.len();
-            files.insert(name, text);
-        }
+    }
+}
+
+/// The policies in and below one folder.
+pub struct PolicyFolder {
+    /// The text of each `.cedar` file, by its path from the folder.
+    pub files: BTreeMap<String, String>,
+    /// A sentence for each file that looks like a policy and was set aside.
+    pub skipped: Vec<String>,
+}
+
+/// Fails if anything that seems to be meant as a policy would be passed over.
+pub fn read_policies(folder: &Path) -> Result<PolicyFolder, Failure> {
+    let found = folder::search(folder, &POLICY_FILE)?;
+    let mut files = BTreeMap::new();
+    let mut total = 0;
+    for (name, path) in found.files {
+        let text = read(&path)?;
+        total += text.len();
         if total > MAX_POLICY_BYTES {
             return Err(Failure::refused("the policies are larger than the limit of 4 MiB in all"));
         }
+        files.insert(name, text);
     }
-    Ok(files)
+    Ok(PolicyFolder { files, skipped: found.skipped })
+}
+
+/// A sentence for each file that looks like a policy and is not used, in or beside `folder`.
+pub(super) fn skipped_around(folder: &Path) -> Vec<String> {
+    let mut skipped = match folder::search(folder, &POLICY_FILE) {
+        Ok(found) => found.skipped,
+        // Whatever reads the policies reports this.
+        Err(_) => Vec::new(),
+    };
+    if let Some(Ok(neighbours)) = folder.parent().map(Path::read_dir) {
+        for path in neighbours.flatten().map(|entry| entry.path()) {
+            if POLICY_FILE.is_name_of(&path) {
+                skipped.push(format!(
+                    "{} is not used, because it is outside {}",
+                    path.display(),
+                    folder.display()
+                ));
+            }
+        }
+    }
+    skipped
+}
+
+/// A sentence for each file of the user's or of the machine's that looks like a policy and is not used.
+pub fn skipped_policies(home: &Home) -> Vec<String> {
+    [skipped_around(&home.policies()), skipped_around(Path::new(MANAGED_FOLDER))].concat()
 }
 
 impl Files {
@@ -87,6 +123,7 @@ impl Files {
         }
         files.0.extend(
             read_policies(&home.policies())?
+                .files
                 .into_iter()
                 .map(|(name, text)| (format!("{POLICIES}{name}"), text)),
         );
@@ -135,6 +172,7 @@ impl Files {
                 .to_string()
         });
         let whole = serde_json::to_vec(&(applied, &self.0)).unwrap_or_default();
-        Draft { difference: difference.collect(), changed, digest: hex::encode(digest(&SHA256, &whole)) }
+        let digest = hex::encode(digest(&SHA256, &whole));
+        Draft { difference: difference.collect(), changed, digest }
     }
 }

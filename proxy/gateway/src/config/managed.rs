@@ -6,9 +6,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use postern_policy::Policies;
+use postern_types::folder;
 use postern_vault::Managed;
 
-use super::files::{self, policy_entries, read_policies};
+use super::files::{self, read_policies, skipped_around};
 use crate::Failure;
 use crate::inspect::Endpoints;
 
@@ -29,7 +30,7 @@ pub(crate) struct Stamp(Vec<(PathBuf, u64, i64, i64)>);
 impl Stamp {
     pub fn now() -> Self {
         let folder = Path::new(MANAGED_FOLDER);
-        let below = policy_entries(folder).flatten().map(walkdir::DirEntry::into_path);
+        let below = folder::entries(folder).flatten().map(|entry| entry.into_path());
         let stamp = |path: PathBuf| {
             path.metadata().ok().map(|meta| (path, meta.ino(), meta.ctime(), meta.ctime_nsec()))
         };
@@ -73,6 +74,20 @@ pub(crate) fn endpoints(files: &BTreeMap<String, String>) -> Result<Endpoints, F
         .map_err(|error| Failure::refused(format!("{MANAGED_FOLDER}/{ENDPOINTS}: {}", error.message())))
 }
 
+/// Endpoints that are passed over disable the rules that rely on them, so a near miss is refused.
+fn check_endpoints_name(path: &Path, declared: &Path) -> Result<(), Failure> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let is_near_miss = matches!(name.trim().trim_end_matches(".txt"), ENDPOINTS | "endpoint.toml");
+    if is_near_miss && path.canonicalize().ok() != declared.canonicalize().ok() {
+        return Err(Failure::refused(format!(
+            "{} would be passed over; endpoints are read only from {}",
+            path.display(),
+            declared.display()
+        )));
+    }
+    Ok(())
+}
+
 /// The folder's files, if all of them are root's and valid.
 fn read() -> Result<BTreeMap<String, String>, Failure> {
     let folder = Path::new(MANAGED_FOLDER);
@@ -83,8 +98,14 @@ fn read() -> Result<BTreeMap<String, String>, Failure> {
             .map_or(Ok(()), check_owner)
             .map(|()| BTreeMap::new());
     }
-    policy_entries(folder).flatten().try_for_each(|entry| check_owner(entry.path()))?;
-    let (mut files, declared) = (read_policies(folder)?, folder.join(ENDPOINTS));
+    let declared = folder.join(ENDPOINTS);
+    for entry in folder::entries(folder).flatten() {
+        if !folder::is_hidden(folder, entry.path()) {
+            check_owner(entry.path())?;
+            check_endpoints_name(entry.path(), &declared)?;
+        }
+    }
+    let mut files = read_policies(folder)?.files;
     if declared.symlink_metadata().is_ok() {
         files.insert(ENDPOINTS.to_owned(), files::read(&declared)?);
     }
@@ -102,6 +123,9 @@ pub(crate) fn managed_endpoints() -> Result<Endpoints, Failure> {
 
 /// What follows `last`, going by the folder as it is now.
 pub(crate) fn reread(last: &Managed) -> Managed {
+    for sentence in skipped_around(Path::new(MANAGED_FOLDER)) {
+        tracing::warn!("{}", postern_types::text::printable(&sentence));
+    }
     match read() {
         Ok(files) => Managed { files, problem: None },
         Err(failure) => Managed { files: last.files.clone(), problem: Some(failure.message) },

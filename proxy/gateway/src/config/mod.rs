@@ -6,7 +6,7 @@ pub(crate) mod managed;
 mod rules;
 mod settings;
 
-pub use files::{Draft, read_policies};
+pub use files::{Draft, PolicyFolder, read_policies, skipped_policies};
 pub(crate) use files::{Files, REMEMBERED, SETTINGS};
 pub use home::Home;
 pub(crate) use managed::managed_endpoints;

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use postern_policy::{Need, Policies, Problem, Rule};
 use postern_types::file;
+use postern_types::folder::{self, FileKind, Found};
 use serde::Serialize;
 
 use super::{Explanation, Supposed};
@@ -12,6 +13,11 @@ use crate::inspect::Endpoints;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const FORM: &str = "a case is `CALL needs: APPROVAL` or `CALL needs: APPROVAL by: RULE`";
+const CASES_FILE: FileKind = FileKind {
+    extension: ".cases",
+    accepts_txt: true,
+    recognises: |text| Cases::parse("", text).is_ok_and(|file| !file.cases.is_empty()),
+};
 
 struct Case {
     line: usize,
@@ -85,25 +91,19 @@ impl Cases {
         Ok(())
     }
 
-    /// Every `.cases` file in and below `folder`, or what is wrong in them. Hidden ones are left out.
-    pub fn read(folder: &Path) -> Result<Result<Vec<Self>, Vec<Problem>>, Failure> {
+    /// Finds the `.cases` files in and below `folder`. Fails if one would be passed over.
+    pub fn find(folder: &Path) -> Result<Found, Failure> {
+        Ok(folder::search(folder, &CASES_FILE)?)
+    }
+
+    /// The cases in the files that were found, or what is wrong in them.
+    pub fn read(found: &Found) -> Result<Result<Vec<Self>, Vec<Problem>>, Failure> {
         let (mut all, mut problems) = (Vec::new(), Vec::new());
-        let walk =
-            walkdir::WalkDir::new(folder).follow_links(true).max_depth(8).sort_by_file_name().into_iter();
-        for entry in walk.filter_entry(|entry| {
-            entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
-        }) {
-            let entry = entry.map_err(|error| Failure::unable(format!("cannot read the cases: {error}")))?;
-            let name = entry.path().strip_prefix(folder).unwrap_or(entry.path()).to_string_lossy();
-            if name.to_ascii_lowercase().trim_end_matches(".txt").ends_with(".cases")
-                && !entry.file_type().is_dir()
-            {
-                let text = file::read_text(entry.path(), MAX_FILE_BYTES)
-                    .map_err(Failure::file("read", entry.path()))?;
-                match Self::parse(&name, &text) {
-                    Ok(cases) => all.push(cases),
-                    Err(more) => problems.extend(more),
-                }
+        for (name, path) in &found.files {
+            let text = file::read_text(path, MAX_FILE_BYTES).map_err(Failure::file("read", path))?;
+            match Self::parse(name, &text) {
+                Ok(cases) => all.push(cases),
+                Err(more) => problems.extend(more),
             }
         }
         Ok(if problems.is_empty() { Ok(all) } else { Err(problems) })
