@@ -5,6 +5,7 @@
 //! person can do, and [`control`] is how they ask for it.
 #![forbid(unsafe_code)]
 
+mod accept;
 mod admin;
 mod authority;
 pub mod config;
@@ -24,6 +25,7 @@ mod source;
 pub mod ssh;
 mod telemetry;
 mod threads;
+mod warnings;
 
 pub use admin::init;
 pub use authority::{Answer, CallState, CallSummary, Card, CardDetails, Resume, SessionView, wording};

@@ -1,8 +1,6 @@
 //! The proxy port: accepting connections, answering CONNECT, and ending TLS with the local CA.
 
-use std::cmp::Ordering;
 use std::convert::Infallible;
-use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -10,7 +8,6 @@ use http::header::CONNECTION;
 use http::{HeaderValue, Method, Request, Response};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
-use parking_lot::Mutex;
 use postern_audit::Target;
 use postern_types::{Host, Origin, Scheme};
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -24,14 +21,15 @@ use super::body::Download;
 use super::request::Route;
 use super::serving::{self, IDLE_TIMEOUT, turn_away};
 use super::{Io, lenient, refusal, tunnel};
+use crate::accept::{self, Accepted};
 use crate::gateway::Gateway;
 use crate::identify::Peer;
 use crate::refusal::Refusal;
 use crate::slots::{SLOTS, Slot};
+use crate::warnings::warn;
 
 /// How many connections may be open without a slot, while they ask for one or are turned away.
 const DOORWAY: usize = 48;
-const WARNINGS_A_MINUTE: u32 = 20;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 const TLS_HANDSHAKE: u8 = 0x16;
 
@@ -46,26 +44,18 @@ pub(crate) async fn serve(gateway: Arc<Gateway>, listener: TcpListener) -> Infal
     let (slots, doorway) = (&*SLOTS, Arc::new(Semaphore::new(DOORWAY)));
     let mut crowded = CancellationToken::new();
     loop {
-        let accepted = listener.accept().await.and_then(|(stream, client)| {
-            stream.set_nodelay(true)?;
-            Ok((Peer::tcp(client, stream.local_addr()?), stream))
-        });
-        match accepted.map(|(peer, stream)| (gateway.clone(), peer, stream, slots.common())) {
-            Ok((gateway, peer, stream, Some(slot))) => {
-                tokio::spawn(serve_connection(Client { gateway, peer, _slot: slot }.into(), stream));
-            }
-            Ok((gateway, peer, stream, None)) => {
-                if doorway.available_permits() == 0 {
-                    std::mem::take(&mut crowded).cancel();
-                }
-                let Ok(place) = doorway.clone().acquire_owned().await else { continue };
-                tokio::spawn(ask_for_slot(gateway, peer, stream, place, crowded.clone()));
-            }
-            Err(error) => {
-                warn(format_args!("cannot accept a connection: {error}"));
-                tokio::time::sleep(Duration::from_millis(50)).await;
-            }
+        let Accepted { stream, client, server } = accept::next_tcp(&listener).await;
+        let peer = Peer::tcp(client, server);
+        let gateway = gateway.clone();
+        if let Some(slot) = slots.common() {
+            tokio::spawn(serve_connection(Client { gateway, peer, _slot: slot }.into(), stream));
+            continue;
         }
+        if doorway.available_permits() == 0 {
+            std::mem::take(&mut crowded).cancel();
+        }
+        let Ok(place) = doorway.clone().acquire_owned().await else { continue };
+        tokio::spawn(ask_for_slot(gateway, peer, stream, place, crowded.clone()));
     }
 }
 
@@ -90,20 +80,6 @@ async fn ask_for_slot(
                 () = crowded.cancelled() => {}
             }
         }
-    }
-}
-
-/// A client can cause these at will, and must not fill the disk with them.
-fn warn(message: fmt::Arguments) {
-    static RECENT: Mutex<(u64, u32)> = Mutex::new((0, 0));
-    let (minute, mut recent) = (postern_os::now().elapsed.as_secs() / 60, RECENT.lock());
-    let count = if recent.0 == minute { recent.1.saturating_add(1) } else { 1 };
-    *recent = (minute, count);
-    drop(recent);
-    match count.cmp(&WARNINGS_A_MINUTE) {
-        Ordering::Less => tracing::warn!("{message}"),
-        Ordering::Equal => tracing::warn!("{message}; further warnings are left out for up to a minute"),
-        Ordering::Greater => {}
     }
 }
 
