@@ -23,18 +23,34 @@ fn trusted_by_system() -> Vec<CertificateDer<'static>> {
 /// From the Keychain's trust settings, where a company's roots are too. Changing them takes a password.
 #[cfg(target_os = "macos")]
 fn trusted_by_system() -> Vec<CertificateDer<'static>> {
-    use security_framework::trust_settings::TrustSettingsForCertificate::{TrustAsRoot, TrustRoot};
-    use security_framework::trust_settings::{Domain, TrustSettings};
-
-    // Each domain overrides the one before it. An entry without settings means "always trust".
-    let mut verdicts = std::collections::BTreeMap::new();
-    for settings in [Domain::System, Domain::Admin, Domain::User].map(TrustSettings::new) {
-        for root in settings.iter().into_iter().flatten() {
-            let verdict = settings.tls_trust_settings_for_certificate(&root);
-            verdicts.insert(root.to_der(), matches!(verdict, Ok(None | Some(TrustRoot | TrustAsRoot))));
+    let mut roots = Vec::new();
+    for certificate in postern_os::trust::trusted_for_tls_servers() {
+        if may_issue_certificates(&certificate) {
+            roots.push(certificate.into());
+        } else {
+            tracing::debug!(
+                "a certificate that the Keychain trusts is not a CA, so it is not used as a root"
+            );
         }
     }
-    verdicts.into_iter().filter_map(|(root, is_trusted)| is_trusted.then(|| root.into())).collect()
+    roots
+}
+
+/// The Keychain can also trust one server's own certificate. rustls lets any root vouch for any host, so such
+/// a certificate must not become one. A version 1 certificate has no extensions, and is an old kind of root.
+#[cfg(any(target_os = "macos", test))]
+fn may_issue_certificates(certificate: &[u8]) -> bool {
+    use x509_cert::Version;
+    use x509_cert::certificate::{CertificateInner, Raw};
+    use x509_cert::der::Decode;
+    use x509_cert::ext::pkix::BasicConstraints;
+
+    let Ok(parsed) = CertificateInner::<Raw>::from_der(certificate) else { return false };
+    match parsed.tbs_certificate().get_extension::<BasicConstraints>() {
+        Ok(Some((_is_critical, constraints))) => constraints.ca,
+        Ok(None) => parsed.tbs_certificate().version() == Version::V1,
+        Err(_) => false,
+    }
 }
 
 /// `SSL_CERT_FILE` is deliberately not consulted: whoever starts the gateway, which may be an agent,
@@ -69,4 +85,24 @@ pub fn bundle(ca_certificate: &str, roots: &[CertificateDer<'_>]) -> String {
     let roots =
         roots.iter().map(|root| pem::encode_config(&pem::Pem::new("CERTIFICATE", root.to_vec()), config));
     std::iter::once(ca_certificate.to_owned()).chain(roots).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_self_signed_server_certificate_may_not_vouch_for_others() {
+        let authority = parse_roots(&crate::Authority::generate().unwrap().certificate).unwrap().remove(0);
+        let server = rcgen::generate_simple_self_signed(["printer.test".to_owned()]).unwrap();
+        assert!(may_issue_certificates(&authority));
+        assert!(!may_issue_certificates(server.cert.der()));
+        assert!(!may_issue_certificates(b"not a certificate"));
+    }
+
+    #[test]
+    fn every_root_of_this_machine_may_vouch_for_others() {
+        let roots = system_roots();
+        assert!(!roots.is_empty() && roots.iter().all(|root| may_issue_certificates(root)));
+    }
 }

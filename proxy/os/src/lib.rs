@@ -14,8 +14,11 @@ mod linux;
 mod macos;
 mod notify;
 mod owner;
+pub mod privacy;
 mod process;
 pub mod touch_id;
+#[cfg(any(target_os = "macos", test))]
+mod trust_settings;
 mod unix;
 
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]
@@ -38,8 +41,8 @@ pub use system::{
     screen_is_locked, trust, with_socket_path, working_folder,
 };
 pub use unix::{
-    account, detach, device, forget_resolver_variables, ignores_signal, limit_free_memory,
-    raise_descriptor_limit, return_free_memory, user_id,
+    account, detach, device, forget_resolver_variables, has_no_new_privileges, ignores_signal,
+    limit_free_memory, raise_descriptor_limit, return_free_memory, user_id,
 };
 
 /// This machine cannot do what was asked. The text says why, to a person.

@@ -83,3 +83,10 @@ pub fn forget_resolver_variables() {
         unsafe { std::env::remove_var(name) };
     }
 }
+
+/// Whether the process has Linux's `no_new_privs` flag, under which the programs that it starts gain nothing
+/// from being setuid or setgid. False where that cannot be told.
+pub fn has_no_new_privileges(pid: u32) -> bool {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    status.lines().any(|line| line.split_whitespace().eq(["NoNewPrivs:", "1"]))
+}

@@ -12,6 +12,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 pub(crate) use own::exchange;
+use postern_os::privacy;
 use postern_types::{Host, SessionId};
 pub(crate) use proxy::{Forwarder, onward};
 pub(crate) use settings::Network;
@@ -146,23 +147,42 @@ fn permitted(
     }
 }
 
+/// Why one address could not be dialled.
+struct DialFailure {
+    message: String,
+    /// The message names a permission that may be missing, which says more than another address's error.
+    has_advice: bool,
+}
+
+async fn connect(address: SocketAddr) -> Result<Dialled, DialFailure> {
+    let stream = TcpStream::connect(address).await.and_then(|stream| {
+        stream.set_nodelay(true)?;
+        SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
+        Ok(stream)
+    });
+    let advice = match address::reach(address.ip()) {
+        Reach::Private => privacy::explain_private_connection(address, stream.as_ref().err()),
+        Reach::Public | Reach::Never => None,
+    };
+    stream.map(|stream| (stream, address)).map_err(|error| {
+        let mut message = format!("cannot connect to {address}: {error}");
+        if let Some(advice) = &advice {
+            message = format!("{message}; {advice}");
+        }
+        DialFailure { message, has_advice: advice.is_some() }
+    })
+}
+
 pub(crate) async fn race(addresses: Vec<SocketAddr>) -> Result<Dialled, Refusal> {
     let (mut untried, mut attempts) = (addresses.into_iter(), FuturesUnordered::new());
-    let mut failure = "the host has no address".to_owned();
+    let mut failure = DialFailure { message: "the host has no address".into(), has_advice: false };
     loop {
-        attempts.extend(untried.next().map(|address| async move {
-            let stream = TcpStream::connect(address).await.and_then(|stream| {
-                stream.set_nodelay(true)?;
-                SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
-                Ok((stream, address))
-            });
-            stream.map_err(|error| format!("cannot connect to {address}: {error}"))
-        }));
+        attempts.extend(untried.next().map(connect));
         match tokio::time::timeout(HEAD_START, attempts.next()).await {
             Ok(Some(Ok(stream))) => return Ok(stream),
-            Ok(Some(Err(error))) => failure = error,
-            Ok(None) => return Err(Refusal::Upstream(failure)),
-            Err(_) => {}
+            Ok(Some(Err(latest))) if !failure.has_advice => failure = latest,
+            Ok(None) => return Err(Refusal::Upstream(failure.message)),
+            Ok(Some(Err(_))) | Err(_) => {}
         }
     }
 }

@@ -10,6 +10,7 @@ mod signer;
 mod socket;
 mod touch_id;
 pub mod trust;
+mod trust_settings;
 
 pub(crate) use keychain::Keychain;
 pub(crate) use machine::most_descriptors;

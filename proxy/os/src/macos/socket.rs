@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::io;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
+use std::os::fd::AsRawFd;
 use std::sync::LazyLock;
 
 use libproc::file_info::{ListFDs, ProcFDType, pidfdinfo};
@@ -101,10 +102,30 @@ pub fn connection_owner(client: SocketAddr, server: SocketAddr) -> io::Result<Ve
         .ok_or_else(|| io::Error::other("it has closed its connection, or it belongs to another user"))
 }
 
-/// The process at the other end of a Unix socket, if it is this user's.
+/// The kernel's name for the socket at the other end of `stream`, as [`sockets_of`] gives it.
+fn other_end(stream: &UnixStream) -> Option<u64> {
+    let own = socket_at(std::process::id(), stream.as_raw_fd())?;
+    if own.soi_kind != SocketInfoKind::Un as i32 {
+        return None;
+    }
+    // SAFETY: the kind says which member the kernel filled in.
+    let other = unsafe { own.soi_proto.pri_un.unsi_conn_so };
+    (other != 0).then_some(other)
+}
+
+/// The process at the other end of a Unix socket, if it is this user's. Call this once, as soon as the
+/// connection has been accepted, and keep the answer.
+///
+/// macOS does not save a token at connect. `LOCAL_PEERTOKEN` describes whichever process now has the PID that
+/// last used the socket, and that PID may have passed to a bystander. So the process must also hold the socket.
 pub fn peer_of(stream: &UnixStream) -> io::Result<ProcessKey> {
     let token = getsockopt(stream, sockopt::LocalPeerToken)?;
     let (pid, version) = token_holder(token.val, crate::user_id()).ok_or(io::ErrorKind::PermissionDenied)?;
+    let socket = other_end(stream).ok_or_else(gone)?;
+    let holds_socket = socket_descriptors(pid)?
+        .into_iter()
+        .any(|descriptor| socket_at(pid, descriptor).is_some_and(|held| held.soi_so == socket));
+    // Read last, so that a matching version shows that the descriptors were those of the token's process.
     let peer = crate::instance(pid)?;
-    if peer.image.exec == u64::from(version) { Ok(peer.key) } else { Err(gone()) }
+    if holds_socket && peer.image.exec == u64::from(version) { Ok(peer.key) } else { Err(gone()) }
 }

@@ -14,6 +14,8 @@ use security_framework::trust_settings::{Domain, TrustSettings};
 use security_framework_sys::base::{errSecDuplicateItem, errSecItemNotFound};
 use security_framework_sys::trust_settings::SecTrustSettingsSetTrustSettings;
 
+pub use super::trust_settings::trusted_for_tls_servers;
+
 /// Whom a trusted certificate affects.
 pub const STORE: &str = "your login Keychain";
 
