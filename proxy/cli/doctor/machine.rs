@@ -1,17 +1,20 @@
-//! The checks of what is around Postern: roots, SSH settings, the service and the desktop.
+//! The checks of what is around Postern: stray policies, roots, SSH settings, the service and the desktop.
 
 use std::path::Path;
 
 use postern_gateway::Failure;
-use postern_gateway::config::Home;
-use postern_os::Unavailable;
+use postern_gateway::config::{Home, skipped_policies};
+use postern_os::{Unavailable, has_no_new_privileges};
 use postern_types::file;
 
 use super::{Finding, Report, failed, ok, skipped};
 use crate::output::count;
-use crate::service::{Service, State};
+use crate::service::{NO_NEW_PRIVILEGES, Service, State};
 
 pub fn examine(home: &Home, report: &mut Report) {
+    for sentence in skipped_policies(home) {
+        report.add("policy_files", skipped(sentence));
+    }
     report.add("system_roots", roots());
     report.add("ssh_config", ssh_config());
     report.add("service", service(home).unwrap_or_else(skipped));
@@ -60,6 +63,15 @@ fn service(home: &Home) -> Result<Finding, Failure> {
     let (state, pid) = service.state()?;
     let (detail, advice) = (service.describe(state, pid), service.advice(state, home));
     Ok(match state {
+        // Where this process has the flag as well, the whole login has it, and no unit can change that.
+        State::Running
+            if pid.is_some_and(has_no_new_privileges) && !has_no_new_privileges(std::process::id()) =>
+        {
+            failed(
+                format!("{detail}, but {NO_NEW_PRIVILEGES}"),
+                "remove the setting that `systemctl --user cat postern` shows in a drop-in, and run `postern service install`",
+            )
+        }
         State::Running => ok(detail),
         State::NotInstalled | State::OtherHome => skipped(format!("{detail}; {advice}")),
         State::Outdated | State::Stopped => failed(detail, advice),

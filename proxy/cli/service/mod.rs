@@ -18,6 +18,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::link::{Link, PATIENCE};
 use crate::{output, program};
 
+/// What is wrong with a gateway that has the `no_new_privs` flag.
+pub const NO_NEW_PRIVILEGES: &str = "it runs with NoNewPrivileges, under which a credential's command cannot use a setgid program such as `op`";
+
 #[derive(Subcommand)]
 pub enum ServiceCommand {
     /// Start the gateway now and at every login, locked; after an upgrade, restart it
@@ -103,6 +106,11 @@ impl Service {
         match state {
             State::NotInstalled => "no service is installed".into(),
             State::OtherHome => format!("the service in {file} is for another POSTERN_HOME"),
+            State::Outdated if pid.is_some_and(postern_os::has_no_new_privileges) => {
+                format!(
+                    "the service in {file} is not the one that this binary installs, and {NO_NEW_PRIVILEGES}"
+                )
+            }
             State::Outdated => format!("the service in {file} is not the one that this binary installs"),
             State::Stopped => format!("the service in {file} is not running"),
             State::Running => format!("the service in {file} is running (pid {})", pid.unwrap_or_default()),

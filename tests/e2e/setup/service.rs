@@ -84,6 +84,8 @@ fn under_a_real_systemd_it_takes_over_starts_locked_survives_an_upgrade_and_stop
         postern status --json >installed
         [ "$(pid status)" = "$(pid service status)" ]
         systemctl --user is-enabled postern
+        flag() { grep NoNewPrivs "/proc/$1/status"; }
+        [ "$(flag "$(pid status)")" = "$(flag self)" ]
         POSTERN_HOME=$PWD/other postern service status --json >other || true
 
         ln -sf ../2/postern "$top/bin"
@@ -95,7 +97,14 @@ fn under_a_real_systemd_it_takes_over_starts_locked_survives_an_upgrade_and_stop
         eventually postern status
         [ "$(pid status)" != "$old" ]
 
+        sed -i s/^NoNewPrivileges=no/NoNewPrivileges=yes/ .config/systemd/user/postern.service
+        systemctl --user daemon-reload
+        systemctl --user restart postern
+        eventually postern status
+        postern doctor --json >old-unit || true
+
         postern service install
+        [ "$(flag "$(pid status)")" = "$(flag self)" ]
         systemctl --user stop postern
         postern service status --json >stopped || true
         postern run --passphrase-file passphrase -- true 2>woken
@@ -115,6 +124,7 @@ fn under_a_real_systemd_it_takes_over_starts_locked_survives_an_upgrade_and_stop
         ("stopped", r#""state":"stopped""#),
         ("doctor", r#"{"check":"service","state":"ok""#),
         ("doctor", r#"{"check":"attribution","state":"ok""#),
+        ("old-unit", "this binary installs, and it runs with NoNewPrivileges"),
         ("gone", "no gateway is running"),
     ] {
         assert_has(&postern.read(file), &[words]);
@@ -123,6 +133,6 @@ fn under_a_real_systemd_it_takes_over_starts_locked_survives_an_upgrade_and_stop
     let log = Log(postern.sh("cat log").json());
     let clean: Vec<_> =
         log.all("gateway.started").iter().map(|boot| boot["previous_stopped_cleanly"].as_bool()).collect();
-    assert_eq!(clean, [None, Some(true), Some(false), Some(true), Some(true)]);
-    assert_eq!(log.all("gateway.stopped").len(), 4);
+    assert_eq!(clean, [None, Some(true), Some(false), Some(true), Some(true), Some(true)]);
+    assert_eq!(log.all("gateway.stopped").len(), 5);
 }
