@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use postern_gateway::Failure;
-use postern_gateway::control::{CredentialEdit, NewSecret, Operation};
+use postern_gateway::control::{CredentialEdit, NewSecret, Operation, Status, VaultState};
 use postern_types::file;
+use postern_vault::dotenv::{self, Statement};
 use postern_vault::presets::{self, Preset};
-use postern_vault::{AwsKey, Credential, Secret};
+use postern_vault::{AwsKey, Credential, Reading, Secret};
 use serde_json::json;
 use zeroize::Zeroizing;
 
@@ -19,114 +20,175 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 struct Line {
     name: String,
     value: Zeroizing<String>,
-    /// The credential that it goes into, or why it is left.
-    fate: Result<&'static str, String>,
+    is_readable: bool,
+    /// An earlier line gave the variable another value.
+    is_overridden: bool,
+}
+
+impl Line {
+    fn is_for(&self, preset: &Preset) -> bool {
+        preset.variables.iter().any(|variable| variable.as_str() == self.name)
+    }
+}
+
+/// A preset that has variables in the file.
+struct Candidate {
+    preset: &'static Preset,
+    credential: Credential,
+    /// The secret, or why there is none to take.
+    secret: Result<Zeroizing<String>, String>,
 }
 
 fn parse(text: &str) -> Vec<Line> {
-    let (text, mut lines) = (Zeroizing::new(format!("{text}\n")), Vec::<Line>::new());
-    for pair in dotenvy::from_read_iter(text.as_bytes()) {
-        let (name, value, why) = match pair {
-            Ok((name, value)) => (name, value, "no preset has this variable"),
-            // The error quotes the line, secret and all, so only its place is told.
-            Err(dotenvy::Error::LineParse(quoted, _)) => {
-                let first = text.split(&quoted).next().unwrap_or_default().matches('\n').count() + 1;
-                let place = match first + quoted.trim_end().matches('\n').count() {
-                    last if last > first => format!("lines {first}-{last}"),
-                    _ => format!("line {first}"),
-                };
-                (
-                    place,
-                    String::new(),
-                    "it is not NAME=VALUE; close each quote, and quote a value with spaces",
-                )
+    let mut lines = Vec::<Line>::new();
+    for statement in dotenv::parse(text) {
+        match statement {
+            Statement::Assignment { name, value } => {
+                // As in a shell, the last value counts.
+                let earlier =
+                    lines.iter().position(|line| line.name == name).map(|index| lines.remove(index));
+                let is_overridden = earlier.is_some_and(|earlier| {
+                    earlier.is_overridden || !earlier.value.is_empty() && earlier.value != value
+                });
+                lines.push(Line { name, value, is_readable: true, is_overridden });
             }
-            Err(_) => continue,
-        };
-        // As in a shell, the last value counts.
-        lines.retain(|earlier| earlier.name != name);
-        lines.push(Line { name, value: value.into(), fate: Err(why.into()) });
+            Statement::Unreadable { first_line, last_line } => {
+                let name = if last_line > first_line {
+                    format!("lines {first_line}-{last_line}")
+                } else {
+                    format!("line {first_line}")
+                };
+                lines.push(Line {
+                    name,
+                    value: Zeroizing::default(),
+                    is_readable: false,
+                    is_overridden: false,
+                });
+            }
+        }
     }
     lines
 }
 
-/// The preset's secret among `own`, which are its variables, or why there is none to take.
-fn secret_of(
-    name: &str,
-    preset: &Preset,
-    own: &[&Line],
-    all: &[Line],
-    known: &[Credential],
-) -> Result<Zeroizing<String>, String> {
+fn aws_key(own: &[&Line]) -> Result<Zeroizing<String>, String> {
+    // The last value of each variable could make one key out of the parts of two.
+    if let Some(line) = own.iter().find(|line| line.is_overridden) {
+        return Err(format!("{} is set twice; add the right key with `credential add aws`", line.name));
+    }
+    let part = |name: &str| own.iter().find(|line| line.name == name).map(|line| line.value.clone());
+    let (Some(id), Some(secret_access_key)) = (part("AWS_ACCESS_KEY_ID"), part("AWS_SECRET_ACCESS_KEY"))
+    else {
+        return Err("AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY are both needed".into());
+    };
+    let session_token = part("AWS_SESSION_TOKEN");
+    let key = AwsKey { access_key_id: id.to_string(), secret_access_key, session_token, expiration: None };
+    serde_json::to_string(&key).map(Zeroizing::new).map_err(|error| error.to_string())
+}
+
+/// The preset's secret in the file, or why there is none to take.
+fn secret_of(preset: &Preset, credential: &Credential, lines: &[Line]) -> Result<Zeroizing<String>, String> {
+    let own: Vec<_> = lines.iter().filter(|line| line.is_for(preset) && !line.value.is_empty()).collect();
+    let first = own.first().ok_or("it is empty")?;
+    let secret = if credential.signs() {
+        aws_key(&own)?
+    } else if let Some(other) = own.iter().find(|other| other.value != first.value) {
+        // Two encryptions of one value differ too, and that is the cause to name.
+        Secret::from_person(credential, &first.value, Reading::Pasted).map_err(|error| error.to_string())?;
+        return Err(format!(
+            "{} and {} differ; add the right one with `credential add {}`",
+            first.name, other.name, credential.label
+        ));
+    } else {
+        first.value.clone()
+    };
+    Secret::from_person(credential, &secret, Reading::Pasted).map_err(|error| error.to_string())?;
+
     let points_away = |line: &&Line| {
         preset.elsewhere.iter().any(|other| other.as_str() == line.name)
             && !["", "0", "false"].iter().any(|off| line.value.eq_ignore_ascii_case(off))
             && !preset.is_at(&line.value)
     };
-    if let Some(line) = all.iter().find(points_away) {
-        return Err(format!("{} names another host; add it with `credential add --url`", line.name));
+    match lines.iter().find(points_away) {
+        Some(line) => Err(format!("{} names another host; add it with `credential add --url`", line.name)),
+        None => Ok(secret),
     }
-    let clashes = |other: &&Credential| {
-        other.label.as_str() == name
-            || other.variables().iter().any(|(taken, _)| preset.variables.contains(taken))
-    };
-    if let Some(other) = known.iter().find(clashes) {
-        return Err(format!(
-            "the credential {} is there already; `credential rotate` replaces its secret",
-            other.label
-        ));
+}
+
+/// Takes the secret from each candidate whose label or variable is in the vault already.
+async fn leave_known(link: &mut Link, candidates: &mut [Candidate]) -> Result<(), Failure> {
+    // A locked vault lists its credentials only for the passphrase, so what is wrong already is said first.
+    let status: Status = link.call(Operation::Status).await?;
+    if status.state != VaultState::Unlocked && !link.presence.has_file() {
+        for candidate in candidates.iter() {
+            if let Err(why) = &candidate.secret {
+                output::note(format!("{} will be left: {why}", candidate.credential.label));
+            }
+        }
     }
-    let mut values = own.iter().filter(|line| !line.value.is_empty());
-    let secret = if name == "aws" {
-        let text = Zeroizing::new(
-            values.map(|line| format!("{}='{}'\n", line.name, *line.value)).collect::<String>(),
-        );
-        AwsKey::parse(&text).map_err(|_| "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY are both needed")?;
-        text
-    } else {
-        let first = values.next().ok_or("it is empty")?;
-        if let Some(other) = values.find(|other| other.value != first.value) {
-            return Err(format!(
-                "{} and {} differ; add the right one with `credential add {name}`",
-                first.name, other.name
+    let known: Vec<Credential> = link.call(Operation::Credentials).await?;
+    for candidate in candidates {
+        let clashes = |other: &&Credential| {
+            other.label == candidate.credential.label
+                || other.variables().iter().any(|(taken, _)| candidate.preset.variables.contains(taken))
+        };
+        if let Some(other) = known.iter().find(clashes) {
+            candidate.secret = Err(format!(
+                "the credential {} is there already; `credential rotate` replaces its secret",
+                other.label
             ));
         }
-        if first.value.starts_with("op://") {
-            return Err(format!(
-                "it is a reference; add it with `credential add {name} --command 'op read …'`"
-            ));
+    }
+    Ok(())
+}
+
+/// The label of the credential that a line goes into, or why it is left.
+fn outcome<'a>(line: &Line, candidates: &'a [Candidate]) -> Result<&'a str, &'a str> {
+    match candidates.iter().find(|candidate| line.is_for(candidate.preset)) {
+        Some(Candidate { secret: Err(why), .. }) => Err(why),
+        Some(Candidate { credential, .. }) => Ok(credential.label.as_str()),
+        None if line.is_readable => Err("no preset has this variable"),
+        None => Err("it is not NAME=VALUE; close each quote, and quote a value with spaces"),
+    }
+}
+
+fn report(lines: &[Line], candidates: &[Candidate], json: bool) {
+    if json {
+        for line in lines {
+            let outcome = outcome(line, candidates);
+            output::json(
+                &json!({ "variable": line.name, "credential": outcome.ok(), "left": outcome.err() }),
+            );
         }
-        Secret::token(&first.value).map_err(|error| error.to_string())?;
-        first.value.clone()
+        return;
+    }
+    let row = |line: &Line| match outcome(line, candidates) {
+        Ok(label) => [line.name.clone(), format!("credential {label}")],
+        Err(why) => [line.name.clone(), format!("left: {why}")],
     };
-    Ok(secret)
+    output::table(["VARIABLE", "BECOMES"], lines.iter().map(row));
 }
 
 pub async fn import(link: &mut Link, path: &Path, json: bool) -> Result<(), Failure> {
     postern_os::forbid_tracing().map_err(Failure::unable)?;
     let text = file::read_text(path, MAX_FILE_BYTES)
         .map_err(|error| Failure::unable(format!("cannot read {}: {error}", path.display())))?;
-    let (mut lines, mut additions) = (parse(&Zeroizing::new(text)), Vec::new());
-    let known: Vec<Credential> = link.call(Operation::Credentials).await?;
+    let lines = parse(&Zeroizing::new(text));
+    let mut candidates = Vec::new();
     for (name, preset) in presets::all() {
-        let is_own = |line: &Line| preset.variables.iter().any(|variable| variable.as_str() == line.name);
-        let own: Vec<_> = lines.iter().filter(|line| is_own(line)).collect();
-        if own.is_empty() {
-            continue;
+        if lines.iter().any(|line| line.is_for(preset)) {
+            let credential = preset.credential(name.parse().map_err(Failure::unable)?)?;
+            candidates.push(Candidate { preset, secret: secret_of(preset, &credential, &lines), credential });
         }
-        let fate = secret_of(name, preset, &own, &lines, &known)
-            .map(|secret| additions.push((name, preset, secret)))
-            .map(|()| name);
-        lines.iter_mut().filter(|line| is_own(line)).for_each(|line| line.fate.clone_from(&fate));
     }
-    if json {
-        lines.iter().for_each(|line| output::json(&json!({ "variable": line.name, "credential": line.fate.as_ref().ok(), "left": line.fate.as_ref().err() })));
-    } else {
-        let fate = |line: &Line| {
-            line.fate.as_ref().map_or_else(|why| format!("left: {why}"), |name| format!("credential {name}"))
-        };
-        output::table(["VARIABLE", "BECOMES"], lines.iter().map(|line| [line.name.clone(), fate(line)]));
+    if candidates.iter().any(|candidate| candidate.secret.is_ok()) {
+        leave_known(link, &mut candidates).await?;
     }
+    report(&lines, &candidates, json);
+
+    let additions: Vec<_> = candidates
+        .into_iter()
+        .filter_map(|candidate| Some((candidate.credential, candidate.secret.ok()?)))
+        .collect();
     if additions.is_empty() {
         return Err(Failure::refused(format!(
             "{} has nothing to import; `postern credential add` takes any secret",
@@ -138,14 +200,13 @@ pub async fn import(link: &mut Link, path: &Path, json: bool) -> Result<(), Fail
     if !link.presence.confirm(&format!("Add {amount}?"))? {
         return Err(Failure::refused("nothing was added"));
     }
-    for (name, preset, secret) in additions {
-        let credential = preset.credential(name.parse().map_err(Failure::unable)?)?.into();
-        link.call::<Credential>(Operation::EditCredential(CredentialEdit::Add {
-            credential,
+    for (credential, secret) in additions {
+        let edit = CredentialEdit::Add {
+            credential: credential.into(),
             secret: NewSecret::Text(secret),
             jump: None,
-        }))
-        .await?;
+        };
+        link.call::<Credential>(Operation::EditCredential(edit)).await?;
     }
     output::note(format!(
         "added {amount}. {} is unchanged, and an agent can read it: take these secrets out of it",

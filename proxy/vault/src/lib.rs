@@ -7,9 +7,11 @@
 mod aws;
 mod contents;
 mod credential;
+pub mod dotenv;
 mod file;
 mod live;
 mod mask;
+mod paste;
 pub mod presets;
 mod redact;
 mod secret;
@@ -25,6 +27,7 @@ pub use credential::{Access, Credential, Label, Place, Placeholder, Site, Variab
 pub use file::{Opener, Public, Sealed};
 pub use live::Turn;
 pub use mask::Masker;
+pub use paste::{Reading, refuse_stand_in};
 pub use secret::{Opened, Secret, Secrets};
 pub use source::{Endpoint, Oauth, OauthSecrets, SecretCommand, Source};
 pub use ssh::{HostKey, SshAccess};

@@ -8,7 +8,7 @@ use regex::{Captures, Regex};
 const KEPT: usize = 4;
 
 #[expect(clippy::expect_used, reason = "constant patterns, which the tests compile")]
-fn pattern(text: &str) -> Regex {
+pub(crate) fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("valid")
 }
 

@@ -77,8 +77,16 @@ pub struct OauthSecrets {
 impl OauthSecrets {
     /// One secret a line: the refresh token if the grant has one, then the client's secret.
     pub fn parse(text: &str, refreshes: bool) -> Result<Self, Error> {
+        Self::parse_with(text, refreshes, Secret::token)
+    }
+
+    pub(crate) fn parse_with(
+        text: &str,
+        refreshes: bool,
+        read_line: impl Fn(&str) -> Result<Secret, Error>,
+    ) -> Result<Self, Error> {
         let lines = text.lines().filter(|line| !line.trim().is_empty());
-        let mut lines = lines.map(|line| Secret::token(line).map(|secret| secret.0));
+        let mut lines = lines.map(|line| read_line(line).map(|secret| secret.0));
         let first = lines.next().unwrap_or_else(|| Secret::token("").map(|secret| secret.0))?;
         match (refreshes, lines.next().transpose()?, lines.next()) {
             (true, client_secret, None) => Ok(Self { refresh_token: Some(first), client_secret }),

@@ -1,0 +1,110 @@
+//! Reading `.env` files, so that a `$` in a secret stays in it.
+//!
+//! dotenvy replaces whatever follows a `$` with a variable of this process, or with nothing. So each `$` is
+//! escaped before it sees the text, and only variables that the file itself has set are filled in.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use zeroize::Zeroizing;
+
+use crate::redact::pattern;
+
+/// A noncharacter, which no text has a use for. It marks each `$` that was escaped here.
+const MARK: &str = "\u{fdd0}";
+
+/// A backslash and what it escapes, or else a `$`.
+static DOLLAR: LazyLock<Regex> = LazyLock::new(|| pattern(r"\\.|\$"));
+/// A marked `$` that was outside single quotes, with the name that follows it.
+static REFERENCE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(&format!(r"{MARK}\$(?:\{{([A-Za-z0-9_.]+)\}}|([A-Za-z0-9_]+))")));
+
+/// One statement of a file.
+pub enum Statement {
+    /// A reference to a variable that the file has not set stays in the value as it was written.
+    Assignment { name: String, value: Zeroizing<String> },
+    /// Only the place is given, because the text may hold a secret.
+    Unreadable { first_line: usize, last_line: usize },
+}
+
+pub fn parse(text: &str) -> Vec<Statement> {
+    let text = Zeroizing::new(format!("{}\n", text.replace("\r\n", "\n").replace('\r', "\n")));
+    let escape = |found: &Captures| match &found[0] {
+        "$" => format!(r"{MARK}\$"),
+        escaped => escaped.to_owned(),
+    };
+    let text = Zeroizing::new(DOLLAR.replace_all(&text, escape).into_owned());
+    let mut statements = Vec::new();
+    for pair in dotenvy::from_read_iter(text.as_bytes()) {
+        match pair {
+            Ok((name, value)) => {
+                let value = fill_in(&Zeroizing::new(value), &statements);
+                statements.push(Statement::Assignment { name, value });
+            }
+            Err(dotenvy::Error::LineParse(quoted, _)) => {
+                let first_line = text.split(&quoted).next().unwrap_or_default().matches('\n').count() + 1;
+                let last_line = first_line + quoted.trim_end().matches('\n').count();
+                statements.push(Statement::Unreadable { first_line, last_line });
+            }
+            // The other errors come from reading a file or the environment, and neither is read.
+            Err(_) => {}
+        }
+    }
+    statements
+}
+
+fn fill_in(value: &str, earlier: &[Statement]) -> Zeroizing<String> {
+    // References that double a value on each line would otherwise use up the memory.
+    let mut room = crate::Secret::MAX_LENGTH as usize;
+    let resolve = |found: &Captures| {
+        let wanted = found.get(1).or(found.get(2)).map(|name| name.as_str());
+        let known = earlier.iter().rev().find_map(|statement| match statement {
+            Statement::Assignment { name, value } if Some(name.as_str()) == wanted => Some(value),
+            _ => None,
+        });
+        match known {
+            Some(known) if known.len() <= room => {
+                room -= known.len();
+                known.to_string()
+            }
+            _ => found[0].to_owned(),
+        }
+    };
+    // Within single quotes, dotenvy has kept the backslash that was added.
+    REFERENCE.replace_all(value, resolve).replace(&format!(r"{MARK}\"), "").replace(MARK, "").into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn last_value(text: &str) -> String {
+        match parse(text).pop().unwrap() {
+            Statement::Assignment { value, .. } => value.to_string(),
+            Statement::Unreadable { first_line, last_line } => format!("lines {first_line}-{last_line}"),
+        }
+    }
+
+    #[test]
+    fn a_dollar_stays_unless_it_names_a_variable_of_the_file() {
+        for (text, expected) in [
+            ("A=sk-a1b2$c3d4", "sk-a1b2$c3d4"),
+            ("A=\"sk-a1b2$c3d4$\" # costs $5", "sk-a1b2$c3d4$"),
+            ("A='sk-a1b2$c3d4$$'", "sk-a1b2$c3d4$$"),
+            (r#"A="sk-a1b2\$c3d4""#, "sk-a1b2$c3d4"),
+            (r"A=a\\$b", r"a\$b"),
+            ("A=${PATH}:$PATH", "${PATH}:$PATH"),
+            ("MY_KEY=a$b\rA=${MY_KEY}/$MY_KEY", "a$b/a$b"),
+            ("MY_KEY=a\nA='$MY_KEY'", "$MY_KEY"),
+            ("A=$x\nB='$y\nC=z", "lines 2-3"),
+        ] {
+            assert_eq!(last_value(text), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn references_cannot_grow_a_value_without_bound() {
+        let text = format!("A=12345678\n{}", "A=${A}${A}\n".repeat(100));
+        assert!(last_value(&text).len() < 1 << 20);
+    }
+}
