@@ -3,6 +3,7 @@
 mod args;
 mod import;
 mod new;
+mod rotate;
 mod secret;
 
 use std::path::Path;
@@ -35,7 +36,10 @@ pub async fn perform(link: &mut Link, command: CredentialCommand, json: bool) ->
                 secret::read_certificate(&secret)?,
                 secret::read(&find(link, &label).await?, &secret).await?,
             );
-            (CredentialEdit::Rotate { name: label, secret, certificate }, "Replaced the secret of")
+            (
+                CredentialEdit::Rotate { name: label, secret, certificate, accept_loss: false },
+                "Replaced the secret of",
+            )
         }
         CredentialCommand::Pin { label, host_key } => (
             CredentialEdit::Pin { name: label, host_keys: new::parse_host_keys(&host_key)? },
@@ -51,7 +55,7 @@ pub async fn perform(link: &mut Link, command: CredentialCommand, json: bool) ->
         CredentialEdit::Add { secret: NewSecret::GeneratedKey, .. }
             | CredentialEdit::Rotate { secret: NewSecret::GeneratedKey, .. }
     );
-    let credential: Credential = link.call(Operation::EditCredential(edit)).await?;
+    let credential: Credential = rotate::send_with_consent(link, edit).await?;
     let mut report = format!("{done} {} for {}.\n", credential.label, credential.binding());
     report.extend(is_new.then(|| how_it_is_used(&credential)));
     match credential.ssh().filter(|_| is_generated) {

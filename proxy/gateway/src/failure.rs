@@ -11,6 +11,8 @@ pub enum FailureKind {
     Unable,
     /// It would be done with proof of presence.
     NeedsProof,
+    /// It would be done if the person agreed to what the message says.
+    NeedsConsent,
 }
 
 #[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]

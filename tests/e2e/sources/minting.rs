@@ -160,6 +160,15 @@ fn a_refresh_token_that_arrives_after_a_lock_is_not_lost() {
 }
 
 #[test]
+fn rotating_a_refresh_token_keeps_the_client_secret() {
+    let issuer = Issuer::start(3600);
+    let (postern, origin) = with_oauth(&issuer, "--oauth refresh-token", "wrong-token\nclient-secret");
+    postern.person_with("credential rotate api", "refresh-token-0").ok();
+    postern.agent("").curl(&origin.url("/")).reply().ok();
+    assert_eq!(issuer.asked()[0].0, basic("my%2Bapp:client-secret"));
+}
+
+#[test]
 fn a_failed_refresh_sends_nothing_quotes_nothing_and_is_mended_by_rotating() {
     let issuer = Issuer::start(3600);
     let (postern, origin) = with_oauth(&issuer, "--oauth refresh-token", "wrong-token");

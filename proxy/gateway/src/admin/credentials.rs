@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 use super::Present;
-use crate::Failure;
 use crate::gateway::Gateway;
 use crate::ssh::keys;
+use crate::{Failure, FailureKind};
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -45,6 +45,9 @@ pub enum CredentialEdit {
         name: String,
         secret: NewSecret,
         certificate: Option<String>,
+        /// The person has agreed to lose the parts of the credential that the new secret comes without.
+        #[serde(default)]
+        accept_loss: bool,
     },
     Pin {
         name: String,
@@ -169,7 +172,10 @@ impl CredentialEdit {
                 format!("add the credential {} for {}", credential.label, credential.binding())
             }
             Self::AddTyped { label, at, .. } => format!("add the credential {label} for {at}"),
-            Self::Rotate { name, .. } => format!("replace the secret of {name}"),
+            Self::Rotate { name, accept_loss: false, .. } => format!("replace the secret of {name}"),
+            Self::Rotate { name, accept_loss: true, .. } => {
+                format!("replace the secret of {name}, and drop the parts that the new one comes without")
+            }
             Self::Pin { name, .. } => format!("trust another host key for {name}"),
             Self::Disable { name } => format!("disable the credential {name}"),
             Self::Enable { name } => format!("enable the credential {name}"),
@@ -205,14 +211,23 @@ impl CredentialEdit {
                 }
                 .apply(contents, generation);
             }
-            Self::Rotate { name, secret, certificate } => {
-                let credential = contents.credential_mut(&name)?;
-                if let Access::Ssh(access) = &mut credential.access {
-                    access.certificate = certificate;
+            Self::Rotate { name, secret, certificate, accept_loss } => {
+                let mut rotated = contents.credential_mut(&name)?.clone();
+                match &mut rotated.access {
+                    Access::Ssh(access) => access.certificate = certificate,
+                    _ if certificate.is_some() => {
+                        return Err(Failure::refused("only an SSH credential has a certificate"));
+                    }
+                    _ => {}
                 }
-                let (secret, credential) = (secret_for(credential, secret)?, credential.clone());
-                contents.set_secret(credential.id, secret)?;
-                (Event::CredentialRotated, credential)
+                let secret = secret_for(&mut rotated, secret)?;
+                let rotation = contents.plan_rotation(rotated, secret)?;
+                if !rotation.losses().is_empty() && !accept_loss {
+                    tracing::debug!(credential = name, "a rotation would drop a part, and needs consent");
+                    let message = format!("this rotation drops {}", rotation.losses().join(" and "));
+                    return Err(Failure { kind: FailureKind::NeedsConsent, message });
+                }
+                (Event::CredentialRotated, contents.rotate(rotation)?)
             }
             Self::Pin { name, host_keys } => {
                 let credential = contents.credential_mut(&name)?;
