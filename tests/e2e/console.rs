@@ -2,13 +2,6 @@
 
 use crate::harness::*;
 
-fn open_console(postern: &Postern) -> Terminal<'_> {
-    let terminal = Terminal::open(postern, "postern approvals");
-    terminal.type_secret("Passphrase:", PASSPHRASE);
-    terminal.shows("nothing is waiting");
-    terminal
-}
-
 #[test]
 fn the_readmes_flow_works_from_an_empty_home() {
     let (postern, origin) = (Postern::unborn(""), Origin::start());
@@ -63,7 +56,7 @@ fn the_readmes_flow_works_from_an_empty_home() {
 #[test]
 fn text_that_an_agent_chose_is_shown_as_text() {
     let (postern, origin) = Postern::with_api("");
-    let terminal = open_console(&postern);
+    let terminal = Terminal::console(&postern);
     let agent = postern.agent("--task 'T\x1b]0;owned\x07'");
     agent.py("os.mkdir('a\\u202egpj\\n [y] deny'); os.chdir('a\\u202egpj\\n [y] deny')").ok();
     agent.sh(&format!(
@@ -92,16 +85,19 @@ fn text_that_an_agent_chose_is_shown_as_text() {
 #[test]
 fn a_key_meant_for_one_card_does_not_answer_the_next() {
     let (postern, origin) = Postern::with_api("");
-    let (terminal, agent) = (open_console(&postern), postern.agent(""));
+    let (terminal, agent) = (Terminal::console(&postern), postern.agent(""));
     let first = agent.curl(&format!("-X DELETE {}", origin.url("/first")));
     terminal.shows("/first");
     agent.curl(&format!("-X DELETE {}", origin.url("/second")));
     assert_has(&terminal.shows("(1 of 2)"), &["/first"]);
     terminal.settle();
-    // For longer than a card takes to settle, so the next one is old by the time that it can be seen.
+    // Until another console has settled on the next card, so that card is old by the time that it can be seen here.
     terminal.stalled(|| {
         terminal.press("yyy");
-        std::thread::sleep(std::time::Duration::from_secs(1));
+        until("the first card to be answered", || postern.cards().len() == 1);
+        let other = Terminal::console(&postern);
+        other.shows("/second");
+        other.settle();
     });
     first.reply().ok();
     terminal.press("r");
@@ -115,7 +111,7 @@ fn a_verified_approval_has_the_passphrase_typed_afresh() {
     postern.apply(
         "forbid (principal, action, resource) unless { context.approval.call && context.approval.verified };",
     );
-    let (terminal, agent) = (open_console(&postern), postern.agent(""));
+    let (terminal, agent) = (Terminal::console(&postern), postern.agent(""));
     let call = agent.curl(&origin.url("/deploy"));
     terminal.shows("needs a verified person");
     terminal.answer("y");
@@ -147,7 +143,7 @@ fn a_resumed_agent_is_shown_with_what_its_predecessor_left() {
         ))
         .ok();
 
-    let (terminal, second) = (open_console(&postern), postern.agent("--task PAY-7"));
+    let (terminal, second) = (Terminal::console(&postern), postern.agent("--task PAY-7"));
     second.curl(&origin.url("/status"));
     let screen = terminal.shows("Follows");
     assert_has(

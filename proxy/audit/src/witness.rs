@@ -45,6 +45,9 @@ pub struct Witness {
     pub passkey_id: Option<PasskeyId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub assertion: Option<Box<Assertion>>,
+    /// For an approval of a card that is known to have been shown: who wanted which calls on it at that moment.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shown: Option<String>,
 }
 
 /// An enrolled passkey. None of it is secret.

@@ -1,12 +1,12 @@
 //! A card, laid out to be judged at a glance: the call first, then with what, by whom and why now.
 
 use postern_audit::{EndReason, Scope, Work};
-use postern_gateway::wording::{earlier_call, ending, work};
+use postern_gateway::wording::{BRIEF_LIST, earlier_call, ending, work};
 use postern_gateway::{CallState, Card, CardDetails, Resume};
 use postern_types::Process;
 
 use super::screen::{Page, Tone};
-use crate::output::{count, local_time};
+use crate::output::local_time;
 
 pub fn add_choices(page: &mut Page, card: &Card) {
     for (key, _, grants) in card.choices() {
@@ -19,15 +19,22 @@ fn identity(process: &Process) -> String {
     format!("{}  ({signer}, pid {})", process.program.path, process.key.pid)
 }
 
-/// `in_full` leaves nothing out, and lists the earlier calls.
-pub fn add_card(page: &mut Page, card: &Card, in_full: bool) {
+/// `in_full` leaves nothing out, and lists the earlier calls. Returns how many of the page's lines a person must
+/// have seen to know what an approval lets through.
+pub fn add_card(page: &mut Page, card: &Card, in_full: bool) -> usize {
     let most = |lines| if in_full { usize::MAX } else { lines };
     let clock = format!("{}:{:02} left", card.expires_in_seconds / 60, card.expires_in_seconds % 60);
     let tone = if card.scope == Scope::Session { Tone::SessionBanner } else { Tone::CallBanner };
     page.banner(tone, &card.question().to_uppercase(), &clock);
-    let Some(details) = card.details.as_deref() else { return };
-    page.row("Call", Tone::Strong, &details.call, most(3));
-    details.body.iter().for_each(|body| page.row("Body", Tone::Plain, body, most(2)));
+    add_calls(page, card, in_full);
+    let Some(details) = card.details.as_deref() else {
+        page.row("Credential", Tone::Strong, card.credential.as_deref().unwrap_or("none"), usize::MAX);
+        if let Some(key) = &card.host_key {
+            page.row("Host key", Tone::Warning, &key.to_string(), usize::MAX);
+        }
+        add_processes(page, card, in_full);
+        return page.lines.len();
+    };
     // The host again, because a long URL is shortened and this must not be.
     match (&card.credential, &details.binding) {
         (Some(label), Some(binding)) => {
@@ -41,23 +48,54 @@ pub fn add_card(page: &mut Page, card: &Card, in_full: bool) {
         &card.why(details),
         most(4),
     );
-    add_agent(page, card, details, in_full);
-    if card.waiting_calls != 1 {
-        page.row("Waiting", Tone::Faint, &count(card.waiting_calls, "call"), 1);
-    }
+    add_processes(page, card, in_full);
+    let required = page.lines.len();
+    add_context(page, card, details, in_full);
     if let Some(resume) = details.resume.as_ref().filter(|resume| in_full || !resume.calls.is_empty()) {
         add_resume(page, resume, &details.work, in_full);
     }
+    required
 }
 
-fn add_agent(page: &mut Page, card: &Card, details: &CardDetails, in_full: bool) {
+/// Queries and bodies are there only if the card has its details.
+fn add_calls(page: &mut Page, card: &Card, in_full: bool) {
+    let most = |lines| if in_full { usize::MAX } else { lines };
+    let details = card.details.as_deref();
+    if card.scope == Scope::Session {
+        let tone = if card.waiting_calls == 1 { Tone::Plain } else { Tone::Warning };
+        page.row("Waiting", tone, &card.waiting_in_words(), usize::MAX);
+    }
+    let (label, tone) = if card.call_is_waiting { ("Call", Tone::Strong) } else { ("Gave up", Tone::Faint) };
+    page.row(label, tone, details.map_or(&card.call, |details| &details.call), most(3));
+    if let Some(body) = details.and_then(|details| details.body.as_ref()) {
+        page.row("Body", Tone::Plain, body, most(2));
+    }
+    let listed = card.other_calls.len().min(most(BRIEF_LIST));
+    for (index, logged) in card.other_calls.iter().take(listed).enumerate() {
+        let other = details.and_then(|details| details.other_calls.get(index));
+        let label = format!("Call {}", index + 2);
+        page.row(&label, Tone::Strong, other.map_or(logged, |other| &other.call), most(2));
+        if let Some(body) = other.and_then(|other| other.body.as_ref()).filter(|_| in_full) {
+            page.row("Body", Tone::Plain, body, usize::MAX);
+        }
+    }
+    if card.waiting_calls > listed + 1 {
+        page.row("", Tone::Warning, &format!("and {} more", card.waiting_calls - listed - 1), 1);
+    }
+}
+
+fn add_processes(page: &mut Page, card: &Card, in_full: bool) {
+    let most = if in_full { usize::MAX } else { 2 };
+    page.row("Agent", Tone::Plain, &identity(&card.root), most);
+    if card.caller.key != card.root.key {
+        page.row("Caller", Tone::Plain, &identity(&card.caller), most);
+    }
+}
+
+fn add_context(page: &mut Page, card: &Card, details: &CardDetails, in_full: bool) {
     let most = if in_full { usize::MAX } else { 1 };
-    page.row("Agent", Tone::Plain, &identity(&card.root), most.max(2));
     page.row("Claims", Tone::Faint, &details.claimed_command, most);
     page.row("Folder", Tone::Plain, details.work.folder.as_deref().unwrap_or("unknown"), most);
-    if card.caller.key != card.root.key {
-        page.row("Caller", Tone::Plain, &identity(&card.caller), most.max(2));
-    }
     if in_full {
         page.row("SHA-256", Tone::Faint, &card.root.program.sha256, most);
         page.row("Ids", Tone::Faint, &format!("{} {}", card.approval_id, card.session_id), most);

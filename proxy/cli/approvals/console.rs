@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use crossterm::event::KeyCode;
 use postern_gateway::control::{Operation, VaultState};
-use postern_gateway::{Answer, Card, Failure, FailureKind};
+use postern_gateway::{Answer, Card, CardAnswer, Failure, FailureKind};
 use postern_types::ApprovalId;
 
 use super::card::{add_card, add_choices};
-use super::screen::{Page, Screen, Tone};
+use super::screen::{MIN_WIDTH, Page, Screen, Tone};
 use crate::link::Link;
 use crate::presence::Presence;
 
@@ -34,6 +34,10 @@ struct Console {
     readiness: Readiness,
     in_full: bool,
     scroll: usize,
+    /// The terminal's columns and rows.
+    size: (usize, usize),
+    /// The part of the card that says what an approval lets through has been on the screen, to its last line.
+    is_seen: bool,
     /// What the last answer did.
     said: Result<String, Failure>,
 }
@@ -52,6 +56,8 @@ pub async fn open(link: &mut Link) -> Result<(), Failure> {
         readiness: Readiness::New,
         in_full: false,
         scroll: 0,
+        size: Screen::size(),
+        is_seen: false,
         said: Ok(String::new()),
     };
     let mut screen = Screen::take().map_err(Failure::unable)?;
@@ -63,7 +69,8 @@ pub async fn open(link: &mut Link) -> Result<(), Failure> {
             _ => failure,
         });
         console.update(cards?);
-        screen.draw(&console.page(Screen::size())).map_err(Failure::unable)?;
+        console.resize(Screen::size());
+        screen.draw(&console.page()).map_err(Failure::unable)?;
         let drawn = Instant::now();
         if !screen.keys.are_waiting().map_err(Failure::unable)? {
             match console.readiness {
@@ -82,13 +89,17 @@ pub async fn open(link: &mut Link) -> Result<(), Failure> {
                 None => continue,
             },
         };
-        let operation = Operation::Answer { approval_id: card.approval_id, answer };
+        let operation = Operation::Answer(CardAnswer {
+            approval_id: card.approval_id,
+            answer,
+            revision: Some(card.revision),
+        });
         let mut answered = link.client().await?.call(operation.clone(), None).await;
         if card.needs_verified
             && answered.as_ref().is_err_and(|failure| failure.kind == FailureKind::NeedsProof)
         {
             drop(screen);
-            crate::output::line(format!("To approve {}", card.call));
+            crate::output::line(format!("To approve {}", card.calls_in_words()));
             let proof = Presence::new(None).proof("Passphrase: ");
             screen = Screen::take().map_err(Failure::unable)?;
             answered = async { link.client().await?.call(operation, Some(proof?)).await }.await;
@@ -104,16 +115,40 @@ impl Console {
 
     fn show(&mut self, index: usize) {
         self.shown = self.cards.get(index).map(|card| card.approval_id);
-        (self.readiness, self.in_full, self.scroll) = (Readiness::New, false, 0);
+        self.in_full = false;
+        self.start_over();
+    }
+
+    /// Shows the card from its top, and has it seen and settled anew.
+    fn start_over(&mut self) {
+        self.readiness = Readiness::New;
+        self.scroll = 0;
+        self.is_seen = false;
+    }
+
+    fn resize(&mut self, size: (usize, usize)) {
+        if size != self.size {
+            self.size = size;
+            self.start_over();
+        }
+    }
+
+    /// What differs whenever the card in view has changed, apart from its countdown.
+    fn version(&self) -> Option<(u64, bool)> {
+        let card = self.cards.get(self.position()?)?;
+        Some((card.revision, card.call_is_waiting))
     }
 
     fn update(&mut self, cards: Vec<Card>) {
         if self.cards.is_empty() && !cards.is_empty() {
             let _ = std::io::stdout().write_all(b"\x07");
         }
+        let before = self.version();
         self.cards = cards;
         if self.position().is_none() {
             self.show(0);
+        } else if self.version() != before {
+            self.start_over();
         }
     }
 
@@ -130,27 +165,29 @@ impl Console {
             KeyCode::Char(_) if self.readiness != Readiness::Settled => self.readiness = Readiness::New,
             KeyCode::Char(pressed) => {
                 let card = self.cards.get(index)?;
-                return card
-                    .choices()
-                    .into_iter()
-                    .find(|(key, ..)| *key == pressed)
-                    .map(|(_, answer, _)| (card.clone(), answer));
+                let (_, answer, _) = card.choices().into_iter().find(|(key, ..)| *key == pressed)?;
+                if self.is_seen || answer.is_denial() {
+                    return Some((card.clone(), answer));
+                }
             }
             _ => {}
         }
         None
     }
 
-    fn page(&mut self, (columns, rows): (usize, usize)) -> Page {
+    /// Lays the screen out, and notes whether the card has now been seen.
+    fn page(&mut self) -> Page {
+        let (columns, rows) = self.size;
         let (mut page, mut foot) = (Page::new(columns), Page::new(columns));
         foot.gap();
+        let mut required = 0;
         match self.position().and_then(|index| Some((index, self.cards.get(index)?))) {
             None => {
                 page.banner(Tone::Faint, "Postern approvals: nothing is waiting", "q quits");
                 self.said.iter().for_each(|said| foot.row("", Tone::Faint, said, 2));
             }
             Some((index, card)) => {
-                add_card(&mut page, card, self.in_full);
+                required = add_card(&mut page, card, self.in_full);
                 add_choices(&mut foot, card);
                 let review = if self.in_full { "r back to the card" } else { "r review in full" };
                 let others = if self.cards.len() > 1 {
@@ -165,20 +202,39 @@ impl Console {
         if let Err(failure) = &self.said {
             foot.row("", Tone::Warning, &format!("Not done: {failure}"), 2);
         }
-        // The banner and the keys are always in view; what lies between them scrolls.
-        let room = rows.saturating_sub(foot.lines.len() + 1).max(3);
+        // The banner and the keys are always in view; what lies between them scrolls, one line at a time.
+        let room = rows.saturating_sub(foot.lines.len() + 1);
+        if required > 0 && (room < 2 || columns < MIN_WIDTH) {
+            self.scroll = 0;
+            self.is_seen = false;
+            return too_small(columns, rows);
+        }
+        let room = room.max(1);
         let hidden = page.lines.len().saturating_sub(room);
         self.scroll = self.scroll.min(hidden);
+        self.is_seen |= self.scroll + room >= required;
         page.lines.drain(1..=self.scroll);
         page.lines.truncate(room);
         if let Some(gap) = foot.lines.first_mut().filter(|_| self.scroll < hidden) {
-            *gap = (
-                String::new(),
-                Tone::Warning,
-                format!(" ↓ {} more lines; scroll with the arrow keys", hidden - self.scroll),
-            );
+            let more = hidden - self.scroll;
+            let hint = if self.is_seen {
+                format!(" ↓ {more} more lines; scroll with the arrow keys")
+            } else {
+                format!(" ↓ Scroll down to approve: {more} more lines")
+            };
+            *gap = (String::new(), Tone::Warning, hint);
         }
         page.lines.extend(foot.lines);
         page
     }
+}
+
+/// What a terminal shows in place of a card that does not fit.
+fn too_small(columns: usize, rows: usize) -> Page {
+    let mut page = Page::new(columns);
+    let lines = textwrap::wrap("Too small to approve in. Enlarge this window; n denies.", columns);
+    for line in lines.into_iter().take(rows.saturating_sub(1)) {
+        page.lines.push((String::new(), Tone::Warning, line.into_owned()));
+    }
+    page
 }

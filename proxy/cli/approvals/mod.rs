@@ -4,13 +4,15 @@ pub mod card;
 mod console;
 pub mod screen;
 
+use std::fs::OpenOptions;
 use std::io::IsTerminal;
 
 use postern_audit::Scope;
 use postern_gateway::control::Operation;
-use postern_gateway::{Answer, Card, Failure, SessionView};
+use postern_gateway::{Answer, Card, CardAnswer, Failure, SessionView};
 use postern_types::{ApprovalId, SessionId};
 
+use self::screen::{Page, Screen};
 use crate::link::Link;
 use crate::output;
 
@@ -25,44 +27,69 @@ pub async fn show(link: &mut Link, json: bool) -> Result<(), Failure> {
     } else if cards.is_empty() {
         output::line("Nothing is waiting.");
     } else {
-        let row = |card: Card| {
-            let agent = format!("{} (pid {})", card.root.program.name(), card.root.key.pid);
-            [
-                card.approval_id.to_string(),
-                card.scope.to_string(),
-                card.reason.to_string(),
-                agent,
-                card.credential.unwrap_or_default(),
-                card.call,
-            ]
-        };
-        output::table(["ID", "SCOPE", "REASON", "AGENT", "CREDENTIAL", "CALL"], cards.into_iter().map(row));
+        let heading = ["ID", "SCOPE", "REASON", "AGENT", "CREDENTIAL", "WAITING", "CALL"];
+        output::table(heading, cards.into_iter().flat_map(rows));
     }
     Ok(())
 }
 
+/// A card in the listing: its own row, and one below it for each other call that waits.
+fn rows(card: Card) -> Vec<[String; 7]> {
+    let unlisted = card.waiting_calls.saturating_sub(card.other_calls.len() + 1);
+    let mut rows = vec![[
+        card.approval_id.to_string(),
+        card.scope.to_string(),
+        card.reason.to_string(),
+        format!("{} (pid {})", card.root.program.name(), card.root.key.pid),
+        card.credential.unwrap_or_default(),
+        card.waiting_calls.to_string(),
+        if card.call_is_waiting { card.call } else { format!("(gave up) {}", card.call) },
+    ]];
+    for call in card.other_calls.into_iter().chain((unlisted > 0).then(|| format!("and {unlisted} more"))) {
+        let mut row: [String; 7] = Default::default();
+        row[6] = call;
+        rows.push(row);
+    }
+    rows
+}
+
 pub async fn approve(link: &mut Link, id: ApprovalId, once: bool, always: bool) -> Result<(), Failure> {
-    answer(
-        link,
-        id,
-        if once {
-            Answer::Once
-        } else if always {
-            Answer::Always
-        } else {
-            Answer::Approve
-        },
-    )
-    .await
+    let answer = if once {
+        Answer::Once
+    } else if always {
+        Answer::Always
+    } else {
+        Answer::Approve
+    };
+    link.running().await?;
+    let revision = if link.presence.has_file() { None } else { show_before_proof(link, id).await? };
+    send(link, CardAnswer { approval_id: id, answer, revision }).await
+}
+
+/// Shows the card as it is now, since other calls may have joined it after it was listed. Returns its revision.
+async fn show_before_proof(link: &mut Link, id: ApprovalId) -> Result<Option<u64>, Failure> {
+    let cards: Vec<Card> = link.call(Operation::Cards).await?;
+    // The gateway says why a prompt is not there.
+    let Some(card) = cards.iter().find(|card| card.approval_id == id) else { return Ok(None) };
+    let mut page = Page::new(Screen::size().0);
+    card::add_card(&mut page, card, false);
+    // On the terminal that the passphrase is typed at, wherever the output goes.
+    let shown = match OpenOptions::new().write(true).open("/dev/tty") {
+        Ok(mut terminal) => page.write(&mut terminal, true),
+        Err(_) => page.write(&mut std::io::stderr(), false),
+    };
+    shown.map_err(|error| Failure::unable(format!("cannot show the card: {error}")))?;
+    Ok(Some(card.revision))
 }
 
 pub async fn deny(link: &mut Link, id: ApprovalId, never: bool) -> Result<(), Failure> {
-    answer(link, id, if never { Answer::Never } else { Answer::Deny }).await
+    let answer = if never { Answer::Never } else { Answer::Deny };
+    send(link.running().await?, CardAnswer { approval_id: id, answer, revision: None }).await
 }
 
-async fn answer(link: &mut Link, approval_id: ApprovalId, answer: Answer) -> Result<(), Failure> {
-    let card = link.running().await?.call(Operation::Answer { approval_id, answer }).await?;
-    output::line(answered(&card, answer));
+async fn send(link: &mut Link, given: CardAnswer) -> Result<(), Failure> {
+    let card = link.call(Operation::Answer(given)).await?;
+    output::line(answered(&card, given.answer));
     Ok(())
 }
 
@@ -70,6 +97,9 @@ async fn answer(link: &mut Link, approval_id: ApprovalId, answer: Answer) -> Res
 fn answered(card: &Card, answer: Answer) -> String {
     let (agent, host) = (card.root.program.name(), &card.host);
     match (answer, card.scope) {
+        (Answer::Approve, Scope::Session) if card.waiting_calls > 1 => {
+            format!("Approved {} for this session of {agent}, with {}", card.covered(), card.calls_in_words())
+        }
         (Answer::Approve, Scope::Session) => {
             format!("Approved {} for this session of {agent}.", card.covered())
         }
@@ -78,7 +108,7 @@ fn answered(card: &Card, answer: Answer) -> String {
         }
         (Answer::Approve | Answer::Once, _) => format!("Approved this one call: {}", card.call),
         (Answer::Always, _) => format!("Approved, and added a rule: any approved agent may read {host}."),
-        (Answer::Deny, _) => format!("Denied: {}", card.call),
+        (Answer::Deny, _) => format!("Denied: {}", card.calls_in_words()),
         (Answer::Never, _) => format!("Denied, and added a rule that forbids {host}."),
     }
 }

@@ -12,6 +12,10 @@ use crossterm::{cursor, execute, queue, terminal};
 use postern_types::text::{printable, shorten};
 
 const LABEL_WIDTH: usize = 12;
+/// The lines of a page are cut off in a terminal with fewer columns.
+pub const MIN_WIDTH: usize = LABEL_WIDTH + 20;
+/// A narrower page wraps its values over more lines, and shortens them no further than one of this width.
+const USUAL_WIDTH: usize = 80;
 
 #[derive(Clone, Copy)]
 pub enum Tone {
@@ -45,7 +49,7 @@ pub struct Page {
 
 impl Page {
     pub fn new(width: usize) -> Self {
-        Self { width: width.clamp(LABEL_WIDTH + 20, 120), lines: Vec::new() }
+        Self { width: width.clamp(MIN_WIDTH, 120), lines: Vec::new() }
     }
 
     pub fn banner(&mut self, tone: Tone, left: &str, right: &str) {
@@ -61,7 +65,7 @@ impl Page {
     pub fn row(&mut self, label: &str, tone: Tone, value: &str, most: usize) {
         let room = self.width - LABEL_WIDTH - 2;
         let value = printable(value);
-        let value = shorten(&value, room.saturating_mul(most));
+        let value = shorten(&value, (self.width.max(USUAL_WIDTH) - LABEL_WIDTH - 2).saturating_mul(most));
         let options = textwrap::Options::new(room).word_splitter(textwrap::WordSplitter::NoHyphenation);
         for (index, line) in textwrap::wrap(&value, options).into_iter().enumerate() {
             self.lines.push((

@@ -13,7 +13,7 @@ use crossterm::event::KeyCode;
 use postern_audit::Record;
 use postern_gateway::config::Home;
 use postern_gateway::control::Operation;
-use postern_gateway::{Answer, Card, Failure};
+use postern_gateway::{Answer, Card, CardAnswer, Failure};
 use postern_types::{SessionId, file};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
@@ -168,7 +168,9 @@ impl Demo {
                     .ask(&card)
                     .map_err(Failure::unable)?
                     .ok_or_else(|| Failure::refused("the demo was interrupted"))?;
-                link.call::<Card>(Operation::Answer { approval_id: card.approval_id, answer }).await?;
+                let given =
+                    CardAnswer { approval_id: card.approval_id, answer, revision: Some(card.revision) };
+                link.call::<Card>(Operation::Answer(given)).await?;
             }
         }
     }

@@ -1,8 +1,9 @@
 // Prompts. One card is in view and the rest queue beside it, so none moves under the pointer when another comes.
 
-import { facts, quoted } from "./card.js";
+import { background, request } from "./card.js";
 import { SETTLE, attempt, button, fill, h, onChange, printable, say, spoken } from "./dom.js";
 import { proved } from "./proof.js";
+import { Reading } from "./seen.js";
 
 const LABELS = {
   approve: "Allow",
@@ -12,20 +13,35 @@ const LABELS = {
   never: "Never allow",
 };
 
+const isDenial = (/** @type {string} */ answer) => answer === "deny" || answer === "never";
+
+/** @type {{ id: string, notification: Notification } | undefined} */
+let notified;
+
 /** Tells of a card that has just come, which need not be the one that a key answers. */
 export function announce(/** @type {Card} */ card) {
+  // It names no call and no number, since those change while a notification stays as it is.
   const words = `${card.root.name} is waiting for approval: ${card.credential ? `credential ${card.credential}` : card.host}`;
   if (
     "Notification" in window &&
     Notification.permission === "granted" &&
     !(document.hasFocus() && isInView())
   ) {
-    new Notification("Postern", { body: printable(words), tag: "approval" }).onclick = () => {
+    const notification = new Notification("Postern", { body: printable(words), tag: "approval" });
+    notification.onclick = () => {
       window.focus();
       location.hash = `approvals?id=${card.approval_id}`;
     };
+    notified = { id: card.approval_id, notification };
   }
   fill(spoken, `Not shown yet: ${words}`);
+}
+
+/** Takes the notification away once its card is not among these any more. */
+export function retract(/** @type {Card[]} */ cards) {
+  if (cards.some((card) => card.approval_id === notified?.id)) return;
+  notified?.notification.close();
+  notified = undefined;
 }
 
 const isInView = () => document.querySelector(".approvals") !== null;
@@ -67,15 +83,35 @@ export function approvals(query) {
   let cards = [];
   /** @type {Card | undefined} */
   let shown;
+  /** @type {Reading | undefined} How much has been seen of what the card's approval lets through. */
+  let reading;
+  let isSeen = false;
   let [settledAt, settling] = [0, 0];
+  const unread = h("p", { class: "unread warning", hidden: true }, "Scroll through it to allow it.");
+
+  const markChoices = () => {
+    unread.hidden = isSeen;
+    for (const choice of stage.querySelectorAll("button[data-answer]")) {
+      const isOpen = settling === 0 && (isSeen || isDenial(choice.getAttribute("data-answer") ?? ""));
+      choice.ariaDisabled = String(!isOpen);
+    }
+  };
 
   const unsettle = () => {
-    const mark = (/** @type {string} */ value) =>
-      stage.querySelectorAll(".choices button").forEach((choice) => (choice.ariaDisabled = value));
     settledAt = performance.now() + SETTLE;
-    mark("true");
     clearTimeout(settling);
-    settling = setTimeout(mark, SETTLE, "false");
+    settling = setTimeout(() => {
+      settling = 0;
+      markChoices();
+    }, SETTLE);
+    markChoices();
+  };
+
+  /** The time to settle starts once the last of the calls has come into view. */
+  const look = () => {
+    if (isSeen || !reading?.update()) return;
+    isSeen = true;
+    unsettle();
   };
 
   /** `began` is when the key or the pointer went down. Pressing again and again keeps the card unsettled. */
@@ -87,13 +123,21 @@ export function approvals(query) {
     const isSettled = began >= settledAt;
     unsettle();
     if (!isSettled) return;
-    const operation = { answer: { approval_id: card.approval_id, answer: choice.answer } };
-    const about = [h("p", {}, `This will ${choice.grants}.`), quoted(card.call, "The call")];
-    if (await proved(operation, "Confirm that it is you", { about }))
-      say(choice.answer === "deny" ? "Denied." : `Done: ${choice.grants}.`);
+    if (!isSeen && !isDenial(choice.answer)) {
+      reading?.advance();
+      return fill(spoken, "Not allowed yet: scroll through the calls first.");
+    }
+    const { approval_id, revision } = card;
+    const operation = { answer: { approval_id, revision, answer: choice.answer } };
+    const about = [h("p", {}, `This will ${choice.grants}.`), request(card)];
+    // The card behind the dialog may have changed, and what is still being typed must not answer it.
+    const isDone = await proved(operation, "Confirm that it is you", { about }).finally(unsettle);
+    if (isDone) say(choice.answer === "deny" ? "Denied." : `Done: ${choice.grants}.`);
   };
 
   const drawCard = onChange((/** @type {Card | null} */ card) => {
+    reading = undefined;
+    isSeen = false;
     if (!card) return fill(stage, idle());
     const choices = card.choices.map((choice) => {
       let pressedAt = 0;
@@ -106,23 +150,27 @@ export function approvals(query) {
       const element = button(
         words,
         (event) => answer(card, choice, event.detail > 0 ? pressedAt : event.timeStamp),
-        { class: choice.answer, "aria-keyshortcuts": choice.key },
+        { class: choice.answer, "data-answer": choice.answer, "aria-keyshortcuts": choice.key },
       );
       element.addEventListener("pointerdown", (event) => (pressedAt = event.timeStamp));
       return element;
     });
     const head = h("div", { class: "banner" }, h("h2", {}, card.question), left);
+    const calls = request(card);
     fill(
       stage,
       h(
         "article",
         { class: `card ${card.scope}` },
         head,
-        h("div", { class: "facts" }, facts(card)),
+        h("div", { class: "facts" }, calls, background(card)),
+        unread,
         h("div", { class: "choices" }, choices),
       ),
     );
-    fill(spoken, `${card.question} ${card.root.name} asks for ${card.call.short}`);
+    fill(spoken, `${card.question} ${card.root.name} asks for ${card.call.short}. ${card.waiting}`);
+    scrollTo(0, 0);
+    reading = new Reading(calls);
     unsettle();
   });
 
@@ -144,17 +192,17 @@ export function approvals(query) {
 
   const show = (/** @type {string | null} */ id) => {
     shown = cards.find((card) => card.approval_id === id) ?? cards[0];
-    drawCard(shown ? { ...shown, seconds: 0, waiting_calls: 0 } : null);
-    fill(
-      left,
-      shown &&
-        `${shown.waiting_calls > 1 ? `${shown.waiting_calls} calls waiting · ` : ""}${clock(shown.seconds)} left`,
-    );
+    drawCard(shown ? { ...shown, seconds: 0 } : null);
+    fill(left, shown && `${clock(shown.seconds)} left`);
+    look();
     drawQueue(
       cards.map((card) => ({
         id: card.approval_id,
         scope: card.scope,
-        words: [`${card.root.name} · ${card.scope}`, card.call.short],
+        words: [
+          `${card.root.name} · ${card.scope}${card.waiting_calls === 1 ? "" : ` · ${card.waiting_calls} calls waiting`}`,
+          card.call.short,
+        ],
       })),
     );
     // In place, so that the button which has the keyboard's focus keeps it.
@@ -162,6 +210,8 @@ export function approvals(query) {
       item.ariaCurrent = String(item.value === shown?.approval_id);
   };
 
+  window.onscroll = look;
+  window.onresize = look;
   window.onfocus = unsettle;
   document.onvisibilitychange = unsettle;
   document.onkeydown = (event) => {

@@ -12,7 +12,7 @@ function fact(name, value, isWarning) {
 }
 
 /** Text of the agent's choice, in a box of its own. Only the whole of a long one scrolls. */
-export function quoted(/** @type {Quote} */ { short, whole }, /** @type {string} */ label) {
+function quoted(/** @type {Quote} */ { short, whole }, /** @type {string} */ label) {
   const all = { class: "quoted whole", tabindex: 0, role: "group", "aria-label": `${label}, in full` };
   return [
     h("pre", { class: "quoted", role: "group", "aria-label": label }, short),
@@ -56,27 +56,66 @@ function resumed(/** @type {Resume} */ { session_id, ended, was_revoked, ended_a
   );
 }
 
-export function facts(/** @type {Card} */ card) {
+/** The other calls that wait. Beyond the first few they are listed on request, as their bodies are. */
+function otherCalls(/** @type {Card} */ { other_calls, waiting_calls, brief_list }) {
+  const items = other_calls.map(({ call, body }) =>
+    h(
+      "li",
+      {},
+      h("pre", { class: "quoted" }, call),
+      body && h("details", {}, h("summary", {}, "Its body"), h("pre", { class: "quoted" }, body)),
+    ),
+  );
+  const unlisted = waiting_calls - 1 - items.length;
+  return (
+    items.length > 0 && [
+      h("ol", { class: "others", start: 2, "aria-label": "The other calls" }, items.slice(0, brief_list)),
+      items.length > brief_list &&
+        h(
+          "details",
+          {},
+          h("summary", { class: "warning" }, `And ${waiting_calls - 1 - brief_list} more`),
+          h("ol", { class: "others", start: 2 + brief_list }, items.slice(brief_list)),
+          unlisted > 0 && h("p", { class: "warning" }, `And ${unlisted} more, which are not listed.`),
+        ),
+    ]
+  );
+}
+
+/** What an approval lets through, and why it is asked for. */
+export function request(/** @type {Card} */ card) {
   const using = card.credential
     ? ["with the credential ", h("strong", {}, card.credential)]
     : "without a credential";
-  return [
+  return h(
+    "div",
+    { class: card.waiting_calls === 0 ? "request abandoned" : "request" },
     h(
       "p",
       { class: "lead" },
       h("strong", {}, card.root.name),
-      " wants to call ",
+      card.caller && ` through ${card.caller.name}`,
+      card.waiting_calls === 0 ? " wanted to call " : " wants to call ",
       h("strong", {}, card.host),
       " ",
       using,
       ".",
     ),
+    card.scope === "session" &&
+      h("p", { class: card.waiting_calls === 1 ? "faint" : "warning" }, card.waiting),
     quoted(card.call, "The call"),
+    card.body && h("dl", {}, fact("Body", quoted(card.body, "The start of its body"))),
+    otherCalls(card),
+    h("dl", {}, fact("Why now", card.why, card.is_unusual)),
+  );
+}
+
+/** Who is asking, and what came before. */
+export function background(/** @type {Card} */ card) {
+  return [
     h(
       "dl",
       {},
-      fact("Why now", card.why, card.is_unusual),
-      fact("Body", card.body && quoted(card.body, "The start of its body")),
       fact("Bound to", card.binding),
       fact("Agent", identity(card.root)),
       fact("Claims to be", h("div", { class: "claim faint" }, quoted(card.claims, "What it claims to be"))),

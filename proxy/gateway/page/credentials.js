@@ -1,6 +1,6 @@
 // Credentials: what they are bound to and when they were last used. No value ever comes back.
 
-import { call } from "./api.js";
+import { Failure, call } from "./api.js";
 import { attempt, button, chip, dialog, field, fill, form, h, say, select, table, time } from "./dom.js";
 import { proved } from "./proof.js";
 
@@ -103,20 +103,49 @@ export function credentials() {
       return element;
     });
 
-  const rotate = (/** @type {HeldCredential} */ { label, kind }) =>
+  const rotate = (/** @type {HeldCredential} */ { label, kind, source, has_command, has_certificate }) =>
     dialog(`Replace the secret of ${label}`, (close) => {
       const secret = secretBox(HINTS[kind]);
-      const submit = async () => {
-        if (
-          await change(
-            { rotate: { name: label, secret: { text: secret.value }, certificate: null } },
-            `Rotate ${label}`,
-            `Replaced the secret of ${label}.`,
-          )
-        )
-          close();
+      const certificate = h("textarea", {
+        rows: 2,
+        spellcheck: "false",
+        placeholder: has_certificate ? "The new key's -cert.pub file" : "Only if the key has one",
+      });
+      const [agreed, loss] = [h("input", { type: "checkbox" }), h("span")];
+      const consent = h("label", { class: "check warning", hidden: true }, agreed, loss);
+      const askConsent = (/** @type {string} */ words) => {
+        fill(loss, `I agree that ${words}.`);
+        consent.hidden = false;
+        agreed.checked = false;
       };
-      return form(submit, field("New secret", secret), actions("Rotate", close));
+      if (has_command) {
+        askConsent(`this rotation drops ${source}, from which the secret has come so far`);
+        agreed.required = true;
+      }
+      const submit = async () => {
+        const edit = {
+          name: label,
+          secret: { text: secret.value },
+          certificate: certificate.value.trim() || null,
+          accept_loss: agreed.checked,
+        };
+        try {
+          if (await change({ rotate: edit }, `Rotate ${label}`, `Replaced the secret of ${label}.`)) close();
+        } catch (error) {
+          if (!(error instanceof Failure && error.needsConsent)) throw error;
+          askConsent(error.message);
+          throw new Error("nothing was changed yet: add what is missing, or agree to drop it", {
+            cause: error,
+          });
+        }
+      };
+      return form(
+        submit,
+        field("New secret", secret),
+        kind === "ssh" && field("Certificate", certificate),
+        consent,
+        actions("Rotate", close),
+      );
     });
 
   const row = (/** @type {HeldCredential} */ credential) => {
@@ -127,6 +156,7 @@ export function credentials() {
         h("strong", {}, label),
         " ",
         chip(kind),
+        credential.has_certificate && chip("certificate"),
         per_call && chip("asks each call"),
         is_disabled && chip("disabled", "bad"),
       ],

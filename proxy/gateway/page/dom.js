@@ -93,11 +93,10 @@ export async function attempt(work) {
  */
 export function button(label, act, attributes = {}) {
   const element = h("button", { type: "button", ...attributes }, label);
-  let isBusy = false;
   element.addEventListener("click", (event) => {
-    if (isBusy) return;
-    isBusy = true;
-    void attempt(() => act(event)).then(() => (isBusy = false));
+    if (element.ariaBusy === "true") return;
+    element.ariaBusy = "true";
+    void attempt(() => act(event)).then(() => (element.ariaBusy = null));
   });
   return element;
 }

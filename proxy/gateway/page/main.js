@@ -2,7 +2,7 @@
 
 import { activity } from "./activity.js";
 import { call, Failure, watch } from "./api.js";
-import { announce, approvals } from "./approvals.js";
+import { announce, approvals, retract } from "./approvals.js";
 import { credentials } from "./credentials.js";
 import { button, fill, h, notice, onChange, sentence, spoken } from "./dom.js";
 import { passkeys } from "./passkeys.js";
@@ -62,6 +62,7 @@ function frame(/** @type {Live} */ live) {
     const arrived = live.cards.find((card) => !known.has(card.approval_id));
     known.clear();
     live.cards.forEach((card) => known.add(card.approval_id));
+    retract(live.cards);
     if (arrived) announce(arrived);
     showProblems(live.problems);
     view.update?.(live);
@@ -85,6 +86,7 @@ function signIn(why) {
     );
   };
   window.onhashchange = null;
+  retract([]);
   document.title = "Postern";
   const about = why ?? "Sign in to approve calls and read the log. The passphrase also unlocks the vault.";
   fill(

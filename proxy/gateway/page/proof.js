@@ -97,6 +97,8 @@ export async function proved(operation, title, { about, passphraseOnly } = {}) {
       if (isClosed) return;
       sent = call(operation, proof);
       await sent.catch((/** @type {unknown} */ error) => {
+        // The question is for the form behind this dialog to ask.
+        if (error instanceof Failure && error.needsConsent) return;
         sent = undefined;
         throw error;
       });

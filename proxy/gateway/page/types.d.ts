@@ -40,6 +40,7 @@ interface Resume {
 
 interface Card {
   approval_id: string;
+  revision: number;
   scope: "session" | "call";
   question: string;
   host: string;
@@ -57,7 +58,10 @@ interface Card {
   task: string | null;
   resume: Resume | null;
   choices: Choice[];
+  waiting: string;
   waiting_calls: number;
+  other_calls: { call: string; body: string | null }[];
+  brief_list: number;
   seconds: number;
 }
 
@@ -130,6 +134,8 @@ interface HeldCredential {
   binding: string;
   variables: string[];
   source: string | null;
+  has_command: boolean;
+  has_certificate: boolean;
   per_call: boolean;
   is_disabled: boolean;
   last_used: string | null;

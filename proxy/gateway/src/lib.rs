@@ -28,7 +28,9 @@ mod threads;
 mod warnings;
 
 pub use admin::init;
-pub use authority::{Answer, CallState, CallSummary, Card, CardDetails, Resume, SessionView, wording};
+pub use authority::{
+    Answer, CallState, CallSummary, Card, CardAnswer, CardDetails, Resume, SessionView, wording,
+};
 pub use daemon::Daemon;
 pub use failure::{Failure, FailureKind};
 pub use source::try_secret_command;

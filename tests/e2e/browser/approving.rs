@@ -36,6 +36,7 @@ fn cards_come_live_say_what_they_grant_and_catch_no_stray_answer() {
     );
     browser.run("await page.keyboard.press('y'); await sees('Nothing is waiting')");
     order.reply().ok();
+    assert_eq!(browser.run("return page.evaluate(() => notified.at(-1))"), "(closed)");
 
     // A second card leaves the first where it is. A double click, or a held key, answers only the first.
     let first = agent.curl(&format!("-X DELETE {}", origin.url("/first")));

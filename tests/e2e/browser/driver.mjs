@@ -26,6 +26,9 @@ await page.addInitScript(() => {
     constructor(_, { body }) {
       globalThis.notified.push(body);
     }
+    close() {
+      globalThis.notified.push("(closed)");
+    }
   };
 });
 
@@ -52,6 +55,11 @@ await devtools.send("WebAuthn.addVirtualAuthenticator", {
   },
 });
 
+async function picture(name) {
+  if (process.env.POSTERN_TEST_SCREENSHOTS)
+    await page.screenshot({ path: `${process.env.POSTERN_TEST_SCREENSHOTS}/${name}.png` });
+}
+
 /** Checks the view for accessibility and for overflow, in each look, and keeps pictures if that is wanted. */
 async function inspect(name) {
   await page.evaluate(require("axe-core").source);
@@ -71,8 +79,7 @@ async function inspect(name) {
     if (await page.evaluate(() => globalThis.document.documentElement.scrollWidth > globalThis.innerWidth)) {
       complaints.push(`${name}, ${look}: wider than the window`);
     }
-    if (process.env.POSTERN_TEST_SCREENSHOTS)
-      await page.screenshot({ path: `${process.env.POSTERN_TEST_SCREENSHOTS}/${name}-${look}.png` });
+    await picture(`${name}-${look}`);
   }
 }
 
@@ -80,6 +87,7 @@ const tools = {
   page,
   context,
   inspect,
+  picture,
   sees: (text) => page.getByText(text).first().waitFor(),
   click: (name) => page.getByRole("button", { name }).last().click(),
   go: (name) => page.getByRole("link", { name }).first().click(),

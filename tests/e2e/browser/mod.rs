@@ -3,6 +3,8 @@
 mod approving;
 mod investigating;
 mod outsiders;
+mod rotating;
+mod seeing;
 
 use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Write};

@@ -36,11 +36,16 @@ fn without_presence_there_is_nothing_but_the_sign_in_page() {
         assert_has(&ask(operation, ""), &["on the command line"]);
     }
     assert_has(&ask(json!("open_console"), ""), &["needs_proof"]);
+    let handshake = "-H 'Connection: upgrade' -H 'Upgrade: websocket' -H 'Sec-WebSocket-Version: 13' \
+                     -H 'Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA=='";
     for (options, status) in [
         ("-H 'Host: rebound.test'", "421"),
         ("-d x", "403"),
         ("-d x -H 'Origin: http://localhost:1'", "403"),
         ("-X OPTIONS", "404"),
+        (&format!("{handshake} -H 'Origin: http://localhost:1'"), "403"),
+        (handshake, "403"),
+        (&format!("-H 'Origin: {}'", url.trim_end_matches('/')), "400"),
     ] {
         assert_eq!(
             postern.sh(&format!("curl -s -o /dev/null -w '%{{http_code}}' {options} {url}api")).ok(),

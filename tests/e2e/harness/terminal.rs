@@ -1,26 +1,51 @@
-//! A real terminal: tmux, on a socket of the test's own.
+//! A real terminal: tmux, on a socket of its own.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rustix::fs::{Mode, OFlags, open};
 use rustix::termios::{Action, tcflow};
 
-use super::{Postern, Ran, eventually};
+use super::{PASSPHRASE, Postern, Ran, eventually};
 
-pub struct Terminal<'a>(&'a Postern);
+static TERMINALS: AtomicUsize = AtomicUsize::new(0);
+
+pub struct Terminal<'a> {
+    postern: &'a Postern,
+    socket: String,
+}
 
 impl<'a> Terminal<'a> {
     /// Runs `command` at 100 by 30, and then says how it ended.
     pub fn open(postern: &'a Postern, command: &str) -> Self {
-        let terminal = Self(postern);
+        let terminal =
+            Self { postern, socket: format!("tmux-{}.sock", TERMINALS.fetch_add(1, Ordering::Relaxed)) };
         let script = format!("{command}; echo \"ended with $?\"; sleep 600");
         terminal.tmux(&["new-session", "-d", "-x", "100", "-y", "30", "bash", "-c", &script]).ok();
         terminal
     }
 
+    /// Runs `postern approvals`, and gives it the passphrase.
+    pub fn console(postern: &'a Postern) -> Self {
+        let terminal = Self::open(postern, "postern approvals");
+        terminal.type_secret("Passphrase:", PASSPHRASE);
+        terminal.shows("q quit");
+        terminal
+    }
+
+    pub fn resize(&self, columns: u16, rows: u16) {
+        self.tmux(&["resize-window", "-x", &columns.to_string(), "-y", &rows.to_string()]).ok();
+    }
+
+    /// The screen without what has scrolled off it.
+    pub fn visible(&self) -> String {
+        self.tmux(&["capture-pane", "-p"]).ok()
+    }
+
     fn tmux(&self, arguments: &[&str]) -> Ran {
-        self.0
+        self.postern
             .program("tmux")
             .env("SHELL", "/bin/bash")
-            .args(["-u", "-f", "/dev/null", "-S", "tmux.sock"])
+            .args(["-u", "-f", "/dev/null", "-S", &self.socket])
             .args(arguments)
             .output()
             .unwrap()
@@ -74,7 +99,7 @@ impl<'a> Terminal<'a> {
         self.shows(words);
         let device = self.device();
         super::until("echo to be off", || {
-            self.0.sh(&format!("stty -a -F {device}")).ok().contains(" -echo ")
+            self.postern.sh(&format!("stty -a -F {device}")).ok().contains(" -echo ")
         });
         self.type_line(line);
     }

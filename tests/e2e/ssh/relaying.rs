@@ -118,7 +118,7 @@ fn a_terminal_has_its_size_and_passes_on_resizing_and_interrupts() {
     terminal.type_line("echo size $(stty size) $TERM.");
     assert_has(&terminal.shows("size 30 100"), &["size 30 100 tmux"]);
     terminal.type_line("until [ \"$(stty size)\" = '40 120' ]; do sleep 0.1; done; echo re''sized");
-    postern.sh("tmux -S tmux.sock resize-window -x 120 -y 40").ok();
+    terminal.resize(120, 40);
     terminal.shows("resized");
     terminal.type_line("sh -c 'echo sle\"\"eping; exec sleep 600'");
     terminal.shows("sleeping");

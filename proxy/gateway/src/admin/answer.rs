@@ -1,16 +1,31 @@
 //! A person's answer to a prompt, and what it changes for good.
 
-use postern_audit::{Assertion, DenialCause, Method, Scope, Witness};
-use postern_types::ApprovalId;
+use postern_audit::{Assertion, DenialCause, Method, Witness};
 
 use super::{Asker, Signed, passkey};
+use crate::authority::Authority;
 use crate::gateway::Gateway;
-use crate::{Answer, Card, Failure};
+use crate::{Answer, Card, CardAnswer, Failure};
 
-/// What a passkey signs to give this answer.
-pub(crate) fn statement_for(card: &Card, answer: Answer) -> String {
-    let scope = if answer == Answer::Once { Scope::Call } else { card.scope };
-    passkey::statement(card.approval_id, card.session_id, card.call_id, scope, &passkey::sha256(card))
+/// What a passkey signs to give an answer.
+#[derive(PartialEq, Eq)]
+pub(crate) struct Statement {
+    pub text: String,
+    card_sha256: String,
+}
+
+/// Fails if the card has gone, or has changed since it was shown.
+pub(crate) fn statement_for(authority: &Authority, given: CardAnswer) -> Result<Statement, Failure> {
+    let (approval, card) = authority.to_be_signed(given)?;
+    let card_sha256 = passkey::sha256(&card);
+    let text = passkey::statement(
+        approval.approval_id,
+        approval.session_id,
+        approval.call_id,
+        approval.scope,
+        &card_sha256,
+    );
+    Ok(Statement { text, card_sha256 })
 }
 
 impl Gateway {
@@ -19,9 +34,9 @@ impl Gateway {
         &self,
         asker: Asker,
         click: Option<Witness>,
-        id: ApprovalId,
-        answer: Answer,
+        given: CardAnswer,
     ) -> Result<Card, Failure> {
+        let CardAnswer { approval_id: id, answer, .. } = given;
         let pid = asker.process.pid;
         let deny = |cause| {
             self.with_authority(|authority| authority.deny(id, cause, pid)).map_err(|_| Failure::locked())?
@@ -32,44 +47,51 @@ impl Gateway {
         if click.is_none() {
             self.refuse_agents(&asker)?;
         }
-        let card =
-            self.with_authority(|authority| authority.waiting_card(id)).map_err(|_| Failure::locked())??;
-        let is_enough = asker.proof.is_none()
-            && asker.signed.is_none()
-            && (!card.needs_verified || matches!(answer, Answer::Deny | Answer::Never));
+        let found = self.with_authority(|authority| {
+            Ok::<_, Failure>((authority.answered_card(given)?, statement_for(authority, given)?))
+        });
+        let (card, statement) = found.map_err(|_| Failure::locked())??;
+        let is_enough =
+            asker.proof.is_none() && asker.signed.is_none() && (!card.needs_verified || answer.is_denial());
         if let Some(click) = click.filter(|_| is_enough) {
-            return self.answer(id, answer, click, pid);
+            return self.answer(given, click, None, pid);
         }
-        let shown =
-            self.with_authority(|authority| authority.shown_card(id)).map_err(|_| Failure::locked())??;
-        let touch_to = asker.touch_to.as_ref().map(|_| shown.in_a_dialog(answer));
-        let asker = Asker { touch_to, statement: Some(statement_for(&card, answer)), ..asker };
+        let touch_to = asker.touch_to.as_ref().map(|_| card.in_a_dialog(answer));
+        let asker = Asker { touch_to, statement: Some(statement.text.clone()), ..asker };
         match self.prove_unless_cancelled(&asker)? {
             Some(present) => {
                 let mut witness = present.witness();
-                if let (Method::Passkey, Some(Signed { nonce, response })) = (witness.method, asker.signed) {
-                    let (card_sha256, origin) = (passkey::sha256(&card), self.console_origin()?);
-                    witness.assertion =
-                        Some(Box::new(Assertion { approval_id: id, card_sha256, nonce, origin, response }));
-                }
-                self.answer(id, answer, witness, pid)
+                let (Method::Passkey, Some(Signed { nonce, response })) = (witness.method, asker.signed)
+                else {
+                    return self.answer(given, witness, None, pid);
+                };
+                let (card_sha256, origin) = (statement.card_sha256.clone(), self.console_origin()?);
+                witness.assertion =
+                    Some(Box::new(Assertion { approval_id: id, card_sha256, nonce, origin, response }));
+                self.answer(given, witness, Some(statement), pid)
             }
             None => deny(DenialCause::UserCancelled)
                 .and(Err(Failure::refused("Touch ID was cancelled, so the call was denied"))),
         }
     }
 
-    /// Returns the card that was answered. `pid` is the process through which the person acted.
-    pub(crate) fn answer(
+    /// Returns the card that was answered. `pid` is the process through which the person acted, and `signed` is
+    /// what a passkey signed. Proof takes time, so the card is checked again in the step that answers it.
+    fn answer(
         &self,
-        id: ApprovalId,
-        answer: Answer,
+        given: CardAnswer,
         witness: Witness,
+        signed: Option<Statement>,
         pid: u32,
     ) -> Result<Card, Failure> {
+        let CardAnswer { approval_id: id, answer, .. } = given;
         let is_for_good = matches!(answer, Answer::Always | Answer::Never);
         let answered = self.with_authority(|authority| {
-            if is_for_good && !authority.waiting_card(id)?.offers_rule {
+            if signed.is_some() && signed != Some(statement_for(authority, given)?) {
+                return Err(Failure::refused("the card changed while it was being signed; look at it again"));
+            }
+            let card = authority.answered_card(given)?;
+            if is_for_good && !card.offers_rule {
                 return Err(Failure::refused("only a read without a credential can be answered for good"));
             }
             match answer {
@@ -77,7 +99,13 @@ impl Gateway {
                     authority.deny(id, DenialCause::Command, pid)
                 }
                 Answer::Deny | Answer::Never => authority.deny(id, DenialCause::Person, pid),
-                _ => authority.grant(id, answer == Answer::Once, witness.clone()),
+                _ if given.revision.is_none() && witness.method != Method::PassphraseFile => Err(Failure::refused(
+                    "this answer does not say which card was shown; give it again with the gateway's version of Postern",
+                )),
+                _ => {
+                    let shown = given.revision.map(|_| card.request_in_words());
+                    authority.grant(id, answer == Answer::Once, Witness { shown, ..witness.clone() })
+                }
             }
         });
         let card = Card { details: None, ..answered.map_err(|_| Failure::locked())?? };

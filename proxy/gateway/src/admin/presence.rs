@@ -59,6 +59,7 @@ pub(crate) fn witness(method: Method) -> Witness {
         proves: method.proves().into(),
         passkey_id: None,
         assertion: None,
+        shown: None,
     }
 }
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use postern_audit::{EndReason, PromptReason, RootedBy, Scope, Work};
 use postern_policy::{Action, Need};
-use postern_types::{ApprovalId, CallId, Host, Process, SessionId, text};
+use postern_types::{ApprovalId, CallId, Host, Process, SessionId};
 use postern_vault::HostKey;
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +30,8 @@ const SHELLS: [&str; 13] = [
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Card {
     pub approval_id: ApprovalId,
+    /// Rises each time that the card changes. An approval names the one that was shown.
+    pub revision: u64,
     pub session_id: SessionId,
     pub call_id: CallId,
     pub scope: Scope,
@@ -50,7 +52,10 @@ pub struct Card {
     /// As the log has it.
     pub call: String,
     pub call_is_waiting: bool,
+    /// How many calls wait now, the card's own included.
     pub waiting_calls: usize,
+    /// The first of the other calls that wait, as the log has them.
+    pub other_calls: Vec<String>,
     pub expires_in_seconds: u64,
     /// Only for someone who has proved presence.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -64,6 +69,8 @@ pub struct CardDetails {
     /// With its query.
     pub call: String,
     pub body: Option<String>,
+    /// In the order of [`Card::other_calls`].
+    pub other_calls: Vec<OtherCall>,
     /// Where the credential may be sent.
     pub binding: Option<String>,
     pub rooted_by: RootedBy,
@@ -72,6 +79,14 @@ pub struct CardDetails {
     pub claimed_command: String,
     pub work: Work,
     pub resume: Option<Resume>,
+}
+
+/// A further call that waits on a session's card.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OtherCall {
+    /// With its query.
+    pub call: String,
+    pub body: Option<String>,
 }
 
 /// The session that this one follows. Context only.
@@ -88,25 +103,17 @@ pub struct Resume {
 impl Card {
     /// The card in one line, for the log.
     pub(super) fn summary(&self) -> String {
-        let (root, caller) = (&self.root, &self.caller);
-        let signer = root.program.signing();
-        let through = if caller.key == root.key {
-            String::new()
-        } else {
-            format!(" through {}", caller.program.name())
-        };
-        let why = self
-            .details
-            .iter()
-            .flat_map(|details| &details.why)
-            .map(|why| format!(" {why}"))
-            .collect::<String>();
-        format!(
-            "{} ({signer}, pid {}){through} wants {}.{why}",
-            root.program.path,
-            root.key.pid,
-            text::shorten(&self.call, 300)
-        )
+        let why = self.details.iter().flat_map(|details| &details.why);
+        format!("{}{}", self.request_in_words(), why.map(|why| format!(" {why}")).collect::<String>())
+    }
+
+    /// Whether a card for `call` would look like this one. The body counts once it has been read.
+    pub(super) fn shows(&self, call: &Judged) -> bool {
+        let Some(details) = &self.details else { return false };
+        details.call == call.description.shown
+            && self.caller.program.path == call.caller.process.program.path
+            && self.caller.program.sha256 == call.caller.process.program.sha256
+            && call.preview.as_deref().is_none_or(|body| body == details.body.as_deref().unwrap_or_default())
     }
 }
 
@@ -151,6 +158,7 @@ impl Authority {
                 .map_or_else(|| marked.into_iter().chain(rules).chain(repeats).collect(), |why| vec![why]),
             call: description.shown.clone(),
             body: call.preview.clone().filter(|body| !body.is_empty()),
+            other_calls: Vec::new(),
             binding: credential.map(|credential| credential.binding()),
             rooted_by: session.root.rooted_by,
             root_is_shell: SHELLS.contains(&session.root.process.program.name()),
@@ -160,6 +168,7 @@ impl Authority {
         };
         Card {
             approval_id: ApprovalId::random(),
+            revision: 1,
             session_id: call.session.id,
             call_id: call.id,
             scope: if need.is_per_call() { Scope::Call } else { Scope::Session },
@@ -177,6 +186,7 @@ impl Authority {
             call: description.target.to_string(),
             call_is_waiting: true,
             waiting_calls: 1,
+            other_calls: Vec::new(),
             expires_in_seconds: 0,
             details: Some(details.into()),
         }

@@ -8,6 +8,7 @@ mod history;
 mod judge;
 mod prompt;
 mod session;
+mod waiting;
 pub mod wording;
 
 #[cfg(test)]
@@ -17,16 +18,16 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use card::{Card, CardDetails, Resume};
+pub use card::{Card, CardDetails, OtherCall, Resume};
 pub(crate) use history::History;
 pub use history::{CallState, CallSummary};
 pub(crate) use judge::{Description, Judged, Permit, Step};
 use postern_audit::{EndReason, Event, LockCause, Witness};
 use postern_os::Moment;
 use postern_types::{BootId, CredentialId, Host, ProcessKey, SessionId};
-pub use prompt::Answer;
 pub(crate) use prompt::Leaving;
 use prompt::Prompt;
+pub use prompt::{Answer, CardAnswer};
 pub(crate) use session::Link;
 use session::Session;
 pub use session::SessionView;

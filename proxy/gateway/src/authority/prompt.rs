@@ -1,4 +1,8 @@
 //! Prompts: raising one, sharing it, and each way in which it ends.
+//!
+//! An approval id always stands for the call that its card was raised for. When only different calls are left
+//! waiting, the prompt is withdrawn and they raise a new one. Any other change to a card raises its revision, and
+//! an approval of an earlier revision is refused.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -7,8 +11,10 @@ use postern_audit::{Approval, DenialCause, Event, PromptReason, Scope, Witness};
 use postern_policy::{Need, Rule};
 use postern_types::{ApprovalId, CallId, text, words};
 use postern_vault::HostKey;
+use serde::{Deserialize, Serialize};
 
 use super::session::{Grant, Hold};
+use super::waiting::{WaitingCall, WaitingCalls};
 use super::{Authority, Card, Cover, Judged, Step};
 use crate::Failure;
 use crate::refusal::Refusal;
@@ -19,6 +25,8 @@ const MAX_DENIALS: usize = 3;
 const MAX_PROMPTS_PER_SESSION: usize = 64;
 /// Beyond this a session may have only one, so that other agents cannot keep it from being asked about.
 const MAX_PROMPTS: usize = 256;
+/// Why a prompt is withdrawn when its call has gone and a different one waits.
+const CALL_REPLACED: &str = "call_replaced";
 
 words! {
     pub enum Answer {
@@ -32,6 +40,22 @@ words! {
         /// Deny, and add a rule that forbids this host.
         Never = "never",
     }
+}
+
+impl Answer {
+    pub fn is_denial(self) -> bool {
+        matches!(self, Self::Deny | Self::Never)
+    }
+}
+
+/// An answer, with the card that it was given to.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct CardAnswer {
+    pub approval_id: ApprovalId,
+    pub answer: Answer,
+    /// The revision of the card that was shown. Only a denial, or a program with a passphrase file, may leave
+    /// it out.
+    pub revision: Option<u64>,
 }
 
 pub(super) enum Reply {
@@ -78,16 +102,42 @@ pub(super) struct Prompt {
     pub card: Card,
     cover: Cover,
     need: Need,
-    /// The call on the card, for as long as it waits.
-    waiting_call: Option<String>,
+    waiting: WaitingCalls,
     reauth: Option<PromptReason>,
     deadline: Duration,
     ticket: Ticket,
 }
 
 impl Prompt {
-    fn waiting_calls(&self) -> usize {
-        Arc::strong_count(&self.ticket.0) - 1
+    /// Adds a call to the card. The retry of a call that gave up shows nothing new, so the revision stays.
+    fn join(&mut self, call: &mut Judged) {
+        if self.waiting.count() > 0 {
+            self.card.revision += 1;
+        }
+        self.waiting.add(WaitingCall::new(call, self.card.shows(call)));
+        call.ticket = Some(self.ticket.clone());
+    }
+
+    /// The card without what may change within one revision: the countdown, and which attempt at its call waits.
+    fn revision_of_card(&self) -> Card {
+        let mut card = self.card.clone();
+        card.waiting_calls = self.waiting.count().max(1);
+        card.other_calls = self.waiting.others().map(|call| call.logged.clone()).collect();
+        if let Some(details) = &mut card.details {
+            details.other_calls = self.waiting.others().map(|call| call.details.clone()).collect();
+        }
+        card
+    }
+
+    /// What an approval would be about, as the log would have it.
+    fn approval_for(&self, once: bool) -> Result<Approval, Failure> {
+        if !once {
+            return Ok(self.approval.clone());
+        }
+        let call = self.waiting.on_card().ok_or_else(|| {
+            Failure::refused("the call on this card has given up waiting; approve the session or deny it")
+        })?;
+        Ok(Approval { scope: Scope::Call, call_id: call.id, ..self.approval.clone() })
     }
 }
 
@@ -95,21 +145,25 @@ impl Authority {
     pub(super) fn ask(&mut self, call: &mut Judged, asking: Asking) -> Result<Step, Refusal> {
         let need = asking.need;
         let (session_id, cover) = (call.session.id, call.description.cover());
-        let is_alike = |prompt: &&Prompt| {
+        let is_alike = |prompt: &Prompt| {
             (prompt.approval.session_id, &prompt.cover, prompt.need) == (session_id, &cover, need)
         };
         let is_own = |prompt: &Prompt| call.ticket.as_ref().is_some_and(|ticket| ticket.is(&prompt.ticket));
-        if let Some(prompt) =
-            self.prompts.iter().filter(is_alike).find(|prompt| !need.is_per_call() || is_own(prompt))
-        {
-            if !is_own(prompt) {
-                let ticket = prompt.ticket.clone();
-                self.leave_prompt(call, Leaving::Decided);
-                call.ticket = Some(ticket);
-            }
+        if self.prompts.iter().any(|prompt| is_own(prompt) && is_alike(prompt)) {
             return Ok(Step::Waiting);
         }
         self.leave_prompt(call, Leaving::Decided);
+        if let Some(prompt) = self.prompts.iter_mut().find(|prompt| !need.is_per_call() && is_alike(prompt)) {
+            if prompt.waiting.count() == 0 && !prompt.card.shows(call) {
+                let id = prompt.approval.approval_id;
+                self.withdraw_prompt(id, CALL_REPLACED);
+            } else if call.preview.is_none() {
+                return Ok(Step::Preview);
+            } else {
+                prompt.join(call);
+                return Ok(Step::Waiting);
+            }
+        }
         self.check_holds(call, &cover)?;
 
         let session = self.session_of(call)?;
@@ -145,18 +199,27 @@ impl Authority {
         let reauth = session.reauth.filter(|_| session.approved.is_none());
         let shown = if allowed.is_some() {
             format!("no card: allowed up front; {}", card.summary())
+        } else if timeout.is_zero() {
+            format!("no card: prompts do not wait; {}", card.summary())
         } else {
             card.summary()
         };
         self.emit(Event::ApprovalRequested { approval: approval.clone(), reason: card.reason, shown });
-        let (waiting_call, deadline) = (Some(call.description.shown.clone()), self.now.elapsed + timeout);
-        let prompt =
-            Prompt { approval, card, cover, need, waiting_call, reauth, deadline, ticket: Ticket::default() };
-        call.ticket = Some(prompt.ticket.clone());
+        let mut prompt = Prompt {
+            approval: approval.clone(),
+            card,
+            cover,
+            need,
+            waiting: WaitingCalls::default(),
+            reauth,
+            deadline: self.now.elapsed + timeout,
+            ticket: Ticket::default(),
+        };
+        prompt.join(call);
         match allowed {
             Some((run, witness)) => {
                 self.allowances.entry(run).or_default().remove(&prompt.cover);
-                self.approve(prompt, Scope::Session, witness);
+                self.approve(prompt, approval, witness);
             }
             None if timeout.is_zero() => {
                 call.ticket = None;
@@ -183,13 +246,22 @@ impl Authority {
     pub fn leave_prompt(&mut self, call: &mut Judged, why: Leaving) {
         let Some(ticket) = call.ticket.take() else { return };
         let Some(prompt) = self.prompts.iter_mut().find(|prompt| prompt.ticket.is(&ticket)) else { return };
-        drop(ticket);
-        prompt.waiting_call.take_if(|_| prompt.approval.call_id == call.id);
-        if prompt.waiting_calls() == 0 && (why == Leaving::Decided || prompt.need.is_per_call()) {
-            let id = prompt.approval.approval_id;
-            let cause = if why == Leaving::Decided { "no_longer_needed" } else { "client_gone" };
-            self.withdraw_prompts(cause, |prompt| prompt.approval.approval_id == id);
+        prompt.waiting.remove(call.id);
+        let id = prompt.approval.approval_id;
+        if prompt.waiting.on_card().is_some() {
+            prompt.card.revision += 1;
+        } else if prompt.waiting.count() > 0 {
+            self.withdraw_prompt(id, CALL_REPLACED);
+        } else if why == Leaving::Decided {
+            self.withdraw_prompt(id, "no_longer_needed");
+        } else if prompt.need.is_per_call() {
+            self.withdraw_prompt(id, "client_gone");
         }
+    }
+
+    fn withdraw_prompt(&mut self, id: ApprovalId, cause: &str) {
+        tracing::debug!(approval_id = %id, cause, "withdrawing a prompt");
+        self.withdraw_prompts(cause, |prompt| prompt.approval.approval_id == id);
     }
 
     pub(super) fn withdraw_prompts(&mut self, cause: &str, which: impl Fn(&Prompt) -> bool) {
@@ -225,7 +297,7 @@ impl Authority {
     fn close(&self, prompt: Prompt, reply: Reply) {
         let _ = prompt.ticket.0.set(reply);
         if let Some(session) =
-            self.sessions.get(&prompt.approval.session_id).filter(|_| prompt.waiting_calls() > 0)
+            self.sessions.get(&prompt.approval.session_id).filter(|_| prompt.waiting.count() > 0)
         {
             session.wake();
         }
@@ -236,38 +308,53 @@ impl Authority {
     }
 
     fn current_card(&self, prompt: &Prompt) -> Card {
-        Card {
-            expires_in_seconds: prompt.deadline.saturating_sub(self.now.elapsed).as_secs(),
-            waiting_calls: prompt.waiting_calls(),
-            call_is_waiting: prompt.waiting_call.is_some(),
-            approves_process: self
-                .sessions
-                .get(&prompt.approval.session_id)
-                .is_some_and(|session| session.approved.is_none()),
-            ..prompt.card.clone()
+        let mut card = prompt.revision_of_card();
+        card.expires_in_seconds = prompt.deadline.saturating_sub(self.now.elapsed).as_secs();
+        card.waiting_calls = prompt.waiting.count();
+        card.call_is_waiting = card.waiting_calls > 0;
+        if let Some(call) = prompt.waiting.on_card() {
+            card.call_id = call.id;
+            card.caller = call.caller.process.clone();
         }
+        card
     }
 
     fn position(&self, id: ApprovalId) -> Result<(usize, &Prompt), Failure> {
         self.prompts.iter().enumerate().find(|(_, prompt)| prompt.approval.approval_id == id).ok_or_else(|| {
-            Failure::refused(format!("{id} is not waiting: it was answered, expired or withdrawn. `postern approvals` shows what is"))
+            Failure::refused(format!(
+                "{id} is not waiting: it was answered, expired or withdrawn, or a different call has taken its \
+                 place. `postern approvals` shows what is"
+            ))
         })
     }
 
-    /// The card of a prompt that waits, as it was raised. A passkey signs this, so it must not change.
-    pub fn waiting_card(&self, id: ApprovalId) -> Result<Card, Failure> {
-        Ok(self.position(id)?.1.card.clone())
+    /// Finds the prompt that `given` answers. A denial lets nothing through, so it holds for any revision.
+    fn answered_prompt(&self, given: CardAnswer) -> Result<&Prompt, Failure> {
+        let (_, prompt) = self.position(given.approval_id)?;
+        if !given.answer.is_denial() && given.revision.is_some_and(|shown| shown != prompt.card.revision) {
+            tracing::debug!(approval_id = %given.approval_id, "refusing an answer to a card that has changed");
+            return Err(Failure::refused(
+                "the card has changed since it was shown, so nothing was approved; look at it again",
+            ));
+        }
+        Ok(prompt)
     }
 
-    /// The same card as a console would show it now.
-    pub fn shown_card(&self, id: ApprovalId) -> Result<Card, Failure> {
-        Ok(self.current_card(self.position(id)?.1))
+    /// The card that `given` answers, unless it has gone or changed.
+    pub fn answered_card(&self, given: CardAnswer) -> Result<Card, Failure> {
+        Ok(self.current_card(self.answered_prompt(given)?))
+    }
+
+    /// What a passkey signs to give this answer: the approval, and the revision of its card.
+    pub fn to_be_signed(&self, given: CardAnswer) -> Result<(Approval, Card), Failure> {
+        let prompt = self.answered_prompt(given)?;
+        Ok((prompt.approval_for(given.answer == Answer::Once)?, prompt.revision_of_card()))
     }
 
     /// Denies a prompt on behalf of the process `pid`, and returns its card.
     pub fn deny(&mut self, id: ApprovalId, cause: DenialCause, pid: u32) -> Result<Card, Failure> {
         let prompt = self.prompts.remove(self.position(id)?.0);
-        let card = prompt.card.clone();
+        let card = self.current_card(&prompt);
         self.emit(Event::ApprovalDenied {
             approval: prompt.approval.clone(),
             cause: Some(cause),
@@ -277,29 +364,27 @@ impl Authority {
         Ok(card)
     }
 
-    /// Approves a prompt, or with `once` only the call on its card, and returns that card.
+    /// Approves a prompt, or with `once` only the call on its card, and returns that card. The caller has checked
+    /// with [`Authority::answered_card`], in the same step, that the card is the one that was shown.
     pub fn grant(&mut self, id: ApprovalId, once: bool, witness: Witness) -> Result<Card, Failure> {
         let (index, prompt) = self.position(id)?;
-        let card = prompt.card.clone();
+        let card = self.current_card(prompt);
         if card.needs_verified && !witness.method.is_verified() {
             return Err(Failure::refused(
                 "policy wants a verified person for this: use the passphrase, Touch ID or a passkey; a file or a click is not enough",
             ));
         }
-        if once && prompt.waiting_call.is_none() {
-            return Err(Failure::refused(
-                "the call on this card has given up waiting; approve the session or deny it",
-            ));
-        }
+        let approval = prompt.approval_for(once)?;
         let prompt = self.prompts.remove(index);
-        self.approve(prompt, if once { Scope::Call } else { card.scope }, witness);
+        self.approve(prompt, approval, witness);
         Ok(card)
     }
 
     fn hold(&mut self, prompt: Prompt) {
         let refusal = Refusal::Denied { approval_id: prompt.approval.approval_id, reauth: prompt.reauth };
         if let Some(session) = self.sessions.get_mut(&prompt.approval.session_id) {
-            let call = prompt.waiting_call.clone().filter(|_| prompt.need.is_per_call());
+            let call =
+                prompt.card.details.clone().filter(|_| prompt.need.is_per_call()).map(|details| details.call);
             session.holds.push(Hold {
                 cover: prompt.cover.clone(),
                 call,
@@ -310,11 +395,11 @@ impl Authority {
         self.close(prompt, Reply::Refused(refusal));
     }
 
-    fn approve(&mut self, prompt: Prompt, scope: Scope, witness: Witness) {
+    fn approve(&mut self, prompt: Prompt, approval: Approval, witness: Witness) {
         let Some(session) = self.sessions.get_mut(&prompt.approval.session_id) else { return };
         let grant =
             Grant { approval_id: prompt.approval.approval_id, verified: witness.method.is_verified() };
-        let reply = match scope {
+        let reply = match approval.scope {
             Scope::Session => {
                 let covering = grant.or_stronger(session.grants.get(&prompt.cover).copied());
                 session.grants.insert(prompt.cover.clone(), covering);
@@ -322,7 +407,7 @@ impl Authority {
                 Reply::Retry
             }
             Scope::Call if prompt.card.host_key.is_some() => Reply::HostKey,
-            Scope::Call => Reply::Once(prompt.approval.call_id, grant),
+            Scope::Call => Reply::Once(approval.call_id, grant),
         };
         // Calls that wait on other prompts may now need less.
         session.wake();
@@ -337,7 +422,7 @@ impl Authority {
                 credential_id: None,
                 label: None,
                 host: None,
-                ..prompt.approval
+                ..approval
             };
             let shown = format!(
                 "on the card of {}: {}",
@@ -350,10 +435,14 @@ impl Authority {
                 witness: Witness { assertion: None, ..witness.clone() },
             });
         }
-        self.emit(Event::ApprovalApproved {
-            approval: Approval { scope, ..prompt.approval.clone() },
-            witness,
-        });
+        // The session's other cards no longer approve the process.
+        for other in &mut self.prompts {
+            if other.approval.session_id == approval.session_id && other.card.approves_process {
+                other.card.approves_process = false;
+                other.card.revision += 1;
+            }
+        }
+        self.emit(Event::ApprovalApproved { approval, witness });
         self.close(prompt, reply);
     }
 }

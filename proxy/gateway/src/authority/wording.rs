@@ -5,7 +5,52 @@ use postern_types::text;
 
 use super::{Answer, CallSummary, Card, CardDetails};
 
+/// How many of its other calls every console shows on a card without being asked for more.
+pub const BRIEF_LIST: usize = 8;
+
 impl Card {
+    /// How many calls wait now, and what that means for an answer.
+    pub fn waiting_in_words(&self) -> String {
+        match self.waiting_calls {
+            0 => "No call is waiting: the client gave up. Approving lets a retry through.".into(),
+            1 => "1 call is waiting.".into(),
+            count => format!("{count} calls are waiting. Approving for the session sends them all."),
+        }
+    }
+
+    /// The card's call and the first of the others, without queries and bodies.
+    pub fn calls_in_words(&self) -> String {
+        let own = text::shorten(&self.call, 300);
+        if self.waiting_calls <= 1 {
+            return own.into_owned();
+        }
+        let mut words = format!("{} calls: {own}", self.waiting_calls);
+        for call in self.other_calls.iter().take(BRIEF_LIST) {
+            words += &format!("; {call}");
+        }
+        if self.waiting_calls > BRIEF_LIST + 1 {
+            words += &format!("; and {} more", self.waiting_calls - BRIEF_LIST - 1);
+        }
+        words
+    }
+
+    /// Who wants which calls. Every console shows this much before it takes an approval.
+    pub(crate) fn request_in_words(&self) -> String {
+        let (root, caller) = (&self.root, &self.caller);
+        let through = if caller.key == root.key {
+            String::new()
+        } else {
+            format!(" through {}", caller.program.name())
+        };
+        format!(
+            "{} ({}, pid {}){through} wants {}.",
+            root.program.path,
+            root.program.signing(),
+            root.key.pid,
+            self.calls_in_words()
+        )
+    }
+
     /// What a session approval of this card covers.
     pub fn covered(&self) -> String {
         self.credential
@@ -17,7 +62,8 @@ impl Card {
     pub fn choices(&self) -> Vec<(char, Answer, String)> {
         let process = if self.approves_process { " and approve this agent process" } else { "" };
         let typed = if self.needs_verified { " (needs a verified person)" } else { "" };
-        let once = format!("allow only this call{process}{typed}");
+        let which = if self.waiting_calls > 1 { "the first call" } else { "this call" };
+        let once = format!("allow only {which}{process}{typed}");
         let mut choices = match self.scope {
             Scope::Call if self.host_key.is_some() => {
                 vec![('y', Answer::Approve, format!("pin this host key for good, and go on{process}"))]
@@ -57,8 +103,15 @@ impl Card {
         let grant = choice.map_or_else(|| "give an answer that is not on offer".into(), |(.., grant)| grant);
         let with = self.credential.as_ref().map(|label| format!(" With the credential {label}."));
         let key = self.host_key.as_ref().map(|key| format!(" The key is {key}."));
+        let asks = match self.waiting_calls {
+            0 => "has no call waiting, and gave up on".into(),
+            count if count > 1 && answer != Answer::Once => {
+                format!("has {count} calls waiting, the first being")
+            }
+            _ => String::from("asks for"),
+        };
         format!(
-            "{grant}.{} Process {} ({}) asks for {}",
+            "{grant}.{} Process {} ({}) {asks} {}",
             key.or(with.filter(|_| self.scope == Scope::Call || answer == Answer::Once)).unwrap_or_default(),
             self.root.key.pid,
             text::shorten(self.root.program.name(), 40),

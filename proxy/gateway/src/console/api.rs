@@ -4,10 +4,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderValue, Response};
 use http_body_util::{BodyExt, Limited, StreamBody};
-use hyper::body::Incoming;
+use hyper::body::{Frame, Incoming};
 use postern_types::{ProcessKey, random};
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
@@ -19,12 +20,40 @@ use crate::control::{Connection, Line, MAX_REQUEST_BYTES, Operation, Reply, Requ
 use crate::gateway::Gateway;
 use crate::threads;
 
+/// How long a page may take to send its request.
+pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Answers a POST.
 pub(super) fn answer(
     gateway: Arc<Gateway>,
     ends: (SocketAddr, SocketAddr),
     request: http::Request<Incoming>,
 ) -> Response<Body> {
-    let (sender, mut frames) = mpsc::channel(4);
+    let authorization = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+    let token = authorization.and_then(|value| value.strip_prefix("Bearer ")).map(str::to_owned);
+    let body = async {
+        let reading = Limited::new(request.into_body(), MAX_REQUEST_BYTES).collect();
+        match tokio::time::timeout(REQUEST_TIMEOUT, reading).await {
+            Ok(Ok(body)) => Ok(body.to_bytes()),
+            _ => Err(Failure::refused("a request may have 1 MiB, and take 30 s")),
+        }
+    };
+    let mut frames = start(gateway, ends, token, body);
+    let frames =
+        futures_util::stream::poll_fn(move |context| frames.poll_recv(context).map(|frame| frame.map(Ok)));
+    let mut response = Response::new(StreamBody::new(frames).boxed());
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/jsonl"));
+    response
+}
+
+/// Starts the operation that `request` names, and returns its replies. Dropping them tells it that the page has gone.
+pub(super) fn start(
+    gateway: Arc<Gateway>,
+    ends: (SocketAddr, SocketAddr),
+    token: Option<String>,
+    request: impl Future<Output = Result<Bytes, Failure>> + Send + 'static,
+) -> mpsc::Receiver<Frame<Bytes>> {
+    let (sender, frames) = mpsc::channel(4);
     tokio::spawn(async move {
         let line = Line::Page(sender.clone());
         let answer = async {
@@ -32,17 +61,13 @@ pub(super) fn answer(
                 found = threads::BROWSERS.run(move || browser(ends)) => found.map_err(Failure::unable)??,
                 () = sender.closed() => return Err(Failure::refused("the page has gone")),
             };
-            perform(Connection::new(gateway, browser, line), request).await
+            perform(Connection::new(gateway, browser, line), token, &request.await?).await
         };
         let last =
             serde_json::to_string(&answer.await.map_or_else(Reply::Failed, Reply::Done)).unwrap_or_default();
-        let _ = sender.send(hyper::body::Frame::data((last + "\n").into())).await;
+        let _ = sender.send(Frame::data((last + "\n").into())).await;
     });
-    let frames =
-        futures_util::stream::poll_fn(move |context| frames.poll_recv(context).map(|frame| frame.map(Ok)));
-    let mut response = Response::new(StreamBody::new(frames).boxed());
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/jsonl"));
-    response
+    frames
 }
 
 fn browser((client, server): (SocketAddr, SocketAddr)) -> Result<ProcessKey, Failure> {
@@ -60,7 +85,7 @@ fn needs_sign_in(operation: &Operation) -> Option<bool> {
     match operation {
         Unlock { accept_rollback: false } | OpenConsole => Some(false),
         Challenge(operation) => needs_sign_in(operation),
-        Answer { .. }
+        Answer(_)
         | Revoke { .. }
         | Lock
         | Timeline { .. }
@@ -82,29 +107,16 @@ fn needs_sign_in(operation: &Operation) -> Option<bool> {
 
 async fn perform(
     mut connection: Connection,
-    request: http::Request<Incoming>,
+    token: Option<String>,
+    request: &[u8],
 ) -> Result<Box<RawValue>, Failure> {
     let gateway = connection.gateway.clone();
-    let token = request
-        .headers()
-        .get(AUTHORIZATION)
-        .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "))
-        .map(|token| sha256(&token));
-    let sign_in = token.and_then(|token| gateway.console.sign_ins.lock().get(&token).cloned());
+    let sign_in = token.and_then(|token| gateway.console.sign_ins.lock().get(&sha256(&token)).cloned());
     connection.console = sign_in
         .filter(|(browser, console)| *browser == connection.peer && console.epoch == *gateway.epoch.borrow())
         .map(|(_, console)| console);
 
-    let reading = tokio::time::timeout(
-        Duration::from_secs(30),
-        Limited::new(request.into_body(), MAX_REQUEST_BYTES).collect(),
-    );
-    let body = reading
-        .await
-        .ok()
-        .and_then(Result::ok)
-        .ok_or_else(|| Failure::refused("a request may have 1 MiB, and take 30 s"))?;
-    let request: Request = serde_json::from_slice(&body.to_bytes())
+    let request: Request = serde_json::from_slice(request)
         .map_err(|_| Failure::refused("a field has a value that cannot be used"))?;
     match needs_sign_in(&request.operation) {
         Some(true) if connection.console.is_none() => return Err(Failure::refused("sign in first")),

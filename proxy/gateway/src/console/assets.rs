@@ -23,6 +23,7 @@ pub(super) fn find(path: &str) -> Option<(&'static str, &'static str)> {
         "proof.js",
         "approvals.js",
         "card.js",
+        "seen.js",
         "sessions.js",
         "activity.js",
         "chain.js",

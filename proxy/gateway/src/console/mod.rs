@@ -5,6 +5,7 @@
 
 mod api;
 mod assets;
+mod websocket;
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -23,13 +24,14 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use postern_types::ProcessKey;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::Failure;
 use crate::admin::passkey::RELYING_PARTY;
 use crate::control::SignIn;
 use crate::gateway::Gateway;
 
+/// Pages that are signed in do not count.
 const MAX_CONNECTIONS: usize = 256;
 
 const HEADERS: [(&str, &str); 7] = [
@@ -125,13 +127,14 @@ async fn accept(gateway: std::sync::Weak<Gateway>, listener: tokio::net::TcpList
                 .timer(TokioTimer::new())
                 .header_read_timeout(Duration::from_secs(30))
                 .max_buf_size(64 << 10);
+            let slot = Arc::new(slot);
             let _ = builder
                 .serve_connection(
                     TokioIo::new(stream),
-                    service_fn(|request| respond(gateway.clone(), ends, request)),
+                    service_fn(|request| respond(gateway.clone(), ends, slot.clone(), request)),
                 )
+                .with_upgrades()
                 .await;
-            drop(slot);
         });
     }
 }
@@ -146,6 +149,7 @@ fn whole(status: StatusCode, kind: &'static str, text: &'static str) -> Response
 async fn respond(
     gateway: Arc<Gateway>,
     ends: (SocketAddr, SocketAddr),
+    slot: Arc<OwnedSemaphorePermit>,
     request: Request<Incoming>,
 ) -> Result<Response<Body>, Infallible> {
     let origin = gateway.console.origin().unwrap_or_default();
@@ -156,10 +160,12 @@ async fn respond(
         _ if !is(HOST, origin.trim_start_matches("http://")) => {
             refused(StatusCode::MISDIRECTED_REQUEST, "Use the address that `postern console` prints.\n")
         }
-        (&Method::POST, _) if !is(ORIGIN, &origin) => {
+        (&Method::POST, _) | (&Method::GET, "/api") if !is(ORIGIN, &origin) => {
             refused(StatusCode::FORBIDDEN, "Only the console's own page may ask.\n")
         }
         (&Method::POST, "/api") => api::answer(gateway, ends, request),
+        (&Method::GET, "/api") => websocket::accept(gateway, ends, slot, request)
+            .unwrap_or_else(|| refused(StatusCode::BAD_REQUEST, "This is not a WebSocket handshake.\n")),
         (&Method::GET, path) if let Some((kind, text)) = assets::find(path) => {
             whole(StatusCode::OK, kind, text)
         }

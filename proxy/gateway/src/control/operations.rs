@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use postern_audit::{LockCause, Witness};
 use postern_os::Exit;
-use postern_types::{ApprovalId, SessionId, text};
+use postern_types::{SessionId, text};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -16,7 +16,7 @@ use crate::authority::{Authority, Cover};
 use crate::config::Rules;
 use crate::gateway::Gateway;
 use crate::inspect::workbench::Setup;
-use crate::{Answer, Card, Failure};
+use crate::{Card, CardAnswer, Failure};
 
 pub(super) fn json(value: impl Serialize) -> Result<Box<RawValue>, Failure> {
     serde_json::value::to_raw_value(&value).map_err(Failure::unable)
@@ -83,7 +83,7 @@ impl Connection {
 
             // These need presence for some of what they do.
             Operation::Cards => json(self.cards(asker).await?),
-            Operation::Answer { approval_id, answer } => json(self.answer(asker, approval_id, answer).await?),
+            Operation::Answer(given) => json(self.answer(asker, given).await?),
             Operation::Policies => json(match self.gateway.rules() {
                 Ok(rules) => Setup::in_force(&rules),
                 Err(_) => {
@@ -156,9 +156,7 @@ impl Connection {
 
     async fn challenge(&self, asker: Asker, operation: Operation) -> Result<serde_json::Value, Failure> {
         let statement = match operation {
-            Operation::Answer { approval_id, answer } => {
-                statement_for(&self.unlocked(|authority| authority.waiting_card(approval_id))??, answer)
-            }
+            Operation::Answer(given) => self.unlocked(|authority| statement_for(authority, given))??.text,
             other => other.statement().ok_or_else(Failure::needs_proof)?,
         };
         self.gateway
@@ -253,12 +251,12 @@ impl Connection {
         Ok(cards)
     }
 
-    async fn answer(&mut self, asker: Asker, id: ApprovalId, answer: Answer) -> Result<Card, Failure> {
+    async fn answer(&mut self, asker: Asker, given: CardAnswer) -> Result<Card, Failure> {
         let click = self.open_console_now().map(|console| console.click());
         if click.is_some() {
             self.unlocked(Authority::person_acted)?;
         }
-        self.gateway.blocking(move |gateway| gateway.ask_for_answer(asker, click, id, answer)).await
+        self.gateway.blocking(move |gateway| gateway.ask_for_answer(asker, click, given)).await
     }
 
     fn announce(&self, task: Option<String>) -> Result<(), Failure> {

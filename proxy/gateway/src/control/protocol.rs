@@ -13,7 +13,7 @@ use serde_json::value::RawValue;
 use super::{CredentialEdit, Proof, Signed};
 use crate::admin::passkey;
 use crate::ssh::Destination;
-use crate::{Answer, Failure};
+use crate::{CardAnswer, Failure};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Request {
@@ -91,10 +91,7 @@ pub enum Operation {
     /// A list of [`crate::Card`].
     Cards,
     /// The [`crate::Card`] that was answered.
-    Answer {
-        approval_id: ApprovalId,
-        answer: Answer,
-    },
+    Answer(CardAnswer),
     /// A list of [`crate::SessionView`].
     Sessions,
     Revoke {
@@ -185,7 +182,7 @@ impl Operation {
             Self::Passkeys | Self::BeginEnrolment | Self::Enrol { .. } | Self::RemovePasskey { .. } => {
                 "console, for passkeys"
             }
-            Self::Answer { .. } => "approve",
+            Self::Answer(_) => "approve",
             Self::Sessions => "sessions",
             Self::Revoke { .. } => "revoke",
             Self::Announce { .. } | Self::Started { .. } | Self::Refusals => "run",

@@ -89,8 +89,11 @@ fn card(card: &Card) -> Option<Value> {
         .choices()
         .into_iter()
         .map(|(key, answer, grants)| json!({ "key": key, "answer": answer, "grants": grants }));
+    let other_calls: Vec<_> =
+        details.other_calls.iter().map(|other| json!({ "call": other.call, "body": other.body })).collect();
     Some(json!({
         "approval_id": card.approval_id,
+        "revision": card.revision,
         "scope": card.scope,
         "question": card.question(),
         "host": card.host,
@@ -108,7 +111,10 @@ fn card(card: &Card) -> Option<Value> {
         "task": details.work.task,
         "resume": resume,
         "choices": choices.collect::<Vec<_>>(),
+        "waiting": card.waiting_in_words(),
         "waiting_calls": card.waiting_calls,
+        "other_calls": other_calls,
+        "brief_list": wording::BRIEF_LIST,
         "seconds": card.expires_in_seconds,
     }))
 }
@@ -189,6 +195,8 @@ impl Connection {
                     "binding": credential.binding(),
                     "variables": credential.variables().into_iter().map(|(variable, _)| variable).collect::<Vec<_>>(),
                     "source": (!matches!(credential.source(), Source::Vault)).then(|| credential.source().to_string()),
+                    "has_command": matches!(credential.source(), Source::Command { .. }),
+                    "has_certificate": credential.ssh().is_some_and(|access| access.certificate.is_some()),
                     "per_call": credential.per_call,
                     "is_disabled": credential.disabled.is_some(),
                     "last_used": archive.last_use(credential.id)?,
