@@ -14,6 +14,9 @@ pub(crate) enum Refusal {
     Locked { reauth: Option<PromptReason> },
     #[error("the calling process could not be identified: {0}")]
     Unidentified(String),
+    /// The gateway could not look at the process, which says nothing about the process itself.
+    #[error("the calling process could not be checked just now: {0}")]
+    InspectionFailed(String),
     #[error("the client went away")]
     ClientGone,
     #[error("{}", denied_by(.0))]
@@ -22,6 +25,9 @@ pub(crate) enum Refusal {
     Forbidden(String),
     #[error("the credential {label} has been disabled")]
     CredentialDisabled { label: String, credential_id: CredentialId, generation: u64 },
+    /// The call had been admitted and was waiting to be sent. The text names what changed.
+    #[error("{0} changed while this call was waiting to be sent")]
+    Outdated(&'static str),
     #[error("approval was asked for, and denied")]
     Denied { approval_id: ApprovalId, reauth: Option<PromptReason> },
     #[error("this needs a person's approval, and none was given in time")]
@@ -78,8 +84,10 @@ impl Refusal {
     pub fn code(&self) -> Code {
         match self {
             Self::Locked { .. } => Code::VaultLocked,
-            Self::Unidentified(_) | Self::ClientGone => Code::ProcessUnidentified,
-            Self::Policy(_) | Self::Forbidden(_) | Self::CredentialDisabled { .. } => Code::PolicyDenied,
+            Self::Unidentified(_) | Self::InspectionFailed(_) | Self::ClientGone => Code::ProcessUnidentified,
+            Self::Policy(_) | Self::Forbidden(_) | Self::CredentialDisabled { .. } | Self::Outdated(_) => {
+                Code::PolicyDenied
+            }
             Self::Denied { .. } => Code::ApprovalDenied,
             Self::Expired { .. } => Code::ApprovalExpired,
             Self::SessionEnded {
@@ -136,6 +144,12 @@ impl Refusal {
         match self.code() {
             Code::VaultLocked => {
                 "Ask the user to run `postern unlock` in a terminal of their own, then try again."
+            }
+            Code::ProcessUnidentified if matches!(self, Self::InspectionFailed(_)) => {
+                "Its approvals still hold. Close connections that you no longer need, and try again."
+            }
+            Code::PolicyDenied if matches!(self, Self::Outdated(_)) => {
+                "Send it again, and it will be judged as things are now."
             }
             Code::ProcessUnidentified => "Call from an ordinary process of the user who runs Postern.",
             Code::ApprovalDenied => "Do not retry. Ask the user how they want to go on.",

@@ -70,6 +70,8 @@ impl Slots {
         if let Some(slot) = self.common() {
             return Ok(slot);
         }
+        // Only a few connections can ask at once, and others cannot be accepted while those wait.
+        peer.never_wait_for_run();
         let root = &peer.identify(gateway).await?.root;
         let share =
             self.shares.of(root.run.unwrap_or(root.instance.key)).try_acquire_owned().map_err(|_| FULL)?;

@@ -14,8 +14,10 @@ use crate::slots::Shares;
 
 const MAX_WORKERS: usize = 4;
 
-/// Looking at processes and their folders, which mostly takes CPU.
+/// Looking at processes, which mostly takes CPU.
 pub(crate) static PROCESSES: Threads = Threads(Semaphore::const_new(16));
+/// Reading in agents' working folders, which may be on mounts that hang.
+pub(crate) static FOLDERS: Threads = Threads(Semaphore::const_new(16));
 /// The same for the console, whose buttons must not wait behind agents.
 pub(crate) static BROWSERS: Threads = Threads(Semaphore::const_new(4));
 /// Looking up names, which mostly waits.

@@ -24,6 +24,7 @@ mod unix;
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]
 compile_error!("Postern can attribute connections to processes only on Linux and macOS");
 
+use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -35,7 +36,7 @@ pub use linux::adopt_orphans;
 use macos as system;
 pub use notify::{notification, notifier, notify};
 use postern_types::ProcessKey;
-pub use process::{Exit, descendants, instance, lineage};
+pub use process::{Exit, descendants, instance, is_resource_shortage, lineage};
 pub use system::{
     connection_is_open, connection_owner, forbid_tracing, host_boot_id, identify, is_logged_in, now, peer_of,
     screen_is_locked, trust, with_socket_path, working_folder,
@@ -61,23 +62,39 @@ pub struct Instance {
 /// Marks one loaded executable within the life of a process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Image {
-    /// Device and inode, where the kernel gives them cheaply.
-    file: Option<(u64, u64)>,
-    /// Tells one exec from the next, even of the same file: where Linux placed the stack, or the version
-    /// that macOS gave the PID.
+    /// Tells one exec from the next, even of the same file: a mark of the address space on Linux, or the
+    /// version that macOS gave the PID.
     exec: u64,
 }
 
+/// What has become of an [`Instance`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    Unchanged,
+    /// The process lives, and has exec'd or has closed itself to inspection.
+    Changed,
+    Exited,
+}
+
 impl Instance {
-    /// Whether this process still lives and has not exec'd since.
-    pub fn is_current(&self) -> bool {
-        instance(self.key.pid).is_ok_and(|now| now == *self)
+    /// Looks at the process again. An error, such as a lack of descriptors, says nothing about the process.
+    ///
+    /// This asks no file system and reads none of the process's memory, so it can be done for every call.
+    pub fn status(&self) -> io::Result<Status> {
+        match instance(self.key.pid) {
+            Ok(now) if now == *self => Ok(Status::Unchanged),
+            Ok(now) if now.key == self.key => Ok(Status::Changed),
+            Ok(_) => Ok(Status::Exited),
+            Err(error) if process::is_gone(&error) => Ok(Status::Exited),
+            Err(error) => Err(error),
+        }
     }
 }
 
-/// Whether the process still lives, whatever it runs now.
+/// Whether the process still lives, whatever it runs now. It counts as alive until it is known to have
+/// exited, so a failure to look at it never passes for an exit.
 pub fn is_alive(key: ProcessKey) -> bool {
-    instance(key.pid).is_ok_and(|now| now.key == key)
+    !process::check_alive(key).is_err_and(|error| process::is_gone(&error))
 }
 
 /// A process or one of its ancestors.

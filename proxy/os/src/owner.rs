@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::process::{check_alive, is_out_of_sight};
 use crate::system::sockets_of;
-use crate::{Ancestor, Instance};
+use crate::{Ancestor, Instance, Status};
 
 /// The owners of the latest connections, the last one first: a long-lived agent is likely to own the next too.
 static RECENT: Mutex<VecDeque<Owner>> = Mutex::new(VecDeque::new());
@@ -33,18 +34,26 @@ struct Owner {
 /// The socket's owner, followed by its ancestors. None if no process that can be inspected holds it.
 /// `held_by` takes a PID, and a descriptor around which to look first.
 pub(crate) fn find<P: IntoIterator<Item = u32>>(
-    held_by: impl Fn(u32, Option<u32>) -> Option<Held>,
+    held_by: impl Fn(u32, Option<u32>) -> io::Result<Option<Held>>,
     newest_first: impl FnOnce() -> io::Result<P>,
 ) -> io::Result<Option<Vec<Ancestor>>> {
     let recent = RECENT.lock().clone();
-    // A child that has only inherited the socket may be gone before its ancestors are read.
-    let look = |pid, near| {
-        let (held, chain) = (held_by(pid, near)?, crate::lineage(pid));
-        (chain.is_ok() || held_by(pid, near).is_some()).then_some((held, chain))
+    // Any other failure ends the search, since the process that could not be searched may be the owner.
+    let held_by = |pid, near| match held_by(pid, near) {
+        Err(error) if is_out_of_sight(&error) => Ok(None),
+        held => held,
     };
-    let holder = match recent.iter().find_map(|owner| look(owner.instance.key.pid, Some(owner.descriptor))) {
-        Some(holder) => Some(holder),
-        None => newest_first()?.into_iter().find_map(|pid| look(pid, None)),
+    let look = |pid, near| -> io::Result<_> {
+        let Some(held) = held_by(pid, near)? else { return Ok(None) };
+        let chain = crate::lineage(pid);
+        // A child that has only inherited the socket may be gone before its ancestors are read.
+        Ok((chain.is_ok() || held_by(pid, near)?.is_some()).then_some((held, chain)))
+    };
+    let among_recent =
+        recent.iter().find_map(|owner| look(owner.instance.key.pid, Some(owner.descriptor)).transpose());
+    let holder = match among_recent {
+        Some(holder) => Some(holder?),
+        None => newest_first()?.into_iter().find_map(|pid| look(pid, None).transpose()).transpose()?,
     };
     let Some((held, chain)) = holder else { return Ok(None) };
     let mut chain = chain?;
@@ -55,20 +64,21 @@ pub(crate) fn find<P: IntoIterator<Item = u32>>(
     let is_own =
         chain.first().and_then(known).is_some_and(|owner| !owner.first_sockets.contains(&held.socket));
     let suspects = chain.iter().take(if is_own { 1 } else { chain.len() });
-    let (place, opener, held) = (suspects.enumerate().rev())
-        .find_map(|(place, process)| {
-            let near = (place == 0).then_some(held.descriptor);
-            Some((place, process, held_by(process.instance.key.pid, near)?))
-        })
-        .ok_or_else(|| io::Error::other("it has closed its connection"))?;
+    let mut outermost = None;
+    for (place, process) in suspects.enumerate().rev() {
+        let near = (place == 0).then_some(held.descriptor);
+        if let Some(held) = held_by(process.instance.key.pid, near)? {
+            outermost = Some((place, process, held));
+            break;
+        }
+    }
+    let (place, opener, held) = outermost.ok_or_else(|| io::Error::other("it has closed its connection"))?;
 
     let first_sockets = match known(opener) {
         Some(owner) => Ok(owner.first_sockets.clone()),
         None => sockets_of(opener.instance.key.pid).map(Arc::new),
     };
-    if !crate::is_alive(opener.instance.key) {
-        return Err(io::Error::other("it has exited"));
-    }
+    check_alive(opener.instance.key)?;
     if let Ok(first_sockets) = first_sockets {
         remember(Owner { instance: opener.instance, descriptor: held.descriptor, first_sockets });
     }
@@ -81,7 +91,7 @@ fn remember(owner: Owner) {
     recent.retain(|other| other.instance.key.pid != owner.instance.key.pid);
     if recent.len() == REMEMBERED {
         // Short-lived tools must not push out the agent that runs them.
-        recent.retain(|other| other.instance.is_current());
+        recent.retain(|other| other.instance.status().is_ok_and(|status| status == Status::Unchanged));
         recent.truncate(REMEMBERED - 1);
     }
     recent.push_front(owner);
@@ -115,8 +125,8 @@ mod tests {
     #[test]
     fn all_four_parts_of_the_address_must_match_a_live_socket() {
         let (dialled, _accepted, client, server) = pair("127.0.0.1", "127.0.0.1");
-        assert!(connection_is_open(client, server));
-        assert!(!connection_is_open(client, SocketAddr::from(([127, 0, 0, 2], server.port()))));
+        assert!(connection_is_open(client, server).unwrap());
+        assert!(!connection_is_open(client, SocketAddr::from(([127, 0, 0, 2], server.port()))).unwrap());
         dialled.shutdown(std::net::Shutdown::Both).unwrap();
         assert!(connection_owner(client, server).is_err());
     }
@@ -181,11 +191,25 @@ mod tests {
         let was_asked = std::cell::Cell::new(false);
         let held_by = |pid, _| {
             let holds = pid == living.id() || pid == gone.id() && !was_asked.replace(true);
-            holds.then_some(super::Held { descriptor: 3, socket: 0 })
+            Ok(holds.then_some(super::Held { descriptor: 3, socket: 0 }))
         };
         let owner = super::find(held_by, || Ok([gone.id(), living.id()]));
         living.kill().and_then(|()| living.wait()).unwrap();
         assert_eq!(owner.unwrap().unwrap()[0].instance.key.pid, living.id());
+    }
+
+    #[test]
+    fn a_parent_that_cannot_be_searched_does_not_make_its_child_the_owner() {
+        let mut child = Command::new("sleep").arg("60").spawn().unwrap();
+        let held_by = |pid, _| {
+            if pid == std::process::id() {
+                return Err(rustix::io::Errno::MFILE.into());
+            }
+            Ok((pid == child.id()).then_some(super::Held { descriptor: 3, socket: 0 }))
+        };
+        let owner = super::find(held_by, || Ok([child.id()]));
+        child.kill().and_then(|()| child.wait()).unwrap();
+        assert!(crate::is_resource_shortage(&owner.unwrap_err()));
     }
 
     #[tokio::test]

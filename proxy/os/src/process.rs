@@ -5,11 +5,12 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use postern_types::ProcessKey;
+use rustix::io::Errno;
 use rustix::process::Pid;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use crate::system::{all_processes, ancestor, exit_descriptor, instance_and_parent};
+use crate::system::{all_pids, ancestor, exit_descriptor, instance_and_parent, key_and_parent};
 use crate::{Ancestor, Instance};
 
 /// A deeper chain of parents is refused rather than cut, since its top might be revoked.
@@ -17,22 +18,53 @@ const MAX_DEPTH: usize = 512;
 /// Enough of the arguments to recognise a script and to show on a card.
 pub(crate) const MAX_ARGUMENT_BYTES: usize = 4096;
 
+#[derive(Debug, thiserror::Error)]
+#[error("the process has exited")]
+struct Gone;
+
 pub(crate) fn gone() -> io::Error {
-    io::Error::new(io::ErrorKind::NotFound, "the process has exited")
+    io::Error::new(io::ErrorKind::NotFound, Gone)
+}
+
+/// Whether the error proves that the process has exited. No other error may be taken for an exit.
+pub(crate) fn is_gone(error: &io::Error) -> bool {
+    Errno::from_io_error(error) == Some(Errno::SRCH)
+        || error.get_ref().is_some_and(|cause| cause.is::<Gone>())
+}
+
+/// Whether the process has exited or is hidden from this user, so that a search may pass over it.
+pub(crate) fn is_out_of_sight(error: &io::Error) -> bool {
+    is_gone(error) || matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied)
+}
+
+/// Whether the error comes from a lack of descriptors or memory here, and not from the process in question.
+pub fn is_resource_shortage(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::NOMEM | Errno::NOBUFS))
+}
+
+/// Succeeds only if the process is known to live.
+pub(crate) fn check_alive(key: ProcessKey) -> io::Result<()> {
+    if key_and_parent(key.pid)?.0 == key { Ok(()) } else { Err(gone()) }
 }
 
 pub fn instance(pid: u32) -> io::Result<Instance> {
     Ok(instance_and_parent(pid)?.0)
 }
 
-/// The process and then its ancestors, as far up as they can be seen.
+/// The process and then its ancestors, as far up as they can be seen. It fails rather than leave out one that
+/// could not be read. Arguments are read from each process's memory, so this can block.
 pub fn lineage(pid: u32) -> io::Result<Vec<Ancestor>> {
     let mut chain = Vec::new();
     let mut child = ancestor(pid)?;
     for _ in 0..MAX_DEPTH {
         // A "parent" that is younger than its child has only inherited the parent's PID.
         let started = child.instance.key.start_time;
-        match ancestor(child.parent_pid).ok().filter(|parent| parent.instance.key.start_time <= started) {
+        let parent = match ancestor(child.parent_pid) {
+            Ok(parent) => Some(parent),
+            Err(error) if is_out_of_sight(&error) => None,
+            Err(error) => return Err(error),
+        };
+        match parent.filter(|parent| parent.instance.key.start_time <= started) {
             Some(parent) => chain.push(std::mem::replace(&mut child, parent)),
             None => {
                 let again = ancestor(child.instance.key.pid)?;
@@ -51,13 +83,22 @@ pub fn lineage(pid: u32) -> io::Result<Vec<Ancestor>> {
     Err(io::Error::other(format!("it has more than {MAX_DEPTH} ancestors")))
 }
 
-/// Every live process below `root`.
+/// Every live process below `root`. It fails rather than leave out one that could not be read.
 pub fn descendants(root: ProcessKey) -> io::Result<Vec<ProcessKey>> {
     let mut children = HashMap::<u32, Vec<ProcessKey>>::new();
-    for (key, parent_pid) in all_processes()? {
+    let mut unvisited = Vec::new();
+    for pid in all_pids()? {
+        let (key, parent_pid) = match key_and_parent(pid) {
+            Ok(process) => process,
+            Err(error) if is_out_of_sight(&error) => continue,
+            Err(error) => return Err(error),
+        };
         children.entry(parent_pid).or_default().push(key);
+        if key == root {
+            unvisited.push(root);
+        }
     }
-    let (mut found, mut unvisited) = (Vec::new(), Vec::from_iter(crate::is_alive(root).then_some(root)));
+    let mut found = Vec::new();
     while let Some(parent) = unvisited.pop() {
         let below = children.remove(&parent.pid).unwrap_or_default();
         found.extend(&below);
@@ -76,16 +117,16 @@ impl Exit {
         let pid = Pid::from_raw(key.pid.cast_signed()).ok_or_else(gone)?;
         let descriptor = exit_descriptor(pid)?;
         // Checked after the open, so that the descriptor cannot belong to a later owner of the PID.
-        if !crate::is_alive(key) {
-            return Err(gone());
-        }
+        check_alive(key)?;
         // SAFETY: the descriptor is owned, so it stays open and the same for as long as it is registered.
         Ok(Self(unsafe { AsyncFd::register_with_interest(descriptor, Interest::READABLE) }?))
     }
 
     pub async fn wait(&self) {
-        // An error means that the runtime is shutting down, which ends the watch as well.
-        let _ = self.0.readable().await;
+        if self.0.readable().await.is_err() {
+            // The runtime is shutting down, which is no exit of the process.
+            std::future::pending::<()>().await;
+        }
     }
 }
 
@@ -97,7 +138,7 @@ mod tests {
     use std::process::{Command, Stdio};
 
     use super::*;
-    use crate::identify;
+    use crate::{Status, identify};
 
     #[tokio::test]
     async fn an_exec_changes_the_instance_and_an_exit_ends_it() {
@@ -123,13 +164,15 @@ mod tests {
 
         child.stdin.as_ref().unwrap().write_all(b"\n").unwrap();
         lines.next();
-        assert!(crate::is_alive(before.key) && !before.is_current());
+        assert!(crate::is_alive(before.key));
+        assert_eq!(before.status().unwrap(), Status::Changed);
 
         let exit = Exit::watch(before.key).unwrap();
         drop(child.stdin.take());
         exit.wait().await;
         assert!(!crate::is_alive(before.key), "a zombie is not alive");
         child.wait().unwrap();
+        assert_eq!(before.status().unwrap(), Status::Exited);
     }
 
     #[tokio::test]

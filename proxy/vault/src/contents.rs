@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use postern_audit::Passkey;
 use postern_types::CredentialId;
 use serde::{Deserialize, Serialize};
@@ -53,6 +54,11 @@ impl Contents {
 
     pub fn credentials(&self) -> &[Credential] {
         &self.credentials
+    }
+
+    /// A value that changes when the credential's stored secret does. It must never leave memory.
+    pub fn secret_digest(&self, id: CredentialId) -> Option<Vec<u8>> {
+        Some(digest(&SHA256, self.secrets.get(&id)?.as_bytes()).as_ref().to_vec())
     }
 
     /// Finds a credential by its label or id.

@@ -2,6 +2,7 @@
 
 mod agent;
 mod gauge;
+mod held;
 mod machine;
 mod origin;
 mod postern;
@@ -19,6 +20,7 @@ use std::time::{Duration, Instant};
 pub use agent::{Agent, Job};
 use base64::prelude::*;
 pub use gauge::{Gauge, Usage};
+pub use held::HeldPort;
 pub use machine::{Started, allow_many_descriptors, free_port};
 use nix::unistd::{Gid, Uid, setgid, setgroups, setuid};
 pub use origin::{Body, Origin, Seen, Speaks, whole};

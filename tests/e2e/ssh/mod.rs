@@ -1,6 +1,7 @@
 //! OpenSSH's own tools, through the gate, to a real sshd and to Dropbear.
 
 mod authority;
+mod changing_rules;
 mod channels;
 mod host_keys;
 mod judging;

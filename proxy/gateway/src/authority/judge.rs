@@ -1,6 +1,6 @@
 //! Holding a call against policy and the session's grants.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use postern_audit::{CallDispatched, Event, Facts, Target};
 use postern_policy::{Action, CredentialFacts, Decision, Held, Need, Question, Rule};
@@ -10,6 +10,7 @@ use postern_vault::{Credential, HostKey, Secrets};
 use super::prompt::{Asking, Leaving, Reply, Ticket};
 use super::session::{Grant, Session};
 use super::{Authority, Cover, Link};
+use crate::config::{Dependencies, Rules};
 use crate::identify::Caller;
 use crate::inspect::logged;
 use crate::refusal::Refusal;
@@ -41,10 +42,14 @@ impl Description {
                 *content = logged::in_words(&masked);
             }
         }
-        // Repeating a read is harmless, and git itself refuses to repeat an update.
-        let is_harmless = |action: &Action| action.is_read_only() || action.git().is_some();
-        self.fingerprint.take_if(|_| self.readings.iter().all(is_harmless));
         facts
+    }
+
+    /// Whether both put the same question to policy and to a person, about the same credential.
+    fn is_equivalent_to(&self, other: &Self) -> bool {
+        self.cover() == other.cover()
+            && self.readings == other.readings
+            && self.fingerprint == other.fingerprint
     }
 
     pub(super) fn cover(&self) -> Cover {
@@ -60,6 +65,9 @@ pub(crate) struct Judged {
     pub session: Link,
     pub caller: Arc<Caller>,
     pub description: Description,
+    /// The rules that the description was made from. The call is only ever allowed under these. The reference
+    /// is weak so that a waiting call does not keep replaced secrets and connections alive.
+    described_under: Weak<Rules>,
     /// The start of its body, once a card has needed it.
     pub preview: Option<String>,
     pub(super) ticket: Option<Ticket>,
@@ -68,24 +76,50 @@ pub(crate) struct Judged {
     pub(super) repeats: Option<CallId>,
     /// An SSH target's key that is not pinned, and whether a person has confirmed it.
     host_key: Option<(HostKey, bool)>,
-    /// Once it is dispatched, the version of the rules that last allowed it.
-    allowed_under: Option<u64>,
+    dispatch: Option<Dispatch>,
+}
+
+/// What is kept of a call's dispatch, so that the call can be checked when the rules change.
+struct Dispatch {
+    /// The version of the rules that last allowed the call.
+    allowed_under: u64,
+    dependencies: Dependencies,
+    /// Names a dependency that has changed since.
+    changed: Option<&'static str>,
 }
 
 impl Judged {
-    pub fn new(id: CallId, session: Link, caller: Arc<Caller>, description: Description) -> Self {
+    pub fn new(
+        id: CallId,
+        session: Link,
+        caller: Arc<Caller>,
+        description: Description,
+        rules: &Arc<Rules>,
+    ) -> Self {
         Self {
             id,
             session,
             caller,
             description,
+            described_under: Arc::downgrade(rules),
             preview: None,
             ticket: None,
             grant: None,
             repeats: None,
             host_key: None,
-            allowed_under: None,
+            dispatch: None,
         }
+    }
+
+    /// Moves the call to newer `rules`, under which it has this `description`. Returns false, and changes
+    /// nothing, if that is no longer the call which the log and any card show.
+    pub fn update_description(&mut self, description: &Description, rules: &Arc<Rules>) -> bool {
+        if !self.description.is_equivalent_to(description) {
+            return false;
+        }
+        self.description.credential = description.credential.clone();
+        self.described_under = Arc::downgrade(rules);
+        true
     }
 
     pub fn ask_about_host_key(&mut self, key: HostKey) {
@@ -97,7 +131,20 @@ impl Judged {
     }
 
     pub fn is_dispatched(&self) -> bool {
-        self.allowed_under.is_some()
+        self.dispatch.is_some()
+    }
+
+    /// None until the call has been dispatched.
+    pub fn dependencies(&self) -> Option<&Dependencies> {
+        self.dispatch.as_ref().map(|dispatch| &dispatch.dependencies)
+    }
+
+    /// Refuses to begin sending a dispatched call if [`Authority::uphold`] has found it outdated.
+    pub fn check_dependencies(&self) -> Result<(), Refusal> {
+        match self.dispatch.as_ref().and_then(|dispatch| dispatch.changed) {
+            Some(what) => Err(Refusal::Outdated(what)),
+            None => Ok(()),
+        }
     }
 }
 
@@ -116,6 +163,8 @@ enum Verdict {
 
 pub(crate) enum Step {
     Allowed(Permit),
+    /// The rules have changed since the call was described, so it must be described again.
+    Describe,
     /// A card is to be shown, and needs the start of the body first.
     Preview,
     /// A prompt has just been raised.
@@ -138,6 +187,12 @@ impl Authority {
                 call.host_key.iter_mut().for_each(|(_, is_confirmed)| *is_confirmed = true)
             }
             _ => {}
+        }
+        let is_outdated = !std::ptr::eq(call.described_under.as_ptr(), Arc::as_ptr(&self.rules));
+        // A call whose credential was removed or disabled is refused below, and does not go on without it.
+        let credential = call.description.credential.as_ref();
+        if is_outdated && credential.is_none_or(|credential| self.usable(credential).is_ok()) {
+            return Ok(Step::Describe);
         }
         let settled = match self.decide(call) {
             Ok(Verdict::Lacks(need, forbids)) => {
@@ -170,12 +225,15 @@ impl Authority {
 
     /// Whether a call that is under way may go on. Nobody is asked in mid-stream.
     pub fn uphold(&self, call: &mut Judged) -> Result<(), Refusal> {
-        if call.allowed_under == Some(self.rules_version) {
+        if call.dispatch.as_ref().is_some_and(|dispatch| dispatch.allowed_under == self.rules_version) {
             return Ok(());
         }
         match self.decide(call)? {
             Verdict::Allowed(_) => {
-                call.allowed_under = Some(self.rules_version);
+                if let Some(dispatch) = &mut call.dispatch {
+                    dispatch.allowed_under = self.rules_version;
+                    dispatch.changed = dispatch.dependencies.change_in(&self.rules.revision);
+                }
                 Ok(())
             }
             Verdict::Lacks(..) => {
@@ -262,7 +320,13 @@ impl Authority {
         host_key: Option<String>,
     ) -> (Option<Event>, CallDispatched) {
         let Permit { need, permits, authority } = permit;
-        call.allowed_under = Some(self.rules_version);
+        let dependencies = Dependencies::new(
+            self.rules.revision.clone(),
+            call.description.host.clone(),
+            call.description.credential.as_ref().map(|credential| credential.id),
+            call.confirmed_host_key().cloned(),
+        );
+        call.dispatch = Some(Dispatch { allowed_under: self.rules_version, dependencies, changed: None });
         self.history.dispatched(call.id);
         let credential = call.description.credential.as_deref();
         let used = credential.map(|credential| Event::CredentialUsed {

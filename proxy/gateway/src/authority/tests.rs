@@ -77,7 +77,7 @@ fn call(authority: &mut Authority, caller: &Arc<Caller>) -> Result<Judged, Refus
         fingerprint: None,
         part_of: None,
     };
-    let mut call = Judged::new(CallId::random(), session, caller.clone(), description);
+    let mut call = Judged::new(CallId::random(), session, caller.clone(), description, authority.rules());
     call.preview = Some(String::new());
     Ok(call)
 }

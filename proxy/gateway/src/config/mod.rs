@@ -3,6 +3,7 @@
 mod files;
 mod home;
 pub(crate) mod managed;
+mod revision;
 mod rules;
 mod settings;
 
@@ -11,5 +12,6 @@ pub(crate) use files::{Files, REMEMBERED, SETTINGS};
 pub use home::Home;
 pub(crate) use managed::managed_endpoints;
 pub use managed::{MANAGED_FOLDER, managed_policies};
-pub(crate) use rules::Rules;
+pub(crate) use revision::Dependencies;
+pub(crate) use rules::{OpenedSecret, Rules};
 pub(crate) use settings::{Settings, TEMPLATE, Telemetry};

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use postern_audit::Receipt;
 use postern_policy::Policies;
 use postern_types::{CredentialId, Host};
-use postern_vault::{Credential, Secrets, Vault};
+use postern_vault::{Access, Credential, Opened, Secrets, Source, Vault};
 
+use super::revision::Revision;
 use super::{Files, Settings, managed};
 use crate::Failure;
 use crate::http::Pool;
@@ -20,6 +22,20 @@ pub(crate) struct Rules {
     pub tls: Tls,
     /// Here so that no connection outlives the settings under which it was checked.
     pub pool: Pool,
+    pub revision: Arc<Revision>,
+}
+
+/// A stored secret together with what kind of thing it is. Both come from the same rules, so code that
+/// wants one kind cannot be handed another, whatever has been rotated since.
+pub(crate) enum OpenedSecret {
+    /// It goes into an HTTP request, or signs one, just as it is stored.
+    Token(Opened),
+    /// A sealed command, OAuth secrets or an app's key. It only serves to obtain a token for `credential`.
+    TokenSource {
+        credential: Arc<Credential>,
+        stored: Opened,
+    },
+    SshKey(Opened),
 }
 
 impl Rules {
@@ -27,11 +43,13 @@ impl Rules {
         let files = Files(vault.contents().files.clone());
         let mut settings = files.settings()?;
         settings.endpoints.extend(managed::endpoints(&vault.contents().managed.files)?);
+        let credentials: Vec<_> = vault.contents().credentials().iter().cloned().map(Arc::new).collect();
         Ok(Self {
             settings,
             policies: managed::bind(files.policies()?, &vault.contents().managed)?,
             managed_trouble: managed::trouble(&vault.contents().managed),
-            credentials: vault.contents().credentials().iter().cloned().map(Arc::new).collect(),
+            revision: Revision::new(vault.contents(), &credentials).into(),
+            credentials,
             secrets: vault.secrets(),
             tls: Tls::trusting(files.roots())?,
             pool: Pool::default(),
@@ -40,6 +58,18 @@ impl Rules {
 
     pub fn credential(&self, id: CredentialId) -> Option<&Arc<Credential>> {
         self.credentials.iter().find(|credential| credential.id == id)
+    }
+
+    /// Opens the secret whose use `receipt` records, if it records one.
+    pub fn open_secret(&self, receipt: Receipt) -> Option<OpenedSecret> {
+        let credential = self.credential(receipt.credential_id()?)?;
+        let stored = self.secrets.open(receipt)?;
+        match credential.access {
+            Access::Http { source: Source::Vault, .. } => Some(OpenedSecret::Token(stored)),
+            Access::Http { .. } => Some(OpenedSecret::TokenSource { credential: credential.clone(), stored }),
+            Access::Ssh(_) => Some(OpenedSecret::SshKey(stored)),
+            Access::Proxy { .. } => None,
+        }
     }
 
     /// Whether a person has named this very host, so that it may have a private address.

@@ -8,6 +8,7 @@ use postern_types::{CallId, Code, SessionId};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::authority::{Description, Judged, Leaving, Link};
+use crate::config::{Dependencies, Rules};
 use crate::gateway::Gateway;
 use crate::identify::{Caller, RefusalCount};
 use crate::refusal::{Delivery, Refusal, Refused};
@@ -95,25 +96,78 @@ impl Call {
         session: Link,
         caller: Arc<Caller>,
         mut description: Description,
-    ) -> Result<&mut Judged, Refusal> {
+        rules: &Arc<Rules>,
+    ) -> Result<(), Refusal> {
         // Masking can take a while, so it is done outside the gateway's lock.
-        let logged = self.gateway.rules().and_then(|rules| {
-            let facts = description.complete(&rules.secrets);
-            self.gateway.with_authority(|authority| {
-                let requested = CallRequested {
-                    target: Some(description.target.clone()),
-                    credential_id: description.credential.as_ref().map(|credential| credential.id),
-                    fingerprint: description.fingerprint.clone(),
-                    repeats_call_id: authority.repeated_by(&description),
-                    part_of_call_id: description.part_of,
-                    facts: Some(facts),
-                    ..self.requested()
-                };
-                authority.emit(Event::CallRequested(requested.into()));
-            })
+        let facts = description.complete(&rules.secrets);
+        let logged = self.gateway.with_authority(|authority| {
+            let requested = CallRequested {
+                target: Some(description.target.clone()),
+                credential_id: description.credential.as_ref().map(|credential| credential.id),
+                fingerprint: description.fingerprint.clone(),
+                repeats_call_id: authority.repeated_by(&description),
+                part_of_call_id: description.part_of,
+                facts: Some(facts),
+                ..self.requested()
+            };
+            authority.emit(Event::CallRequested(requested.into()));
         });
         logged.inspect_err(|_| self.set_target(Some(description.target.clone())))?;
-        Ok(self.judged.insert(Judged::new(self.id, session, caller, description)))
+        self.judged = Some(Judged::new(self.id, session, caller, description, rules));
+        Ok(())
+    }
+
+    /// Fails only for a call that has not been described.
+    pub(super) fn judged(&mut self) -> Result<&mut Judged, Refusal> {
+        self.judged.as_mut().ok_or_else(|| Refusal::Forbidden("the call has not been described".into()))
+    }
+
+    /// Brings a waiting call up to date with the current rules, given how it is described under them.
+    ///
+    /// If it now reads differently, what the log and its card say about it is no longer true. Its record is then
+    /// closed and it goes on under a new id, without any approval that was given to that one call.
+    pub(super) fn describe_again(
+        &mut self,
+        description: Result<Description, Refusal>,
+        rules: &Arc<Rules>,
+    ) -> Result<(), Refusal> {
+        let gateway = self.gateway.clone();
+        let judged = self.judged()?;
+        if description.as_ref().is_ok_and(|description| judged.update_description(description, rules)) {
+            tracing::debug!(call = %judged.id, "the rules changed, and the call still reads the same");
+            return Ok(());
+        }
+        super::step(&gateway, judged, |authority, judged| {
+            authority.leave_prompt(judged, Leaving::Decided);
+            Ok(())
+        })?;
+        let description = description?;
+        let session = judged.session.clone();
+        let caller = judged.caller.clone();
+        let preview = judged.preview.take();
+
+        let new_id = CallId::random();
+        tracing::info!(call = %self.id, %new_id, "the rules changed, and the call is judged anew");
+        let detail =
+            format!("the settings or credentials changed while it waited, so it is judged anew as {new_id}");
+        gateway.record(Event::CallFailedBeforeDispatch(Box::new(CallOutcome {
+            call_id: self.id,
+            session_id: session.id,
+            observed: Observed::default(),
+            duration_ms: Some(self.elapsed_ms()),
+            code: None,
+            detail: Some(detail),
+        })));
+        self.id = new_id;
+        self.judged = None;
+        self.described(session, caller, description, rules)?;
+        self.judged()?.preview = preview;
+        Ok(())
+    }
+
+    /// What the call was admitted with, for a later call that uses the same connection.
+    pub fn dependencies(&self) -> Option<Dependencies> {
+        self.judged.as_ref()?.dependencies().cloned()
     }
 
     pub fn id(&self) -> CallId {
@@ -125,10 +179,17 @@ impl Call {
     }
 
     /// Returns when the call has lost its authority: its session ended, or new rules no longer allow it.
+    /// Until it may have left, a change to the settings or credentials that it was admitted with counts too.
     /// The adapter must then cut it.
     pub async fn interrupted(&mut self) -> Refusal {
         let Some(judged) = &mut self.judged else { return std::future::pending().await };
         loop {
+            if self.delivery == Delivery::RetrySafe
+                && let Err(refusal) = judged.check_dependencies()
+            {
+                tracing::info!(call = %self.id, "not sent: {refusal}");
+                return refusal;
+            }
             judged.session.changed().await;
             if let Err(refusal) =
                 super::step(&self.gateway, judged, |authority, judged| authority.uphold(judged))

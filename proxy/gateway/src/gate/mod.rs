@@ -2,29 +2,29 @@
 
 mod call;
 mod session;
+mod waits;
 
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub(crate) use call::Call;
 use postern_audit::{Receipt, Target};
 use postern_types::{CallId, SessionId};
-use postern_vault::{HostKey, Opened, Secrets};
+use postern_vault::{HostKey, Secrets};
 pub(crate) use session::recent_calls;
+use waits::WaitTracker;
 
 use crate::authority::{Authority, Description, Judged, Permit, Step};
-use crate::config::Rules;
+use crate::config::{OpenedSecret, Rules};
 use crate::gateway::Gateway;
-use crate::identify::Peer;
+use crate::identify::{Caller, Peer};
 use crate::network::OwnPorts;
 use crate::refusal::{Refusal, Refused};
 
 /// How often a waiting call looks whether its client is still there.
 const PATROL: Duration = Duration::from_secs(1);
-
-/// A call that has waited for nothing is not looked at twice: the commit that follows takes longer than this.
-const FRESH: Duration = Duration::from_micros(250);
 
 /// What an adapter does for the gate. Nothing else in an adapter touches the network before
 /// [`admit`] has returned.
@@ -34,6 +34,8 @@ pub(crate) trait Protocol {
     /// The call as the log may keep it. Without `secrets`, only what needs no masking.
     fn target(&self, secrets: Option<&Secrets>) -> Option<Target>;
 
+    /// Called again whenever the rules change before the call is dispatched. Whatever the adapter keeps
+    /// from it must be replaced each time.
     async fn describe(&mut self, rules: &Rules) -> Result<Description, Refusal>;
 
     /// The start of what would be sent, for a card.
@@ -80,7 +82,7 @@ pub(crate) struct Leave<'a> {
 pub(crate) struct Admitted<C> {
     pub call: Call,
     pub connection: C,
-    pub secret: Option<Opened>,
+    pub secret: Option<OpenedSecret>,
     pub rules: Arc<Rules>,
 }
 
@@ -94,7 +96,7 @@ pub(crate) async fn admit<P: Protocol>(
     match pass(&mut call, gateway, peer, protocol).await {
         Ok((connection, receipt, rules)) => {
             call.may_have_left();
-            Ok(Admitted { call, connection, secret: rules.secrets.open(receipt), rules })
+            Ok(Admitted { call, connection, secret: rules.open_secret(receipt), rules })
         }
         Err(refusal) => {
             let refused = call.refuse(refusal);
@@ -115,20 +117,31 @@ async fn pass<P: Protocol>(
     let (caller, rules) = session::identify(call, gateway, peer)
         .await
         .inspect_err(|_| call.set_target(protocol.target(None)))?;
-    let identified = Instant::now();
+    let waits = WaitTracker::default();
+    waits.track(pin!(pass_identified(call, gateway, peer, protocol, (caller, rules), &waits))).await
+}
 
+async fn pass_identified<P: Protocol>(
+    call: &mut Call,
+    gateway: &Arc<Gateway>,
+    peer: &Peer,
+    protocol: &mut P,
+    (caller, rules): (Arc<Caller>, Arc<Rules>),
+    waits: &WaitTracker,
+) -> Result<(P::Connection, Receipt, Arc<Rules>), Refusal> {
     // Describe.
     let describing =
         async { Ok((session::enter(call, gateway, &caller).await?, protocol.describe(&rules).await?)) };
     let (session, description) =
         describing.await.inspect_err(|_: &Refusal| call.set_target(protocol.target(Some(&rules.secrets))))?;
+    call.described(session, caller, description, &rules)?;
     // A call that waits must not keep rules alive that have been replaced.
     drop(rules);
-    let judged = call.described(session, caller, description)?;
 
     loop {
         // Decide, and ask.
-        let (permit, rules) = decide(gateway, peer, judged, protocol).await?;
+        let (permit, rules) = decide(call, gateway, peer, protocol).await?;
+        let judged = call.judged()?;
 
         // Connect.
         gateway.log.admit_call().map_err(unavailable)?;
@@ -154,7 +167,8 @@ async fn pass<P: Protocol>(
         };
 
         // Recheck, and record in the same step, so that nothing can come between the two.
-        if identified.elapsed() > FRESH {
+        // A call that has not waited since it was identified is spared a second look at its process.
+        if waits.has_waited() {
             session::recheck(gateway, peer, judged)?;
         }
         let recorded = step(gateway, judged, |authority, judged| {
@@ -172,18 +186,25 @@ async fn pass<P: Protocol>(
     }
 }
 
-/// Returns once policy allows the call, having asked a person if it had to.
+/// Returns once policy allows the call, having asked a person if it had to. The rules that it returns are
+/// those under which the call was last described.
 async fn decide(
+    call: &mut Call,
     gateway: &Gateway,
     peer: &Peer,
-    judged: &mut Judged,
     protocol: &mut impl Protocol,
 ) -> Result<(Permit, Arc<Rules>), Refusal> {
     loop {
+        let judged = call.judged()?;
         match step(gateway, judged, |authority, judged| {
             Ok((authority.judge(judged)?, authority.rules().clone()))
         })? {
             (Step::Allowed(permit), rules) => return Ok((permit, rules)),
+            (Step::Describe, rules) => {
+                // Boxed, or every call would carry room for a step that few of them take.
+                call.describe_again(Box::pin(protocol.describe(&rules)).await, &rules)?;
+                continue;
+            }
             (Step::Preview, _) => {
                 judged.preview = Some(protocol.preview().await);
                 continue;

@@ -1,18 +1,18 @@
 //! The gate's steps that concern processes: who calls, under which session, and whether they still do.
 
+use std::io;
 use std::sync::Arc;
 
 use postern_audit::{EndReason, Target};
-use postern_os::{Exit, Instance};
+use postern_os::{Exit, Instance, Status};
 use postern_types::SessionId;
 
 use super::Call;
 use crate::authority::{CallSummary, Judged, Link};
 use crate::config::Rules;
 use crate::gateway::Gateway;
-use crate::identify::{Caller, Peer, work_of};
+use crate::identify::{Caller, Peer, cannot_tell, find_work, unidentified};
 use crate::refusal::{Refusal, Refused};
-use crate::threads;
 
 /// The caller is noted even while the vault is locked, but the lock is what it hears about.
 pub(super) async fn identify(
@@ -40,13 +40,9 @@ pub(super) async fn enter(
 }
 
 async fn open(gateway: &Arc<Gateway>, caller: &Caller) -> Result<Link, Refusal> {
-    let unidentified = |error: &dyn std::fmt::Display| Refusal::Unidentified(error.to_string());
-    let (root, task) = (caller.root.instance.key, caller.root.run.and_then(|run| gateway.runs.task(run)));
-    let work = threads::PROCESSES
-        .run(move || work_of(root.pid, task))
-        .await
-        .map_err(|error| unidentified(&error))?;
-    let exit = Exit::watch(root).map_err(|error| unidentified(&error))?;
+    let root = caller.root.instance.key;
+    let work = find_work(root, caller.root.run.and_then(|run| gateway.runs.task(run))).await;
+    let exit = Exit::watch(root).map_err(unidentified)?;
     let (link, is_new) = gateway.with_authority(|authority| authority.open_session(caller, work))??;
     if is_new {
         let (gateway, mut link) = (gateway.clone(), link.clone());
@@ -63,25 +59,34 @@ async fn open(gateway: &Arc<Gateway>, caller: &Caller) -> Result<Link, Refusal> 
 
 impl Gateway {
     /// Ends a session whose root has exited or exec'd. The kernel tells of an exit, but not of an exec.
+    /// If the root cannot be looked at, the session is kept and the error is returned.
+    fn end_session_if_root_changed(&self, id: SessionId, root: Instance) -> io::Result<()> {
+        let reason = match root.status()? {
+            Status::Unchanged => return Ok(()),
+            Status::Changed => EndReason::ProcessChanged,
+            Status::Exited => EndReason::ProcessExited,
+        };
+        tracing::debug!(session = %id, %reason, "the session's root is no longer the process that it was");
+        let _ = self.with_authority(|authority| authority.end_session(id, reason));
+        Ok(())
+    }
+
     pub(crate) fn check_root(&self, id: SessionId, root: Instance) {
-        if !root.is_current() {
-            let reason = if postern_os::is_alive(root.key) {
-                EndReason::ProcessChanged
-            } else {
-                EndReason::ProcessExited
-            };
-            let _ = self.with_authority(|authority| authority.end_session(id, reason));
+        if let Err(error) = self.end_session_if_root_changed(id, root) {
+            tracing::debug!(session = %id, "the session is kept, though its root could not be checked: {error}");
         }
     }
 }
 
 /// A person may have taken minutes. Is the root still the same, and does anyone still want the answer?
 pub(super) fn recheck(gateway: &Gateway, peer: &Peer, judged: &Judged) -> Result<(), Refusal> {
-    gateway.check_root(judged.session.id, judged.caller.root.instance);
+    let caller = &judged.caller;
+    let checked = gateway.end_session_if_root_changed(judged.session.id, caller.root.instance);
     judged.session.check()?;
-    let is_there =
-        judged.caller.instance == judged.caller.root.instance || judged.caller.instance.is_current();
-    if is_there && peer.is_connected() { Ok(()) } else { Err(Refusal::ClientGone) }
+    checked.map_err(cannot_tell)?;
+    let is_there = caller.instance == caller.root.instance
+        || caller.instance.status().map_err(cannot_tell)? == Status::Unchanged;
+    if is_there && peer.is_connected().map_err(cannot_tell)? { Ok(()) } else { Err(Refusal::ClientGone) }
 }
 
 /// Answers an agent that asks about its own calls. Nothing leaves, so only a refusal is logged.

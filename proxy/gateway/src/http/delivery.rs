@@ -101,16 +101,8 @@ pub(super) async fn send(
     if expects_continue && !connection.is_http2() {
         hold_body(&mut request);
     }
-    let sent = tokio::select! {
-        sent = deliver(&mut connection, request, &mut uploading, &rules, &key) => sent,
-        refusal = call.interrupted() => Err(Undelivered::MaybeSent(refusal)),
-    };
-    call.observed.bytes_sent = Some(uploading.bytes());
-    match sent {
-        Ok(response) => Relay { call, connection, key, rules, uploading }.answer(response, masker, upgrade),
-        Err(Undelivered::Unsent(refusal)) => Err(call.refuse_unsent(refusal)),
-        Err(Undelivered::MaybeSent(refusal)) => Err(call.refuse(refusal)),
-    }
+    let response = deliver(&mut call, &mut connection, request, &mut uploading, &rules, &key).await?;
+    Relay { call, connection, key, rules, uploading }.answer(response, masker, upgrade)
 }
 
 /// Reading a body is what tells its client to continue. So it is read only once the server has said so,
@@ -126,28 +118,27 @@ fn hold_body(request: &mut Request<Upload>) {
     });
 }
 
-enum Undelivered {
-    Unsent(Refusal),
-    MaybeSent(Refusal),
-}
-
 /// Sends the request until a server takes it. It is sent again, on a new connection to the recorded
 /// address, only if none of it was written, or if the server says that it has not processed it.
 async fn deliver(
+    call: &mut Call,
     connection: &mut Connection,
     mut request: Request<Upload>,
     uploading: &mut Uploading,
     rules: &Rules,
     key: &Key,
-) -> Result<Response<Incoming>, Undelivered> {
-    let unsent = |why: &str| Undelivered::Unsent(Refusal::Upstream(why.into()));
+) -> Result<Response<Incoming>, Refused> {
+    let declined = || Refusal::Upstream(DECLINED.into());
     let mut attempts = 0;
     loop {
         let (head, mut body) = request.into_parts();
         let replay = connection.is_http2().then(|| (head.clone(), body.keep_for_replay()));
-        let mut error = match connection.send(Request::from_parts(head, body)).await {
-            Ok(response) => return Ok(response),
-            Err(error) => error,
+        let sent = call.unless_interrupted(connection.send(Request::from_parts(head, body)).map(Ok)).await;
+        call.observed.bytes_sent = Some(uploading.bytes());
+        let mut error = match sent {
+            Ok(Ok(response)) => return Ok(response),
+            Ok(Err(error)) => error,
+            Err(refusal) => return Err(call.refuse(refusal)),
         };
         attempts += 1;
         request = match (error.take_message(), replay) {
@@ -155,24 +146,25 @@ async fn deliver(
             (None, Some((head, returned))) if is_unprocessed(error.error()) => {
                 // The cut makes the connection let go of the body.
                 uploading.cut();
-                let body = returned.await.map_err(|_| unsent(DECLINED))?;
+                let body = call.prepare(async { returned.await.map_err(|_| declined()) }).await?;
                 *uploading = body.watch();
                 Request::from_parts(head, body)
             }
             (None, _) => {
                 // hyper's own messages never quote the server, whose words could hold the secret.
                 let why = format!("the exchange with the server broke off ({})", error.error());
-                return Err(Undelivered::MaybeSent(Refusal::Upstream(why)));
+                return Err(call.refuse(Refusal::Upstream(why)));
             }
         };
         if attempts == MAX_ATTEMPTS {
-            return Err(unsent(DECLINED));
+            return Err(call.refuse_unsent(declined()));
         }
+        tracing::debug!(call = %call.id(), "the server did not take the request, so it is dialled again");
         let redialling =
             async { Connection::establish(network::race(vec![connection.address]).await?, rules, key).await };
-        let fresh = Box::pin(network::in_time(CONNECTING, redialling)).await.map_err(Undelivered::Unsent)?;
+        let fresh = call.prepare(Box::pin(network::in_time(CONNECTING, redialling))).await?;
         if fresh.is_http2() != connection.is_http2() {
-            return Err(unsent(DECLINED));
+            return Err(call.refuse_unsent(declined()));
         }
         rules.pool.share(key, &fresh);
         *connection = fresh;

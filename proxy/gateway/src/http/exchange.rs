@@ -17,7 +17,7 @@ use super::listener::Client;
 use super::refusal::Audience;
 use super::request::{Head, Route};
 use super::{facts, git};
-use crate::authority::Description;
+use crate::authority::{Description, repeat_fingerprint};
 use crate::config::Rules;
 use crate::gate::{self, Admitted, Leave, PREVIEW_BYTES, PREVIEW_PATIENCE, Protocol, Reached};
 use crate::gateway::Gateway;
@@ -68,16 +68,16 @@ impl Protocol for Exchange {
         let choice = credential::choose(&rules.credentials, head)?;
         let credential = choice.injection.as_ref().map(|injection| injection.credential.clone());
         let shown = head.in_words();
-        let may_harm = head.is_unsafe_to_repeat()
-            && !credential.as_ref().is_some_and(|credential| credential.safe_to_repeat);
-        let likeness = || format!("{:?} {shown}", credential.as_ref().map(|credential| credential.id));
+        let readings = facts::readings(head, &mut self.body, rules, choice.foreign_credential).await?;
+        let identity = (!head.is_idempotent())
+            .then(|| format!("{:?} {shown}", credential.as_ref().map(|credential| credential.id)));
         let description = Description {
             target: head.target(Some(&rules.secrets)),
             host: head.origin.host.clone(),
             port: head.origin.port,
-            readings: facts::readings(head, &mut self.body, rules, choice.foreign_credential).await?,
-            fingerprint: may_harm.then(|| rules.secrets.fingerprint(&likeness())),
+            fingerprint: repeat_fingerprint(identity, &readings, credential.as_deref(), &rules.secrets),
             part_of: None,
+            readings,
             credential,
             shown,
         };
@@ -158,8 +158,8 @@ async fn send(
     let (Exchange { head, mut body, injection, .. }, call_id) = (exchange, call.id());
     let mut head = head.map_err(|refusal| call.refuse_unsent(refusal))?;
     let injecting = async {
-        let Some((injection, stored)) = injection.zip(secret) else { return Ok(None) };
-        let secret = source::obtain(gateway, &rules, &injection.credential, call_id, stored).await?;
+        let Some(injection) = injection else { return Ok(None) };
+        let secret = source::obtain(gateway, &rules, call_id, secret).await?;
         Ok(Some((injection.apply(&mut head, &mut body, &secret).await?, secret)))
     };
     let (masker, secret) = match call.prepare(injecting).await {

@@ -151,12 +151,12 @@ impl Head {
         })
     }
 
-    /// Whether sending it twice could do more than sending it once.
-    pub fn is_unsafe_to_repeat(&self) -> bool {
+    /// Whether HTTP promises that sending it twice does no more than sending it once.
+    pub fn is_idempotent(&self) -> bool {
         let is_idempotent =
             |method: &String| ["GET", "HEAD", "OPTIONS", "PUT", "DELETE"].contains(&method.as_str());
-        !self.methods.iter().all(is_idempotent)
-            && self.headers.get("idempotency-key").is_none_or(HeaderValue::is_empty)
+        self.methods.iter().all(is_idempotent)
+            || self.headers.get("idempotency-key").is_some_and(|key| !key.is_empty())
     }
 
     /// The method as people and the log see it: `POST as DELETE` if it is overridden.

@@ -1,9 +1,10 @@
 //! Whether a known caller is still the process that it was. Calls that arrive together share one look.
 
 use std::cell::Cell;
+use std::io;
 use std::time::Instant;
 
-use postern_os::Instance;
+use postern_os::{Instance, Status};
 
 thread_local! {
     /// The caller and root that this thread last found unchanged, and when that look began.
@@ -11,14 +12,15 @@ thread_local! {
 }
 
 /// Whether both live and have not exec'd, by a look that began after the call had `arrived`.
-pub(super) fn are_unchanged(caller: Instance, root: Instance, arrived: Instant) -> bool {
+pub(super) fn are_unchanged(caller: Instance, root: Instance, arrived: Instant) -> io::Result<bool> {
     if LAST.get().is_some_and(|(seen, began)| seen == [caller, root] && began > arrived) {
-        return true;
+        return Ok(true);
     }
     let began = Instant::now();
-    let are_unchanged = caller.is_current() && (root == caller || root.is_current());
+    let are_unchanged =
+        caller.status()? == Status::Unchanged && (root == caller || root.status()? == Status::Unchanged);
     LAST.set(are_unchanged.then_some(([caller, root], began)));
-    are_unchanged
+    Ok(are_unchanged)
 }
 
 #[cfg(test)]
@@ -33,6 +35,7 @@ mod tests {
         // Its echo shows that the exec is over.
         std::io::Write::write_all(child.stdin.as_mut().unwrap(), b"x").unwrap();
         std::io::Read::read_exact(child.stdout.as_mut().unwrap(), &mut [0]).unwrap();
+        let are_unchanged = |caller, root, arrived| are_unchanged(caller, root, arrived).unwrap();
         let before = Instant::now();
         let [root, caller] = [child.id(), std::process::id()].map(|pid| postern_os::instance(pid).unwrap());
         assert!(are_unchanged(caller, root, before));

@@ -8,6 +8,7 @@ mod work;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 pub(crate) use agents::{Agents, SHIPPED_AGENTS};
@@ -16,7 +17,7 @@ use postern_os::{Ancestor, Instance};
 use postern_types::{Process, ProcessKey};
 pub use runs::RefusalCount;
 pub(crate) use runs::{Runs, claims_to_be_run};
-pub(crate) use work::work_of;
+pub(crate) use work::find_work;
 
 use crate::gateway::Gateway;
 use crate::refusal::Refusal;
@@ -88,25 +89,58 @@ pub(crate) fn lineage_of(process: ProcessKey) -> io::Result<Vec<Ancestor>> {
     }
 }
 
+/// The refusal for a caller that could not be found or examined.
+pub(crate) fn unidentified(error: io::Error) -> Refusal {
+    if postern_os::is_resource_shortage(&error) {
+        cannot_tell(error)
+    } else {
+        Refusal::Unidentified(error.to_string())
+    }
+}
+
+/// The refusal for a known caller that could not be looked at again. Its session is left as it is.
+pub(crate) fn cannot_tell(error: io::Error) -> Refusal {
+    tracing::debug!("a call is refused because its process could not be checked: {error}");
+    Refusal::InspectionFailed(error.to_string())
+}
+
+/// What a look at a connection's owner has found.
+enum Traced {
+    Caller(Arc<Caller>),
+    /// The caller is below this `postern run`, which has not named its command yet.
+    BelowSilentRun(ProcessKey),
+}
+
 /// One client connection.
 pub(crate) struct Peer {
     socket: Socket,
     known: tokio::sync::Mutex<Option<Arc<Caller>>>,
+    waits_for_run: AtomicBool,
 }
 
 impl Peer {
     pub fn tcp(client: SocketAddr, proxy: SocketAddr) -> Self {
-        Self { socket: Socket::Tcp { client, proxy }, known: None.into() }
+        Self::new(Socket::Tcp { client, proxy })
     }
 
     pub fn unix(process: ProcessKey) -> Self {
-        Self { socket: Socket::Unix(process), known: None.into() }
+        Self::new(Socket::Unix(process))
     }
 
-    pub fn is_connected(&self) -> bool {
+    fn new(socket: Socket) -> Self {
+        Self { socket, known: None.into(), waits_for_run: true.into() }
+    }
+
+    /// For a connection that holds something scarce while it is identified. If a `postern run` above the caller
+    /// has not named its command yet, the caller is then refused at once.
+    pub fn never_wait_for_run(&self) {
+        self.waits_for_run.store(false, Ordering::Relaxed);
+    }
+
+    pub fn is_connected(&self) -> io::Result<bool> {
         match self.socket {
             Socket::Tcp { client, proxy } => postern_os::connection_is_open(client, proxy),
-            Socket::Unix(process) => postern_os::is_alive(process),
+            Socket::Unix(process) => Ok(postern_os::is_alive(process)),
         }
     }
 
@@ -125,34 +159,62 @@ impl Peer {
         let arrived = Instant::now();
         tokio::task::yield_now().await;
         let mut known = self.known.lock().await;
-        if let Some(caller) = known.as_ref().filter(|caller| caller.is_unchanged_after(arrived)) {
+        if let Some(caller) = known.as_ref()
+            && caller.is_unchanged_after(arrived)?
+        {
             return Ok(caller.clone());
         }
+        *known = None;
+        let caller = self.trace(gateway).await?;
         // Tracing can take long, as when it hashes an executable.
-        let caller =
-            Some(self.trace(gateway).await?).filter(|caller| caller.is_unchanged_after(Instant::now()));
-        *known = caller.clone();
-        caller.ok_or_else(|| Refusal::Unidentified("it exited or changed its executable meanwhile".into()))
+        if !caller.is_unchanged_after(Instant::now())? {
+            return Err(Refusal::Unidentified("it exited or changed its executable meanwhile".into()));
+        }
+        Ok(known.insert(caller).clone())
     }
 
     async fn trace(&self, gateway: &Arc<Gateway>) -> Result<Arc<Caller>, Refusal> {
+        let mut traced = self.trace_once(gateway).await?;
+        if let Traced::BelowSilentRun(run) = traced
+            && self.waits_for_run.load(Ordering::Relaxed)
+        {
+            gateway.runs.wait_for_command(run).await;
+            traced = self.trace_once(gateway).await?;
+        }
+        match traced {
+            Traced::Caller(caller) => Ok(caller),
+            Traced::BelowSilentRun(_) => Err(Refusal::Unidentified(
+                "the `postern run` above it has not named its command to this gateway".into(),
+            )),
+        }
+    }
+
+    async fn trace_once(&self, gateway: &Arc<Gateway>) -> Result<Traced, Refusal> {
         let (gateway, socket) = (gateway.clone(), self.socket);
-        let found =
-            threads::PROCESSES.run(move || Caller::of(&socket.owner()?, &gateway.runs, &gateway.agents()));
-        found.await.flatten().map(Arc::new).map_err(|error| Refusal::Unidentified(error.to_string()))
+        let tracing = threads::PROCESSES.run(move || {
+            let chain = socket.owner()?;
+            let run = match gateway.runs.nearest(&chain) {
+                Some(run) => match gateway.runs.command_of(run) {
+                    Some(command) => Some((run, command)),
+                    None => return Ok(Traced::BelowSilentRun(run)),
+                },
+                None => None,
+            };
+            Ok(Traced::Caller(Caller::of(&chain, run, &gateway.agents())?.into()))
+        });
+        tracing.await.flatten().map_err(unidentified)
     }
 }
 
 impl Caller {
-    fn is_unchanged_after(&self, moment: Instant) -> bool {
-        look::are_unchanged(self.instance, self.root.instance, moment)
+    fn is_unchanged_after(&self, moment: Instant) -> Result<bool, Refusal> {
+        look::are_unchanged(self.instance, self.root.instance, moment).map_err(cannot_tell)
     }
 
     /// Looking no higher than the nearest `postern run`, the root is the outermost listed agent; else
-    /// the command of that run; else the caller itself.
-    fn of(chain: &[Ancestor], runs: &Runs, agents: &Agents) -> io::Result<Self> {
+    /// the command of that run; else the caller itself. `run` is that run, with its command.
+    fn of(chain: &[Ancestor], run: Option<(ProcessKey, ProcessKey)>, agents: &Agents) -> io::Result<Self> {
         let lineage: Vec<_> = chain.iter().map(|process| process.instance.key).collect();
-        let run = runs.nearest(chain)?;
         let below_run =
             || chain.iter().take_while(|process| Some(process.instance.key) != run.map(|(run, _)| run));
         let caller = below_run().next().ok_or_else(|| io::Error::other("it has exited"))?;
@@ -162,7 +224,13 @@ impl Caller {
             (Some(agent), _) => (agent.clone(), RootedBy::AgentsSetting),
             (None, Some(command)) => {
                 let above = chain.iter().find(|process| process.instance.key == command).cloned();
-                let started = above.or_else(|| lineage_of(command).into_iter().flatten().next());
+                let started = match above {
+                    Some(process) => Some(process),
+                    None => match lineage_of(command) {
+                        Err(error) if postern_os::is_resource_shortage(&error) => return Err(error),
+                        chain => chain.unwrap_or_default().into_iter().next(),
+                    },
+                };
                 (
                     started.ok_or_else(|| io::Error::other("the command of its `postern run` has exited"))?,
                     RootedBy::Run,

@@ -2,13 +2,14 @@
 //! a session starts, and that what runs below is an agent.
 
 use std::collections::{HashMap, VecDeque};
-use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 use postern_os::Ancestor;
 use postern_types::{Code, Host, ProcessKey};
 use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+use tokio::time::Instant;
 
 const MAX_SUMMARY_LINES: usize = 20;
 const UNLISTED: &str = "further calls, which `postern audit log` lists";
@@ -50,8 +51,8 @@ struct Run {
 #[derive(Default)]
 pub(crate) struct Runs {
     runs: Mutex<HashMap<ProcessKey, Run>>,
-    started: Condvar,
-    /// Until when a run is waited for. One that stays silent must not hold a thread for each connection.
+    started: Notify,
+    /// Until when a run is waited for. One that stays silent is waited for only once.
     awaited: Mutex<VecDeque<(ProcessKey, Instant)>>,
 }
 
@@ -68,12 +69,12 @@ impl Runs {
         if let Some(run) = self.runs.lock().get_mut(&run) {
             run.command.get_or_insert(command);
         }
-        self.started.notify_all();
+        self.started.notify_waiters();
     }
 
     pub fn forget(&self, run: ProcessKey) {
         self.runs.lock().remove(&run);
-        self.started.notify_all();
+        self.started.notify_waiters();
     }
 
     pub fn contains(&self, process: ProcessKey) -> bool {
@@ -84,23 +85,36 @@ impl Runs {
         self.runs.lock().get(&run)?.task.clone()
     }
 
-    /// The nearest run above the first of `chain`, and its command. Blocks for a moment if the command
-    /// was quicker to call than the run was to name it.
-    pub fn nearest(&self, chain: &[Ancestor]) -> io::Result<Option<(ProcessKey, ProcessKey)>> {
-        let mut runs = self.runs.lock();
+    /// The nearest run above the first of `chain`.
+    pub fn nearest(&self, chain: &[Ancestor]) -> Option<ProcessKey> {
+        let runs = self.runs.lock();
         let is_run =
             |process: &&Ancestor| runs.contains_key(&process.instance.key) || claims_to_be_run(process);
-        let Some(run) = chain.iter().skip(1).find(is_run).map(|process| process.instance.key) else {
-            return Ok(None);
-        };
-        let command = |runs: &HashMap<_, Run>| runs.get(&run).and_then(|run| run.command);
-        if command(&runs).is_none() {
-            self.started.wait_while_until(&mut runs, |runs| command(runs).is_none(), self.deadline_of(run));
+        chain.iter().skip(1).find(is_run).map(|process| process.instance.key)
+    }
+
+    /// None until the run has named its command.
+    pub fn command_of(&self, run: ProcessKey) -> Option<ProcessKey> {
+        self.runs.lock().get(&run)?.command
+    }
+
+    /// Gives a run a moment to name its command, which may have been quicker to call. Any process can claim to
+    /// be a run, so this holds no thread and nothing else that other agents need.
+    pub async fn wait_for_command(&self, run: ProcessKey) {
+        let deadline = self.deadline_of(run);
+        loop {
+            let started = self.started.notified();
+            if self.command_of(run).is_some() {
+                return;
+            }
+            if tokio::time::timeout_at(deadline, started).await.is_err() {
+                tracing::debug!(
+                    pid = run.pid,
+                    "a process that claims to be `postern run` has named no command"
+                );
+                return;
+            }
         }
-        let command = command(&runs).ok_or_else(|| {
-            io::Error::other("the `postern run` above it has not named its command to this gateway")
-        })?;
-        Ok(Some((run, command)))
     }
 
     fn deadline_of(&self, run: ProcessKey) -> Instant {

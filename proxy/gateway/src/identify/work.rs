@@ -4,14 +4,42 @@
 //! is never started in it. Only values that look like a ref or a revision are kept.
 
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use postern_audit::Work;
+use postern_types::ProcessKey;
 use postern_types::file::read_text;
 
-pub(crate) fn work_of(pid: u32, task: Option<String>) -> Work {
+use crate::slots::Shares;
+use crate::threads;
+
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Each root has one look at a time, so that a folder on a hung mount costs one thread and not one for each call.
+static TURNS: LazyLock<Shares<ProcessKey>> = LazyLock::new(|| Shares::new(1));
+
+/// This is context and no condition for a call, so whatever cannot be read in time is left out.
+pub(crate) async fn find_work(root: ProcessKey, task: Option<String>) -> Work {
+    let looking = async {
+        let turn = TURNS.of(root).acquire_owned().await.ok()?;
+        let reading = threads::FOLDERS.run(move || {
+            let _turn = turn;
+            work_in_folder_of(root.pid)
+        });
+        reading.await.ok()
+    };
+    let found = tokio::time::timeout(TIMEOUT, looking).await.ok().flatten();
+    if found.is_none() {
+        tracing::debug!(pid = root.pid, "the working folder of a new session could not be read in time");
+    }
+    Work { task, ..found.unwrap_or_default() }
+}
+
+fn work_in_folder_of(pid: u32) -> Work {
     let folder = postern_os::working_folder(pid).ok();
     let (branch, revision) = folder.as_deref().and_then(head).unwrap_or_default();
-    Work { task, folder: folder.map(|folder| folder.to_string_lossy().into_owned()), branch, revision }
+    Work { task: None, folder: folder.map(|folder| folder.to_string_lossy().into_owned()), branch, revision }
 }
 
 fn line(path: PathBuf) -> Option<String> {

@@ -21,7 +21,7 @@ use postern_types::CallId;
 use postern_vault::{Credential, Endpoint, Opened, Secret, Source, Turn};
 use serde::de::DeserializeOwned;
 
-use crate::config::Rules;
+use crate::config::{OpenedSecret, Rules};
 use crate::gateway::Gateway;
 use crate::network;
 use crate::refusal::Refusal;
@@ -42,17 +42,20 @@ fn time_until(end: Timestamp) -> Duration {
     end.duration_since(Timestamp::now()).try_into().unwrap_or_default()
 }
 
-/// The secret to send. However many calls need a new one at once, it is obtained once.
+/// The secret to put into an HTTP request. However many calls need a new one at once, it is obtained once.
 pub(crate) async fn obtain(
     gateway: &Arc<Gateway>,
     rules: &Arc<Rules>,
-    credential: &Arc<Credential>,
     call_id: CallId,
-    stored: Opened,
+    secret: Option<OpenedSecret>,
 ) -> Result<Opened, Refusal> {
-    if matches!(credential.source(), Source::Vault) {
-        return Ok(stored);
-    }
+    let (credential, stored) = match secret {
+        Some(OpenedSecret::Token(token)) => return Ok(token),
+        Some(OpenedSecret::TokenSource { credential, stored }) => (credential, stored),
+        Some(OpenedSecret::SshKey(_)) | None => {
+            return Err(Refusal::Forbidden("the credential has no secret for HTTP".into()));
+        }
+    };
     let obtaining = async {
         let known = || stored.obtained(postern_os::now().elapsed);
         if let Some(known) = known() {

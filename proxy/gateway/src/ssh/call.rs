@@ -16,7 +16,7 @@ use super::request::Request;
 use super::upstream::{Carrier, Upstream, failed};
 use super::{Destination, Wishes};
 use crate::authority::Description;
-use crate::config::Rules;
+use crate::config::{Dependencies, OpenedSecret, Rules};
 use crate::gate::{self, Admitted, Call, Leave, Protocol, Reached};
 use crate::gateway::Gateway;
 use crate::identify::Peer;
@@ -62,17 +62,52 @@ impl Wishes {
     }
 }
 
-/// A call that needs a connection of its own.
-pub(super) struct Login<'a> {
-    pub client: &'a Arc<Client>,
-    pub request: &'a Result<Request, Refusal>,
-    /// The start of its input, for a card.
-    pub input: BoxFuture<'a, String>,
+/// How an SSH call gets its connection to the target.
+trait Connector {
+    type Connection;
+
+    async fn connect(
+        &mut self,
+        client: &Arc<Client>,
+        request: &Request,
+        leave: Leave<'_>,
+    ) -> Result<Reached<Self::Connection>, Refusal>;
 }
 
-impl Login<'_> {
-    fn request(&self) -> Result<&Request, Refusal> {
-        self.request.as_ref().map_err(Refusal::clone)
+/// An SSH request at the gate.
+struct SshCall<'a, C> {
+    client: &'a Arc<Client>,
+    request: &'a Result<Request, Refusal>,
+    /// The start of its input, for a card.
+    input: Option<BoxFuture<'a, String>>,
+    connector: C,
+}
+
+impl<C: Connector> Protocol for SshCall<'_, C> {
+    type Connection = C::Connection;
+
+    fn target(&self, secrets: Option<&Secrets>) -> Option<Target> {
+        self.request.as_ref().ok().map(|request| request.target(secrets))
+    }
+
+    async fn describe(&mut self, rules: &Rules) -> Result<Description, Refusal> {
+        let request = self.request.as_ref().map_err(Refusal::clone)?;
+        if request.kind != SshKind::Jump {
+            self.client.destination.wishes.check(&*request.credential(rules)?)?;
+        }
+        request.describe(rules)
+    }
+
+    async fn preview(&mut self) -> String {
+        match self.input.take() {
+            Some(input) => input.await,
+            None => Default::default(),
+        }
+    }
+
+    async fn connect(&mut self, leave: Leave<'_>) -> Result<Reached<C::Connection>, Refusal> {
+        let request = self.request.as_ref().map_err(Refusal::clone)?;
+        self.connector.connect(self.client, request, leave).await
     }
 }
 
@@ -83,27 +118,19 @@ pub(super) struct LoggedIn {
     pub address: SocketAddr,
 }
 
-impl Protocol for Login<'_> {
+/// Makes a connection for one call alone.
+struct Login;
+
+impl Connector for Login {
     type Connection = (Upstream, SshAccess, SocketAddr, Option<OwnedSemaphorePermit>);
 
-    fn target(&self, secrets: Option<&Secrets>) -> Option<Target> {
-        self.request.as_ref().ok().map(|request| request.target(secrets))
-    }
-
-    async fn describe(&mut self, rules: &Rules) -> Result<Description, Refusal> {
-        let request = self.request()?;
-        if request.kind != SshKind::Jump {
-            self.client.destination.wishes.check(&*request.credential(rules)?)?;
-        }
-        request.describe(rules)
-    }
-
-    async fn preview(&mut self) -> String {
-        (&mut self.input).await
-    }
-
-    async fn connect(&mut self, leave: Leave<'_>) -> Result<Reached<Self::Connection>, Refusal> {
-        let credential = self.request()?.credential(leave.rules)?;
+    async fn connect(
+        &mut self,
+        client: &Arc<Client>,
+        request: &Request,
+        leave: Leave<'_>,
+    ) -> Result<Reached<Self::Connection>, Refusal> {
+        let credential = request.credential(leave.rules)?;
         let mut access = credential
             .ssh()
             .cloned()
@@ -113,13 +140,13 @@ impl Protocol for Login<'_> {
         }
         let label = credential.label.as_str();
         // A jump goes on the turn of the call that it serves.
-        let turn = match self.request()?.kind {
+        let turn = match request.kind {
             SshKind::Jump => None,
-            _ => self.client.logins.clone().acquire_owned().await.ok(),
+            _ => client.logins.clone().acquire_owned().await.ok(),
         };
         let (upstream, address) = match access.jump {
             None => {
-                let slot = SLOTS.take(&self.client.gateway, &self.client.peer).await?;
+                let slot = SLOTS.take(&client.gateway, &client.peer).await?;
                 let connecting = async {
                     let (stream, address) = network::dial(leave, &access.host, access.port).await?;
                     let carrier = Carrier::of(&stream, slot)?;
@@ -133,8 +160,7 @@ impl Protocol for Login<'_> {
                     Refusal::Forbidden(format!("the jump host of {label} has been removed"))
                 })?;
                 network::check_beyond(&access.host)?;
-                let Hop { channel, carrier, address } =
-                    through(self.client, jump, &access, leave.call_id).await?;
+                let Hop { channel, carrier, address } = through(client, jump, &access, leave.call_id).await?;
                 let shaking = Upstream::handshake(channel.into_stream(), carrier, label, access.clone());
                 (in_time("the SSH handshake", shaking).await?, address)
             }
@@ -147,14 +173,21 @@ impl Protocol for Login<'_> {
     }
 }
 
-impl Login<'_> {
-    pub async fn pass(mut self) -> Result<LoggedIn, Refused> {
-        let client = self.client;
-        let Admitted { mut call, connection: (mut upstream, access, address, _turn), secret, .. } =
-            gate::admit(&client.gateway, &client.peer, &mut self).await?;
-        call.prepare(upstream.log_in(&access, secret)).await?;
-        Ok(LoggedIn { call, upstream, address })
-    }
+/// Takes a request through the gate, and logs in at its target. `input` yields the start of its input.
+pub(super) async fn log_in<'a>(
+    client: &'a Arc<Client>,
+    request: &'a Result<Request, Refusal>,
+    input: Option<BoxFuture<'a, String>>,
+) -> Result<LoggedIn, Refused> {
+    let mut login = SshCall { client, request, input, connector: Login };
+    let Admitted { mut call, connection: (mut upstream, access, address, _turn), secret, .. } =
+        gate::admit(&client.gateway, &client.peer, &mut login).await?;
+    let key = match secret {
+        Some(OpenedSecret::SshKey(key)) => Some(key),
+        _ => None,
+    };
+    call.prepare(upstream.log_in(&access, key)).await?;
+    Ok(LoggedIn { call, upstream, address })
 }
 
 impl LoggedIn {
@@ -196,8 +229,7 @@ fn through<'a>(
             git: Vec::new(),
             part_of: Some(part_of),
         });
-        let login = Login { client, request: &request, input: Box::pin(std::future::ready(String::new())) };
-        let mut leg = login.pass().await.map_err(|refused| refused.refusal)?;
+        let mut leg = log_in(client, &request, None).await.map_err(|refused| refused.refusal)?;
         let channel = leg.forward(&target.host, target.port).await.map_err(|refused| refused.refusal)?;
         let (LoggedIn { mut call, upstream, address }, done) = (leg, CancellationToken::new());
         let carrier = Carrier::Jump(done.clone().drop_guard());
@@ -215,29 +247,49 @@ fn through<'a>(
     })
 }
 
-/// The second call of a git push: the refs that the client sends once the target has listed its own.
+/// The connection for the second call of a git push, which is that of the first. The second call holds the refs
+/// that the client sends once the target has listed its own.
 pub(super) struct Update {
-    pub request: Result<Request, Refusal>,
-    pub address: SocketAddr,
-    pub host_key: String,
+    address: SocketAddr,
+    host_key: String,
+    /// What the first call connected and logged in with.
+    dependencies: Option<Dependencies>,
 }
 
-impl Protocol for Update {
+impl Update {
+    pub fn after(first: &LoggedIn) -> Self {
+        Self {
+            address: first.address,
+            host_key: first.upstream.host_key.clone(),
+            dependencies: first.call.dependencies(),
+        }
+    }
+
+    pub async fn admit(
+        self,
+        client: &Arc<Client>,
+        request: Result<Request, Refusal>,
+    ) -> Result<Call, Refused> {
+        let mut update = SshCall { client, request: &request, input: None, connector: self };
+        Ok(gate::admit(&client.gateway, &client.peer, &mut update).await?.call)
+    }
+}
+
+impl Connector for Update {
     type Connection = ();
 
-    fn target(&self, secrets: Option<&Secrets>) -> Option<Target> {
-        self.request.as_ref().ok().map(|request| request.target(secrets))
-    }
-
-    async fn describe(&mut self, rules: &Rules) -> Result<Description, Refusal> {
-        self.request.as_ref().map_err(Refusal::clone)?.describe(rules)
-    }
-
-    async fn preview(&mut self) -> String {
-        String::new()
-    }
-
-    async fn connect(&mut self, _: Leave<'_>) -> Result<Reached<()>, Refusal> {
+    async fn connect(
+        &mut self,
+        _: &Arc<Client>,
+        _: &Request,
+        leave: Leave<'_>,
+    ) -> Result<Reached<()>, Refusal> {
+        // The connection cannot be made again, so it must still be one that the current rules would make.
+        if let Some(what) =
+            self.dependencies.as_ref().and_then(|first| first.change_in(&leave.rules.revision))
+        {
+            return Err(Refusal::Outdated(what));
+        }
         Ok(Reached { connection: (), address: self.address, host_key: Some(self.host_key.clone()) })
     }
 }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use postern_policy::SshKind;
 use postern_types::{Host, text};
 use russh::server::{ChannelOpenHandle, Handle, Msg};
 use russh::{Channel, ChannelMsg, ChannelOpenFailure, ChannelWriteHalf, client};
 use tokio_util::sync::CancellationToken;
 
-use super::call::{Client, LoggedIn, Login};
+use super::call::{self, Client, LoggedIn};
 use super::relay::{Exit, Input, Relay, STDERR};
 use super::request::Request;
 use super::upstream::failed;
@@ -67,8 +68,8 @@ impl Context {
     ) -> Option<Result<LoggedIn, Refused>> {
         let has_input =
             request.as_ref().is_ok_and(|request| request.kind == SshKind::Exec && request.git.is_empty());
-        let input = Box::pin(async move { if has_input { input.preview().await } else { String::new() } });
-        self.closed.run_until_cancelled(Login { client: &self.client, request, input }.pass()).await
+        let input = if has_input { Some(input.preview().boxed()) } else { None };
+        self.closed.run_until_cancelled(call::log_in(&self.client, request, input)).await
     }
 
     pub async fn session(self, channel: Channel<Msg>, reply: ChannelOpenHandle, handle: Handle) {

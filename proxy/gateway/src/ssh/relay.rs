@@ -1,6 +1,7 @@
 //! Relaying one channel, each direction at its reader's pace, for as long as the call has authority.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -130,19 +131,17 @@ enum Broken {
 impl Relay<'_> {
     /// Returns how the command ended. A forward has no such thing.
     pub async fn run(self, target: Channel<client::Msg>) -> Result<Option<Exit>, Refused> {
-        let Self { context, request, logged_in: LoggedIn { mut call, upstream, address }, mut input, output } =
+        let connection = Update::after(&self.logged_in);
+        let Self { context, request, logged_in: LoggedIn { mut call, upstream, .. }, mut input, output } =
             self;
         let ((mut from_target, to_target), is_forward) = (target.split(), request.kind == SshKind::Forward);
         let (mut sent, mut received, mut exit, mut update) = (0, 0, None, None);
 
         let part_of = call.id();
         let up = async {
-            let judged = Update {
-                request: Ok(Request { part_of: Some(part_of), ..request.clone() }),
-                address,
-                host_key: upstream.host_key.clone(),
-            };
-            update = judge_refs(&context.client, judged, &mut input).await.map_err(Broken::Update)?;
+            let second = Request { part_of: Some(part_of), ..request.clone() };
+            update =
+                judge_refs(&context.client, second, connection, &mut input).await.map_err(Broken::Update)?;
             let sending = send_input(&mut input, &to_target, &mut sent);
             match &mut update {
                 Some(update) => update.unless_interrupted(sending.map(Ok)).await.map_err(Broken::Cut)?,
@@ -216,8 +215,12 @@ impl Relay<'_> {
 }
 
 /// For a git push, holds the client's input back until the refs in it have passed the gate.
-async fn judge_refs(client: &Client, mut update: Update, input: &mut Input) -> Result<Option<Call>, Refused> {
-    let Ok(request) = &mut update.request else { return Ok(None) };
+async fn judge_refs(
+    client: &Arc<Client>,
+    request: Request,
+    connection: Update,
+    input: &mut Input,
+) -> Result<Option<Call>, Refused> {
     let Some(push) = request.git.first().filter(|git| git.operation == GitOperation::Push) else {
         return Ok(None);
     };
@@ -229,13 +232,11 @@ async fn judge_refs(client: &Client, mut update: Update, input: &mut Input) -> R
             None => break Err(Refusal::Ambiguous("the refs of this git push were cut short".into())),
         }
     };
-    match refs {
-        // Everything is up to date.
-        Ok(refs) if refs.is_empty() => return Ok(None),
-        Ok(refs) => request.git = refs,
-        Err(refusal) => update.request = Err(refusal),
+    // Everything is up to date.
+    if refs.as_ref().is_ok_and(Vec::is_empty) {
+        return Ok(None);
     }
-    Ok(Some(gate::admit(&client.gateway, &client.peer, &mut update).await?.call))
+    connection.admit(client, refs.map(|git| Request { git, ..request })).await.map(Some)
 }
 
 /// Returns when the client has closed the channel.

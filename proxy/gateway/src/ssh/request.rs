@@ -9,7 +9,7 @@ use postern_types::{CallId, Host, text};
 use postern_vault::{Credential, Secrets, SshAccess};
 
 use super::Destination;
-use crate::authority::Description;
+use crate::authority::{Description, repeat_fingerprint};
 use crate::config::Rules;
 use crate::inspect::{git, shell};
 use crate::refusal::Refusal;
@@ -128,13 +128,12 @@ impl Request {
     pub fn describe(&self, rules: &Rules) -> Result<Description, Refusal> {
         let (credential, readings) = (self.credential(rules)?, self.readings());
         let shown = self.target_with(|text| Some(text.to_owned())).to_string();
-        // Repeating a fetch is harmless, and git itself refuses to repeat an update.
+        // Nothing tells one interactive shell, file transfer or forward from another.
         let is_command = matches!(self.kind, SshKind::Exec | SshKind::Shell) && !self.command.is_empty();
-        let may_harm = is_command && self.git.is_empty() && !credential.safe_to_repeat;
+        let identity = is_command.then(|| format!("{} {}", credential.id, self.command));
         Ok(Description {
             target: self.target(Some(&rules.secrets)),
-            fingerprint: may_harm
-                .then(|| rules.secrets.fingerprint(&format!("{} {}", credential.id, self.command))),
+            fingerprint: repeat_fingerprint(identity, &readings, Some(&credential), &rules.secrets),
             host: self.host.clone(),
             port: self.port,
             credential: Some(credential),

@@ -1,5 +1,6 @@
 //! Linux: `/proc`, `sock_diag` and pidfds.
 
+mod image;
 mod machine;
 mod process;
 mod socket;
@@ -7,7 +8,7 @@ pub mod trust;
 
 pub use machine::{host_boot_id, is_logged_in, now, screen_is_locked};
 pub use process::{adopt_orphans, forbid_tracing, identify, working_folder};
-pub(crate) use process::{all_processes, ancestor, exit_descriptor, instance_and_parent};
+pub(crate) use process::{all_pids, ancestor, exit_descriptor, instance_and_parent, key_and_parent};
 pub(crate) use socket::sockets_of;
 pub use socket::{connection_is_open, connection_owner, peer_of, with_socket_path};
 

@@ -1,6 +1,11 @@
 //! Processes, through `/proc` and pidfds.
+//!
+//! Not all of `/proc` answers at once. Following the `exe` or `cwd` link asks the file system behind it, and
+//! `cmdline` is read from the process's memory, so a hung mount blocks them for good. Only [`ancestor`],
+//! [`identify`] and [`working_folder`] touch those. `stat` comes from the kernel's own memory, and waits only
+//! while the process is in the middle of an exec.
 
-use std::fs::{self, File};
+use std::fs::{self, File, ReadDir};
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
@@ -8,39 +13,70 @@ use std::path::PathBuf;
 
 use postern_types::{Process, ProcessKey, Program};
 use procfs::FromRead;
-use procfs::process::Stat;
+use procfs::process::{Stat, StatFlags};
+use rustix::io::Errno;
 use rustix::process::{self as sys, DumpableBehavior, Pid, PidfdFlags};
 
+use super::image::{HIDDEN, image_of};
 use crate::process::{MAX_ARGUMENT_BYTES, gone};
-use crate::{Ancestor, Image, Instance};
+use crate::{Ancestor, Instance, Status};
 
-fn stat(pid: u32) -> io::Result<(ProcessKey, Stat)> {
+/// Opens one of a process's files. A missing file alone proves no exit, since `hidepid` hides live processes.
+pub(super) fn open(pid: u32, name: &str) -> io::Result<File> {
+    File::open(format!("/proc/{pid}/{name}")).map_err(|error| {
+        let is_unused = |pid| sys::test_kill_process(pid) == Err(Errno::SRCH);
+        let pid = i32::try_from(pid).ok().and_then(Pid::from_raw);
+        if error.kind() == io::ErrorKind::NotFound && pid.is_none_or(is_unused) { gone() } else { error }
+    })
+}
+
+fn is_exiting(stat: &Stat) -> bool {
+    StatFlags::from_bits_retain(stat.flags).contains(StatFlags::PF_EXITING) || matches!(stat.state, 'Z' | 'X')
+}
+
+pub(super) fn stat(pid: u32) -> io::Result<(ProcessKey, Stat)> {
     let mut buffer = [0; 2048];
-    let length = File::open(format!("/proc/{pid}/stat"))?.read(&mut buffer).map_err(|_| gone())?;
+    let length = open(pid, "stat")?.read(&mut buffer)?;
     let stat = Stat::from_read(buffer.split_at(length).0).map_err(io::Error::other)?;
-    if matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1 {
+    if is_exiting(&stat) && stat.num_threads <= 1 {
         return Err(gone());
     }
     Ok((ProcessKey { pid, start_time: stat.starttime }, stat))
 }
 
-pub(super) fn all_pids() -> io::Result<impl Iterator<Item = u32>> {
-    Ok(fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
+pub(super) fn pids_in(listing: ReadDir) -> io::Result<Vec<u32>> {
+    let mut pids = Vec::new();
+    for entry in listing {
+        if let Some(pid) = entry?.file_name().to_str().and_then(|name| name.parse().ok()) {
+            pids.push(pid);
+        }
+    }
+    Ok(pids)
+}
+
+pub(crate) fn all_pids() -> io::Result<Vec<u32>> {
+    pids_in(fs::read_dir("/proc")?)
+}
+
+pub(crate) fn key_and_parent(pid: u32) -> io::Result<(ProcessKey, u32)> {
+    let (key, stat) = stat(pid)?;
+    Ok((key, stat.ppid.cast_unsigned()))
 }
 
 pub(crate) fn instance_and_parent(pid: u32) -> io::Result<(Instance, u32)> {
-    let file = fs::metadata(format!("/proc/{pid}/exe")).ok().map(|meta| (meta.dev(), meta.ino()));
     let (key, stat) = stat(pid)?;
-    // A process that is exiting has given up its memory and its executable before it turns into a zombie.
-    const EXITING: u32 = 0x4;
-    if file.is_none() && stat.flags & EXITING != 0 && stat.num_threads <= 1 {
-        return Err(gone());
+    // The first thread has given up its memory while others live on. That is most likely the start of an
+    // exit, but may be an exec by another thread.
+    if is_exiting(&stat) {
+        return Err(io::Error::other("its main thread has ended"));
     }
-    Ok((Instance { key, image: Image { file, exec: stat.startstack } }, stat.ppid.cast_unsigned()))
+    Ok((Instance { key, image: image_of(key, &stat)? }, stat.ppid.cast_unsigned()))
 }
 
 pub(crate) fn ancestor(pid: u32) -> io::Result<Ancestor> {
-    let (instance, parent_pid) = instance_and_parent(pid)?;
+    let (key, stat) = stat(pid)?;
+    let instance = Instance { key, image: image_of(key, &stat)? };
+    let parent_pid = stat.ppid.cast_unsigned();
     let executable = fs::read_link(format!("/proc/{pid}/exe")).ok().map(|path| {
         // An upgrade deletes the file of a running program, which is still the same program.
         let deleted =
@@ -48,7 +84,7 @@ pub(crate) fn ancestor(pid: u32) -> io::Result<Ancestor> {
         deleted.map_or_else(|| path.clone(), PathBuf::from)
     });
     let mut bytes = Vec::new();
-    File::open(format!("/proc/{pid}/cmdline"))?.take(MAX_ARGUMENT_BYTES as u64).read_to_end(&mut bytes)?;
+    open(pid, "cmdline")?.take(MAX_ARGUMENT_BYTES as u64).read_to_end(&mut bytes)?;
     let arguments =
         String::from_utf8_lossy(&bytes).trim_end_matches('\0').split('\0').map(Into::into).collect();
     Ok(Ancestor { instance, parent_pid, executable, arguments })
@@ -56,11 +92,13 @@ pub(crate) fn ancestor(pid: u32) -> io::Result<Ancestor> {
 
 /// The full identity of a process. Blocks while an executable is hashed for the first time.
 pub fn identify(process: &Ancestor) -> io::Result<Process> {
-    let Instance { key, image } = process.instance;
+    let key = process.instance.key;
     let file = File::open(format!("/proc/{}/exe", key.pid))?;
     let meta = file.metadata()?;
-    let (Some(path), true) = (&process.executable, image.file == Some((meta.dev(), meta.ino()))) else {
-        return Err(io::Error::other("it changed its executable while it was being identified"));
+    // The path and the file were both read by PID, between two looks that found the same instance.
+    let is_unchanged = process.instance.image != HIDDEN && process.instance.status()? == Status::Unchanged;
+    let Some(path) = process.executable.as_ref().filter(|_| is_unchanged) else {
+        return Err(io::Error::other("it exited or changed its executable while it was being identified"));
     };
     let sha256 = crate::digest::sha256(&file)?;
     let program = Program { path: path.to_string_lossy().into_owned(), sha256, ..Program::default() };
@@ -69,11 +107,6 @@ pub fn identify(process: &Ancestor) -> io::Result<Process> {
 
 pub fn working_folder(pid: u32) -> io::Result<PathBuf> {
     fs::read_link(format!("/proc/{pid}/cwd"))
-}
-
-/// Every live process, with its parent's PID.
-pub(crate) fn all_processes() -> io::Result<impl Iterator<Item = (ProcessKey, u32)>> {
-    Ok(all_pids()?.filter_map(|pid| stat(pid).ok()).map(|(key, stat)| (key, stat.ppid.cast_unsigned())))
 }
 
 /// A descriptor that becomes readable when the process exits.

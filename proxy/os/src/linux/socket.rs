@@ -20,7 +20,7 @@ use rustix::path::DecInt;
 use rustix::process::Pid;
 use tokio::net::UnixStream;
 
-use super::process::{all_pids, exit_descriptor};
+use super::process::{exit_descriptor, pids_in};
 use crate::Ancestor;
 use crate::owner::{self, Held};
 
@@ -63,8 +63,8 @@ fn client_socket(client: SocketAddr, server: SocketAddr) -> io::Result<Option<In
 }
 
 /// Whether the client still has its end open. Reading cannot tell while unread bytes are in the way.
-pub fn connection_is_open(client: SocketAddr, server: SocketAddr) -> bool {
-    matches!(client_socket(client, server), Ok(Some(_)))
+pub fn connection_is_open(client: SocketAddr, server: SocketAddr) -> io::Result<bool> {
+    Ok(client_socket(client, server)?.is_some())
 }
 
 /// The open descriptors of one process.
@@ -97,15 +97,18 @@ impl Descriptors {
         Ok(inode.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok()))
     }
 
-    fn find(&self, socket: u64, near: Option<u32>) -> Option<Held> {
+    fn find(&self, socket: u64, near: Option<u32>) -> io::Result<Option<Held>> {
         let is_it = |number: &u32| self.socket_at(*number).is_ok_and(|found| found == Some(socket));
         let hinted = near.and_then(|near| {
             let reach = if near < 2 * Self::NEAR { 1 } else { Self::NEAR };
             (0..reach).flat_map(|step| [near - step, near + step + 1]).find(is_it)
         });
         // A new socket tends to have the highest number.
-        let descriptor = hinted.or_else(|| self.numbers().ok()?.into_iter().rfind(is_it))?;
-        Some(Held { descriptor, socket })
+        let descriptor = match hinted {
+            Some(descriptor) => Some(descriptor),
+            None => self.numbers()?.into_iter().rfind(is_it),
+        };
+        Ok(descriptor.map(|descriptor| Held { descriptor, socket }))
     }
 }
 
@@ -127,9 +130,11 @@ fn newest_first() -> io::Result<impl Iterator<Item = u32>> {
     let is_process = |pid: &u32| {
         i32::try_from(*pid).ok().and_then(Pid::from_raw).is_some_and(|pid| exit_descriptor(pid).is_ok())
     };
-    let (latest, all) = ((newest.saturating_sub(LATEST)..=newest).rev().filter(is_process), all_pids()?);
+    let latest = (newest.saturating_sub(LATEST)..=newest).rev().filter(is_process);
+    let listing = fs::read_dir("/proc")?;
     let sorted = std::iter::once_with(move || {
-        let mut pids: Vec<u32> = all.collect();
+        // If the listing breaks off, no owner is found and the call is refused.
+        let mut pids = pids_in(listing).unwrap_or_default();
         pids.sort_unstable_by_key(|pid| newest.wrapping_sub(*pid));
         pids
     });
@@ -143,7 +148,7 @@ pub fn connection_owner(client: SocketAddr, server: SocketAddr) -> io::Result<Ve
     if socket.uid != crate::user_id() {
         return Err(io::Error::other("it belongs to another user"));
     }
-    owner::find(|pid, near| Descriptors::of(pid).ok()?.find(socket.inode.into(), near), newest_first)?
+    owner::find(|pid, near| Descriptors::of(pid)?.find(socket.inode.into(), near), newest_first)?
         .ok_or_else(|| io::Error::other("it has exited, or it forbids inspection through /proc"))
 }
 

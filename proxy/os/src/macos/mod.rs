@@ -15,7 +15,7 @@ mod trust_settings;
 pub(crate) use keychain::Keychain;
 pub(crate) use machine::most_descriptors;
 pub use machine::{host_boot_id, is_logged_in, now, screen_is_locked};
-pub(crate) use process::{all_processes, ancestor, exit_descriptor, instance_and_parent};
+pub(crate) use process::{all_pids, ancestor, exit_descriptor, instance_and_parent, key_and_parent};
 pub use process::{forbid_tracing, identify, working_folder};
 pub(crate) use socket::sockets_of;
 pub use socket::{connection_is_open, connection_owner, peer_of};

@@ -21,7 +21,7 @@ use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{checked, signer};
 use crate::process::gone;
-use crate::{Ancestor, Image, Instance, darwin};
+use crate::{Ancestor, Image, Instance, Status, darwin};
 
 /// The kernel's `proc_uniqidentifierinfo`, which the SDK's headers leave out.
 #[repr(C)]
@@ -55,7 +55,14 @@ pub(super) unsafe trait Info: Sized {
                 info,
             )
         };
-        if written == size { Ok(info) } else { Err(io::Error::last_os_error()) }
+        // Only a failure sets `errno`. After a short answer it may still hold an earlier call's "no such process".
+        if written == size {
+            Ok(info)
+        } else if written <= 0 {
+            Err(io::Error::last_os_error())
+        } else {
+            Err(io::Error::other("the kernel's answer about the process was too short"))
+        }
     }
 }
 
@@ -87,7 +94,7 @@ pub(crate) fn instance_and_parent(pid: u32) -> io::Result<(Instance, u32)> {
     if serial != before.serial || info.pbsi_status == libc::SZOMB || info.pbsi_flags & IN_EXIT != 0 {
         return Err(gone());
     }
-    let image = Image { file: None, exec: pid_version.into() };
+    let image = Image { exec: pid_version.into() };
     Ok((Instance { key: ProcessKey { pid, start_time: serial }, image }, info.pbsi_ppid))
 }
 
@@ -137,7 +144,7 @@ fn examine(process: &Ancestor) -> io::Result<Process> {
     }
     let (sha256, (signer, signature)) = (crate::digest::sha256(&file)?, signer::of(key.pid));
     // All of that was asked by PID.
-    if !process.instance.is_current() {
+    if process.instance.status()? != Status::Unchanged {
         return Err(io::Error::other("it exited or changed its executable while it was being identified"));
     }
     let path = path.to_string_lossy().into_owned();
@@ -162,10 +169,13 @@ pub fn working_folder(pid: u32) -> io::Result<PathBuf> {
     Ok(OsStr::from_bytes(&bytes.collect::<Vec<_>>()).into())
 }
 
-/// Every live process, with its parent's PID.
-pub(crate) fn all_processes() -> io::Result<impl Iterator<Item = (ProcessKey, u32)>> {
-    let found = pids_by_type(ProcFilter::All)?.into_iter().filter_map(|pid| instance_and_parent(pid).ok());
-    Ok(found.map(|(instance, parent_pid)| (instance.key, parent_pid)))
+pub(crate) fn all_pids() -> io::Result<Vec<u32>> {
+    pids_by_type(ProcFilter::All)
+}
+
+pub(crate) fn key_and_parent(pid: u32) -> io::Result<(ProcessKey, u32)> {
+    let (instance, parent_pid) = instance_and_parent(pid)?;
+    Ok((instance.key, parent_pid))
 }
 
 /// A descriptor that becomes readable when the process exits: a queue that holds that one event.

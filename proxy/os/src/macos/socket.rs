@@ -44,8 +44,10 @@ fn socket_descriptors(pid: u32) -> io::Result<Vec<i32>> {
     if info.pbi_uid != crate::user_id() {
         return Err(io::ErrorKind::PermissionDenied.into());
     }
-    let all =
-        listpidinfo::<ListFDs>(pid.cast_signed(), info.pbi_nfiles as usize).map_err(io::Error::other)?;
+    // libproc gives its error only as text. `errno` is cleared first, so that an old one is not taken for it.
+    nix::errno::Errno::clear();
+    let all = listpidinfo::<ListFDs>(pid.cast_signed(), info.pbi_nfiles as usize)
+        .map_err(|_| io::Error::last_os_error())?;
     let sockets = all.into_iter().filter(|entry| entry.proc_fdtype == ProcFDType::Socket as u32);
     Ok(sockets.map(|entry| entry.proc_fd).collect())
 }
@@ -72,13 +74,18 @@ impl Connection {
         is_it.then_some(Held { descriptor: descriptor.cast_unsigned(), socket: socket.soi_so })
     }
 
-    fn held_by(self, pid: u32, near: Option<u32>) -> Option<Held> {
+    /// Fails if a lack of memory kept the process from being searched, since it may then hold the socket.
+    fn held_by(self, pid: u32, near: Option<u32>) -> io::Result<Option<Held>> {
+        let sockets = match socket_descriptors(pid) {
+            Ok(sockets) => sockets,
+            Err(error) if crate::is_resource_shortage(&error) => return Err(error),
+            Err(_) => return Ok(None),
+        };
         // A new socket tends to have the highest number.
-        let newest_first = socket_descriptors(pid).ok()?.into_iter().rev();
-        let mut descriptors = near.map(u32::cast_signed).into_iter().chain(newest_first);
-        let held = descriptors.find_map(|descriptor| self.at(pid, descriptor))?;
+        let mut descriptors = near.map(u32::cast_signed).into_iter().chain(sockets.into_iter().rev());
+        let Some(held) = descriptors.find_map(|descriptor| self.at(pid, descriptor)) else { return Ok(None) };
         LAST_SEEN.lock().put(self, (pid, held.descriptor.cast_signed()));
-        Some(held)
+        Ok(Some(held))
     }
 }
 
@@ -88,12 +95,18 @@ fn own_processes() -> io::Result<Vec<u32>> {
 }
 
 /// Whether the client still has its end open. Reading cannot tell while unread bytes are in the way.
-pub fn connection_is_open(client: SocketAddr, server: SocketAddr) -> bool {
+pub fn connection_is_open(client: SocketAddr, server: SocketAddr) -> io::Result<bool> {
     let connection = Connection { client, server };
     let last_seen = LAST_SEEN.lock().get(&connection).copied();
-    last_seen.is_some_and(|(pid, descriptor)| connection.at(pid, descriptor).is_some())
-        || own_processes()
-            .is_ok_and(|pids| pids.into_iter().any(|pid| connection.held_by(pid, None).is_some()))
+    if last_seen.is_some_and(|(pid, descriptor)| connection.at(pid, descriptor).is_some()) {
+        return Ok(true);
+    }
+    for pid in own_processes()? {
+        if connection.held_by(pid, None)?.is_some() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// The process that owns the client's end of a connection, followed by its ancestors.
