@@ -51,12 +51,14 @@ pub enum Command {
     Status,
     /// Let calls through the gate
     Unlock {
-        /// Go on although the log or the vault has been cut or put back; this is recorded
+        /// Go on although the log or the vault has been cut or put back, after showing what that undoes; this is recorded
         #[arg(long)]
         accept_rollback: bool,
     },
     /// End every session and refuse every call
     Lock,
+    /// Lock, and end the gateway's process, even if it no longer answers
+    Stop,
     /// Show how the settings and policies on disk differ, and put them in force
     Apply,
     /// Change the passphrase

@@ -15,6 +15,7 @@ use postern_vault::{Public, Sealed};
 use crate::args::{AuditCommand, LogArguments};
 use crate::link::Link;
 use crate::output::{self, count};
+use crate::vault_age::VaultAge;
 
 pub async fn perform(link: &mut Link, command: AuditCommand, json: bool) -> Result<(), Failure> {
     let home = link.home.clone();
@@ -179,16 +180,22 @@ fn verify(
         }
     };
     let report = postern_audit::verify(&*evidence, &pins)?;
+    let vault_age = if export.is_none() { VaultAge::of(home, &local_log(home), &report)? } else { None };
+    let verdict = insist_intact(&report).and(vault_age.map_or(Ok(()), VaultAge::insist_current));
     if json {
-        output::json(&report);
-        return insist_intact(&report);
+        let mut fields = serde_json::json!(report);
+        if let (Some(fields), Some(age)) = (fields.as_object_mut(), vault_age) {
+            fields.insert("vault".into(), age.as_str().into());
+        }
+        output::json(&fields);
+        return verdict;
     }
     let ranges = |ranges: &[Range]| ranges.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
     let lost: Vec<_> = report.lost.iter().map(describe_loss).collect();
     let is_pinned = pins.identity.is_some() || !pins.checkpoints.is_empty();
     let caveat = if is_pinned { "" } else { " (the file's own claim; pin it with --identity)" };
     let rows = [
-        ("state", Some(report.state.to_string())),
+        ("state", Some(format!("{}{}", report.state, vault_age.map_or("", VaultAge::caveat)))),
         (
             "sound",
             (report.first_seq <= report.last_seq)
@@ -204,7 +211,7 @@ fn verify(
         ("identity", report.identity.map(|identity| format!("{identity}{caveat}"))),
     ];
     rows.into_iter().filter_map(|(name, value)| Some(format!("{name:14} {}", value?))).for_each(output::line);
-    insist_intact(&report)
+    verdict
 }
 
 fn describe_loss(range: &Range) -> String {
@@ -219,14 +226,12 @@ fn export(home: &Home, path: &Path) -> Result<(), Failure> {
     let failed = |error: std::io::Error| Failure::unable(format!("cannot write {}: {error}", path.display()));
     let vault = vault_header(home)?.map(|vault| (vault.log, vault.checkpoint));
     // Under another name until it is whole, so that a failure spoils no earlier export.
-    let draft =
-        tempfile::NamedTempFile::new_in(std::path::absolute(path).map_err(failed)?.parent().unwrap_or(path))
-            .map_err(failed)?;
+    let draft = file::Draft::new(path).map_err(failed)?;
     let mut out = BufWriter::new(draft.as_file());
     let records = postern_audit::export(&local_log(home), vault, &mut out)?;
     out.flush().map_err(failed)?;
     drop(out);
-    draft.persist(path).map_err(|error| failed(error.into()))?;
+    draft.persist().map_err(failed)?;
     output::line(format!("Wrote {} to {}.", count(records, "sealed record"), path.display()));
     Ok(())
 }

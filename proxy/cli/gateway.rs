@@ -3,19 +3,20 @@
 use std::net::SocketAddr;
 
 use postern_gateway::config::{Draft, Home};
-use postern_gateway::control::{Operation, Status};
-use postern_gateway::{Daemon, Failure};
+use postern_gateway::control::{Client, Operation, Status};
+use postern_gateway::{Daemon, Failure, FailureKind};
+use postern_vault::{Passphrase, Sealed};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use crate::link::Link;
+use crate::link::{Link, with_wait_notice};
 use crate::output::{self, count};
 use crate::presence::ask_secret;
 
 pub fn init(Link { home, presence, .. }: &mut Link) -> Result<(), Failure> {
     let applied = postern_gateway::init(home, || {
         let proof = presence.proof("Choose a passphrase (it cannot be recovered): ")?;
-        if !proof.from_file && ask_secret("Once more: ")?.as_bytes() != proof.passphrase.as_bytes() {
+        if !proof.from_file && !Passphrase::new(&ask_secret("Once more: ")?).is_same_text(&proof.passphrase) {
             return Err(Failure::refused(
                 "the two passphrases differ; nothing was set up, run `postern init` again",
             ));
@@ -60,18 +61,40 @@ pub async fn status(link: &mut Link, json: bool) -> Result<(), Failure> {
 }
 
 pub async fn unlock(link: &mut Link, accept_rollback: bool) -> Result<(), Failure> {
-    link.running().await?.call::<()>(Operation::Unlock { accept_rollback }).await?;
+    let unlock = Operation::Unlock { accept_rollback };
+    match link.running().await?.call::<()>(unlock.clone()).await {
+        Err(mismatch) if mismatch.kind == FailureKind::NeedsConsent => {
+            output::lines(&format!("The vault and the log disagree: {mismatch}"));
+            if !link.presence.confirm("Accept this, and unlock?")? {
+                return Err(Failure::refused("nothing was accepted, and the vault stays locked"));
+            }
+            link.call::<()>(unlock).await.map_err(|failure| match failure.kind {
+                FailureKind::NeedsConsent => Failure::refused(
+                    "the files changed after this was shown, and nothing was accepted; run the command again",
+                ),
+                _ => failure,
+            })?;
+        }
+        unlocked => unlocked?,
+    }
     output::line("Unlocked.");
     Ok(())
 }
 
 pub async fn lock(link: &mut Link) -> Result<(), Failure> {
-    if link.connect().await? {
-        link.call::<()>(Operation::Lock).await?;
-        output::line("Locked. Every session has ended.");
-    } else {
+    let unconfirmed = |failure: Failure| match failure.kind {
+        FailureKind::Unrecorded => failure,
+        _ => Failure::unable(format!("THE VAULT MAY STILL BE UNLOCKED: {failure}")),
+    };
+    let connected = with_wait_notice(&link.home, Client::connect(&link.home)).await;
+    let Some(mut client) = connected.map_err(unconfirmed)? else {
+        // A folder without a vault may be the wrong one, and the person must not think that the right one is locked.
+        Sealed::read(&link.home.vault())?;
         output::line("No gateway is running, so nothing is unlocked.");
-    }
+        return Ok(());
+    };
+    client.call::<()>(Operation::Lock, None).await.map_err(unconfirmed)?;
+    output::line("Locked. Every session has ended.");
     Ok(())
 }
 

@@ -20,6 +20,16 @@ use crate::{output, program};
 /// For a gateway to start or stop.
 pub const PATIENCE: Duration = Duration::from_secs(30);
 
+/// Runs `connecting`, and says what it waits for if that takes long enough for a person to wonder.
+pub async fn with_wait_notice<T>(home: &Home, connecting: impl Future<Output = T>) -> T {
+    let mut connecting = std::pin::pin!(connecting);
+    if let Ok(connected) = tokio::time::timeout(Duration::from_secs(3), &mut connecting).await {
+        return connected;
+    }
+    output::note(format!("waiting for the process that has {} open", home.state.display()));
+    connecting.await
+}
+
 pub struct Link {
     pub home: Home,
     pub presence: Presence,
@@ -35,7 +45,7 @@ impl Link {
 
     /// Connects if a gateway is running, and says whether one is.
     pub async fn connect(&mut self) -> Result<bool, Failure> {
-        self.client = Client::connect(&self.home).await?;
+        self.client = with_wait_notice(&self.home, Client::connect(&self.home)).await?;
         if self.client.is_none() {
             Sealed::read(&self.home.vault())?;
         }
@@ -77,19 +87,6 @@ impl Link {
         self.await_gateway(|| false).await?.ok_or(failure)
     }
 
-    /// The running gateway's process.
-    pub async fn gateway_pid(&mut self) -> Result<Option<u32>, Failure> {
-        /// All that is needed of a [`Status`], so that a gateway of another version can be asked.
-        #[derive(serde::Deserialize)]
-        struct Running {
-            pid: u32,
-        }
-        match self.connect().await? {
-            true => self.call(Operation::Status).await.map(|Running { pid }| Some(pid)),
-            false => Ok(None),
-        }
-    }
-
     /// Connects, after starting the service, or else a gateway in the background, if none is running.
     pub async fn start(&mut self) -> Result<Status, Failure> {
         if !self.connect().await? {
@@ -121,7 +118,8 @@ impl Link {
             Some(client) => client,
             None => {
                 let client;
-                (client, self.own_gateway) = Client::connect_or_open(&self.home).await?;
+                (client, self.own_gateway) =
+                    with_wait_notice(&self.home, Client::connect_or_open(&self.home)).await?;
                 client
             }
         };

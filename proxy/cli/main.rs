@@ -19,6 +19,8 @@ mod program;
 mod run;
 mod service;
 mod ssh;
+mod stop;
+mod vault_age;
 
 use std::alloc::System;
 use std::process::ExitCode;
@@ -67,6 +69,7 @@ async fn perform(Cli { command, json, passphrase_file }: Cli) -> Result<ExitCode
         Command::Status => gateway::status(&mut link, json).await,
         Command::Unlock { accept_rollback } => gateway::unlock(&mut link, accept_rollback).await,
         Command::Lock => gateway::lock(&mut link).await,
+        Command::Stop => stop::stop(&link.home).await,
         Command::Apply => gateway::apply(&mut link).await,
         Command::Passphrase { new_passphrase_file } => {
             credential::change_passphrase(&mut link, new_passphrase_file.as_deref()).await

@@ -9,6 +9,7 @@ mod cache;
 mod call;
 mod event;
 mod export;
+mod generation;
 mod index;
 mod journal;
 mod keys;

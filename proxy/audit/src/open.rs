@@ -1,6 +1,6 @@
 //! The one file of the log that is being appended to.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -68,7 +68,7 @@ impl OpenSegment {
         })?;
         // One that belonged to an earlier file of this name must not pass for this one's.
         if !path.exists() {
-            let _ = fs::remove_file(journal::path_beside(&path));
+            let _ = postern_types::file::remove(&journal::path_beside(&path));
         }
         let file = draft
             .persist_noclobber(&path)
@@ -232,10 +232,7 @@ impl OpenSegment {
                 Ok(transaction.commit()?)
             })?;
         }
-        match fs::remove_file(journal::path_beside(&self.path)) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
-            _ => Ok(()),
-        }
+        Ok(postern_types::file::remove(&journal::path_beside(&self.path))?)
     }
 
     fn reopen(&mut self) -> Result<Database, Error> {

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use postern_types::LogId;
+use redb::backends::FileBackend;
 use redb::{Builder, Database, ReadableDatabase, ReadableTable, TableDefinition};
 use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
 
 use crate::cache::Cache;
 use crate::index::{Span, Stamp};
@@ -160,10 +160,10 @@ pub(crate) fn read(path: &Path, open: Option<View>, from: u64) -> Result<Segment
     if let Some(database) = opened {
         return load(path, &database, journal, from);
     }
-    // A crash left it in need of repair, which is done in a copy.
-    let copy = NamedTempFile::new()?;
-    io::copy(&mut File::open(path)?, &mut copy.as_file())?;
-    load(path, &guarded(path, || Ok(builder().open(copy.path())?))?, journal, from)
+    // A crash left it in need of repair, which is done in a copy. That has no name, so a kill leaves nothing.
+    let mut copy = tempfile::tempfile()?;
+    io::copy(&mut File::open(path)?, &mut copy)?;
+    load(path, &guarded(path, || Ok(builder().create_with_backend(FileBackend::new(copy))?))?, journal, from)
 }
 
 /// Fetches records of the file that a gateway has open: its first sequence number, and where to start.

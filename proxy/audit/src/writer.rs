@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
-use postern_types::{BootId, random};
+use postern_types::{BootId, file, random};
 use zeroize::Zeroizing;
 use zstd::bulk::Compressor;
 
@@ -439,11 +439,10 @@ impl Writer {
         let old = names.iter().zip(names.iter().skip(1)).filter(|(_, next)| **next <= seq + 1);
         let removed = old.map(|(name, _)| {
             for kind in ["summary", "words"] {
-                let _ =
-                    std::fs::remove_file(cache::folder_beside(&self.folder).join(format!("{name}.{kind}")));
+                let _ = file::remove(&cache::folder_beside(&self.folder).join(format!("{name}.{kind}")));
             }
             let path = segment::path_of(&self.folder, *name);
-            std::fs::remove_file(&path).inspect(|()| drop(std::fs::remove_file(journal::path_beside(&path))))
+            file::remove(&path).inspect(|()| drop(file::remove(&journal::path_beside(&path))))
         });
         Ok(removed.collect::<Result<Vec<()>, _>>()?.len())
     }

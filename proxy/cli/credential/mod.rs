@@ -90,7 +90,7 @@ pub async fn change_passphrase(link: &mut Link, file: Option<&Path>) -> Result<(
         }
         None => ask_secret("New passphrase (it cannot be recovered): ")?,
     };
-    if file.is_none() && ask_secret("Once more: ")? != new {
+    if file.is_none() && !Passphrase::new(&ask_secret("Once more: ")?).is_same_text(&Passphrase::new(&new)) {
         return Err(Failure::refused("the two passphrases differ; nothing was changed"));
     }
     link.call::<()>(Operation::ChangePassphrase { new: Passphrase::new(&new) }).await?;

@@ -96,6 +96,15 @@ impl Manager {
         .map(drop)
     }
 
+    /// Stops the service until it is started again, or until the next login.
+    pub fn stop(self) -> Result<(), Failure> {
+        match self {
+            // launchd restarts a job that is kept alive for as long as the job is loaded.
+            Self::Launchd => self.withdraw(),
+            Self::Systemd => self.ask(&["stop", UNIT]).map(drop),
+        }
+    }
+
     /// Returns once the service has stopped and the manager has let go of its definition.
     pub fn withdraw(self) -> Result<(), Failure> {
         if self == Self::Systemd {

@@ -4,19 +4,17 @@ mod definition;
 mod manager;
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
 
 use clap::Subcommand;
 use definition::Definition;
 pub use manager::Manager;
 use postern_gateway::Failure;
 use postern_gateway::config::Home;
-use postern_gateway::control::Status;
+use postern_gateway::control::{Status, gateway_process};
 use postern_types::{file, words};
-use rustix::process::{Pid, Signal, kill_process};
 
-use crate::link::{Link, PATIENCE};
-use crate::{output, program};
+use crate::link::Link;
+use crate::{output, program, stop};
 
 /// What is wrong with a gateway that has the `no_new_privs` flag.
 pub const NO_NEW_PRIVILEGES: &str = "it runs with NoNewPrivileges, under which a credential's command cannot use a setgid program such as `op`";
@@ -139,9 +137,14 @@ impl Service {
         })
     }
 
+    /// Whether this home's service runs as the process `pid`.
+    pub fn runs_as(home: &Home, pid: u32) -> bool {
+        Self::of(home).and_then(|service| service.state()).is_ok_and(|(_, running)| running == Some(pid))
+    }
+
     async fn install(&self, link: &mut Link) -> Result<(), Failure> {
         // This fails without a vault, for want of which the service would start and stop for ever.
-        link.connect().await?;
+        postern_vault::Sealed::read(&link.home.vault())?;
         let (state, _) = self.state()?;
         if state == State::OtherHome {
             return Err(Failure::refused(format!(
@@ -160,7 +163,7 @@ impl Service {
             .and_then(|()| file::replace(&self.file, text.as_bytes()))
             .map_err(|error| self.failed("write", error))?;
         Manager::OWN.enable(&self.file)?;
-        stop_other_gateway(link).await?;
+        stop_other_gateway(&link.home).await?;
         Manager::OWN.start(&self.file)?;
         let Status { proxy, .. } = link.await_service().await?;
         output::line(format!("Installed {}.", self.file.display()));
@@ -184,21 +187,10 @@ impl Service {
 }
 
 /// A gateway that a command started has the home, which the service needs.
-async fn stop_other_gateway(link: &mut Link) -> Result<(), Failure> {
-    let Some(pid) = link.gateway_pid().await? else { return Ok(()) };
-    let process = postern_os::instance(pid).map_err(Failure::unable)?.key;
-    Pid::from_raw(pid.cast_signed())
-        .map_or(Ok(()), |pid| kill_process(pid, Signal::TERM))
-        .map_err(Failure::unable)?;
-    let began = Instant::now();
-    while postern_os::is_alive(process) {
-        if began.elapsed() > PATIENCE {
-            return Err(Failure::unable(format!(
-                "the running gateway (pid {pid}) does not stop; end it, and try again"
-            )));
-        }
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
+async fn stop_other_gateway(home: &Home) -> Result<(), Failure> {
+    let Some(gateway) = gateway_process(home).await? else { return Ok(()) };
+    stop::terminate(gateway).await?;
+    let pid = gateway.pid;
     output::note(format!("stopped the gateway that was running (pid {pid}), which ended its sessions"));
     Ok(())
 }

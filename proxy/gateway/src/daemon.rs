@@ -8,48 +8,28 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use postern_audit::{Event, LockCause};
-use postern_types::{BootId, file};
-use serde::{Deserialize, Serialize};
-use tokio::net::{TcpListener, TcpSocket, UnixListener};
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::runtime::Handle;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::config::Home;
 use crate::config::managed::Stamp;
-use crate::control::{self, Client, Operation, PATIENCE, Status};
+use crate::control::{ANSWER_TIMEOUT, Client, Operation, PATIENCE, RETRY_INTERVAL, Socket, Status};
 use crate::gateway::Gateway;
 use crate::threads::Calls;
-use crate::{Failure, http, ssh, telemetry};
+use crate::{Failure, LastBoot, home_watch, http, ssh, telemetry};
 
-/// How often the chores are done while the vault is unlocked. A locked gateway does nothing.
+/// How often the chores are done while the vault is unlocked. A locked gateway has none.
 const TICK: Duration = Duration::from_millis(500);
 const BETWEEN_NOTIFICATIONS: Duration = Duration::from_secs(5);
-
-/// What a starting gateway, which cannot read the log, knows about the one before it.
-#[derive(Serialize, Deserialize)]
-struct LastBoot {
-    boot_id: BootId,
-    stopped_cleanly: bool,
-}
-
-impl LastBoot {
-    fn read(home: &Home) -> Option<Self> {
-        serde_json::from_str(&file::read_text(&home.state.join("last-boot.json"), 1024).ok()?).ok()
-    }
-
-    fn write(&self, home: &Home) -> Result<(), Failure> {
-        let path = home.state.join("last-boot.json");
-        file::replace(&path, &serde_json::to_vec(self).unwrap_or_default())
-            .map_err(Failure::file("write", &path))
-    }
-}
 
 /// A gateway that is listening, and locked.
 pub struct Daemon {
     gateway: Arc<Gateway>,
     pub address: SocketAddr,
     proxy: TcpListener,
-    control: UnixListener,
+    control: Socket,
     calls: Calls,
     /// Interrupt, terminate and hang-up.
     signals: [Signal; 3],
@@ -64,19 +44,23 @@ fn listen(address: SocketAddr, runtime: &Handle) -> io::Result<TcpListener> {
 }
 
 async fn claim(home: &Home) -> Result<Arc<Gateway>, Failure> {
-    let give_up = Instant::now() + PATIENCE;
-    while Instant::now() < give_up {
+    let began = Instant::now();
+    while began.elapsed() < PATIENCE {
         if let Some(gateway) = Gateway::open(home)? {
             return Ok(gateway);
         }
-        if let Some(mut client) = Client::connect(home).await?
-            && let Ok(Status { pid, proxy, .. }) = client.call(Operation::Status, None).await
-        {
-            return Err(Failure::unable(format!(
-                "a gateway is already running on {proxy} (pid {pid}); use it, or stop it with `kill {pid}`"
-            )));
+        if let Some(mut client) = Client::connect(home).await? {
+            match client.call(Operation::Status, None).await {
+                Ok(Status { pid, proxy, .. }) => {
+                    return Err(Failure::unable(format!(
+                        "a gateway is already running on {proxy} (pid {pid}); use it, or end it with `postern stop`"
+                    )));
+                }
+                Err(failure) if began.elapsed() > ANSWER_TIMEOUT => return Err(failure),
+                Err(failure) => tracing::debug!("waiting for a gateway that may be stopping: {failure}"),
+            }
         }
-        tokio::time::sleep(Duration::from_millis(25)).await;
+        tokio::time::sleep(RETRY_INTERVAL).await;
     }
     Err(Failure::unable(format!("another postern process has {} open; end it first", home.state.display())))
 }
@@ -106,21 +90,23 @@ impl Daemon {
         let _ = signal(SignalKind::from_raw(libc::SIGXFSZ));
 
         let last = LastBoot::read(home);
-        last.iter().for_each(|_| gateway.note_restart());
-        LastBoot { boot_id: gateway.boot_id, stopped_cleanly: false }.write(home)?;
+        if last.is_some() {
+            gateway.note_restart();
+        }
+        LastBoot::write(&gateway, false)?;
         gateway.log.end_file()?;
         gateway.log.append(Event::GatewayStarted {
             version: env!("CARGO_PKG_VERSION").into(),
             pid: std::process::id(),
             proxy: address,
-            previous_boot_id: last.as_ref().map(|last| last.boot_id),
-            previous_stopped_cleanly: last.map(|last| last.stopped_cleanly),
+            previous_boot_id: last.as_ref().map(LastBoot::boot_id),
+            previous_stopped_cleanly: last.as_ref().map(LastBoot::stopped_cleanly),
         });
         gateway.log.flush()?;
-        Ok(Self { control: control::bind(home)?, gateway, address, proxy, calls, signals })
+        Ok(Self { control: Socket::bind(home)?, gateway, address, proxy, calls, signals })
     }
 
-    /// Serves until it is interrupted or terminated.
+    /// Serves until it is interrupted or terminated, or until its home is no longer its own.
     pub async fn run(self) -> Result<(), Failure> {
         let Self {
             gateway, proxy, control, calls, signals: [mut interrupt, mut terminate, mut hangup], ..
@@ -133,7 +119,8 @@ impl Daemon {
         };
         let mut tasks = tokio::task::JoinSet::new();
         tasks.spawn_on(http::serve(gateway.clone(), proxy), &calls.handle);
-        tasks.spawn(control::serve(gateway.clone(), control));
+        let mut control =
+            AbortOnDropHandle::new(tokio::spawn(home_watch::serve_while_at_home(gateway.clone(), control)));
         tasks.spawn(chores(gateway.clone()));
         tasks.spawn(notifications(gateway.clone()));
         tasks.spawn(telemetry::export(gateway.clone()));
@@ -142,17 +129,20 @@ impl Daemon {
             _ = interrupt.recv() => None,
             _ = terminate.recv() => None,
             () = hangups => None,
-            ended = tasks.join_next() => ended.and_then(Result::err),
+            ended = tasks.join_next() => ended.and_then(Result::err).map(Failure::unable),
+            lost = &mut control => Some(lost.unwrap_or_else(Failure::unable)),
         };
+        drop(control);
         tasks.shutdown().await;
         let stopping = gateway.blocking(|gateway| {
             gateway.is_stopping.store(true, Ordering::Relaxed);
             gateway.lock(LockCause::GatewayStopped);
             gateway.record_stop();
             gateway.log.flush()?;
-            LastBoot { boot_id: gateway.boot_id, stopped_cleanly: true }.write(&gateway.home)
+            LastBoot::write(gateway, true)
         });
-        stopping.await.and(failed.map_or(Ok(()), |error| Err(Failure::unable(error))))
+        let stopped = stopping.await;
+        failed.map_or(stopped, Err)
     }
 }
 

@@ -13,6 +13,8 @@ pub enum FailureKind {
     NeedsProof,
     /// It would be done if the person agreed to what the message says.
     NeedsConsent,
+    /// It was done, but the log does not have it on disk.
+    Unrecorded,
 }
 
 #[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
@@ -38,6 +40,32 @@ impl Failure {
     pub(crate) fn needs_proof() -> Self {
         let message = "this needs the passphrase: run it on a terminal, or give --passphrase-file".into();
         Self { kind: FailureKind::NeedsProof, message }
+    }
+
+    pub(crate) fn needs_consent(message: String) -> Self {
+        Self { kind: FailureKind::NeedsConsent, message }
+    }
+
+    /// `done` says what is in force although the log could not be written.
+    pub(crate) fn unrecorded(done: &str, error: &postern_audit::Error) -> Self {
+        let message = format!(
+            "{done}, but that is not in the log, which cannot be written: {error}. Calls are refused until it can; \
+             `postern doctor` says how to mend it"
+        );
+        Self { kind: FailureKind::Unrecorded, message }
+    }
+
+    /// `symptom` continues the sentence "the gateway ...".
+    pub(crate) fn unresponsive(pid: Option<u32>, symptom: &str) -> Self {
+        let (process, resume) = match pid {
+            Some(pid) => {
+                (format!(" (pid {pid})"), format!("`kill -CONT {pid}` resumes a suspended one, and "))
+            }
+            None => Default::default(),
+        };
+        Self::unable(format!(
+            "the gateway{process} {symptom}. It is suspended or stuck: {resume}`postern stop` ends it either way"
+        ))
     }
 
     pub(crate) fn file(verb: &str, path: &std::path::Path) -> impl FnOnce(std::io::Error) -> Self {

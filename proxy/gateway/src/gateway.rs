@@ -1,13 +1,12 @@
 //! The state that all of a gateway's tasks share, and the one lock that orders changes to authority.
 
-use std::fs::{File, TryLockError};
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use postern_audit::{EndReason, Event, LockCause, Log, PromptReason};
-use postern_types::BootId;
+use postern_types::{BootId, FolderLock};
 use postern_vault::{Public, Sealed, Vault};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
@@ -52,7 +51,7 @@ pub(crate) struct Gateway {
     pub export: ExportProgress,
     state: Mutex<State>,
     /// Last, so that it is released only after the log has been closed.
-    _sole_user: File,
+    home_lock: Arc<FolderLock>,
 }
 
 /// Unset until the vault is first opened.
@@ -84,14 +83,11 @@ impl Gateway {
     }
 
     pub fn open_with(home: &Home, biometrics: Box<dyn Biometrics>) -> Result<Option<Arc<Self>>, Failure> {
-        // Read once for its errors, which say more than a missing folder would.
-        Sealed::read(&home.vault())?;
-        let folder = File::open(&home.state).map_err(Failure::file("open", &home.state))?;
-        match folder.try_lock() {
-            Err(TryLockError::WouldBlock) => return Ok(None),
-            locked => locked.map_err(Into::into).map_err(Failure::file("lock", &home.state))?,
-        }
-        let (public, boot_id) = (Sealed::read(&home.vault())?.public, BootId::random());
+        let log_keys = Sealed::read(&home.vault())?.public.log;
+        let Some(home_lock) = home.lock(Some(log_keys))? else { return Ok(None) };
+        // Read again, since the process that had the home until now may have changed it.
+        let public = Sealed::read(&home.vault())?.public;
+        let boot_id = BootId::random();
         Ok(Some(Arc::new(Self {
             home: home.clone(),
             boot_id,
@@ -118,8 +114,12 @@ impl Gateway {
                 public,
             }
             .into(),
-            _sole_user: folder,
+            home_lock,
         })))
+    }
+
+    pub fn home_lock(&self) -> &FolderLock {
+        &self.home_lock
     }
 
     /// Runs `step` on the present epoch's authority, and hands its events to the log before any other

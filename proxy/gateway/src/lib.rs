@@ -15,9 +15,11 @@ mod daemon;
 mod failure;
 mod gate;
 mod gateway;
+mod home_watch;
 mod http;
 mod identify;
 pub mod inspect;
+mod last_boot;
 mod network;
 mod refusal;
 mod slots;
@@ -33,4 +35,5 @@ pub use authority::{
 };
 pub use daemon::Daemon;
 pub use failure::{Failure, FailureKind};
+pub use last_boot::LastBoot;
 pub use source::try_secret_command;

@@ -1,11 +1,20 @@
 //! Reading files that people or agents wrote, and replacing Postern's own without ever tearing one.
 
-use std::fs::{DirBuilder, File, OpenOptions};
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
+use tempfile::NamedTempFile;
 use zeroize::Zeroizing;
+
+use crate::folder_lock::check_write;
+
+/// How the name of a [`Draft`] starts. Random letters and digits follow.
+const DRAFT_PREFIX: &str = ".tmp-postern-";
+/// The same for the `tempfile` crate's default names, which the log uses, and which version 0.1.0 gave all drafts.
+const TEMPFILE_PREFIX: &str = ".tmp";
+const RANDOM_CHARACTERS: usize = 6;
 
 /// Decodes bytes as an editor saved them: UTF-8, or whatever a byte-order mark names.
 pub fn decode(bytes: &[u8]) -> io::Result<String> {
@@ -46,17 +55,102 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
 
 /// Makes a folder, and any missing above it, that only its owner can enter.
 pub fn create_private_folder(path: &Path) -> io::Result<()> {
+    check_write(path)?;
     DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// The next contents of a file, under another name until they are whole. Only its owner can read it.
+pub struct Draft<'a> {
+    file: NamedTempFile,
+    destination: &'a Path,
+    folder: File,
+}
+
+impl<'a> Draft<'a> {
+    /// Also removes the drafts that killed processes have left in the same folder.
+    pub fn new(destination: &'a Path) -> io::Result<Self> {
+        let folder = destination.parent().filter(|folder| !folder.as_os_str().is_empty());
+        let folder = folder.unwrap_or(Path::new("."));
+        check_write(destination)?;
+        // In a shared folder they may be another user's, which is no reason not to write.
+        let _ = remove_abandoned(folder, &[DRAFT_PREFIX]);
+        let file = tempfile::Builder::new()
+            .prefix(DRAFT_PREFIX)
+            .rand_bytes(RANDOM_CHARACTERS)
+            .tempfile_in(folder)?;
+        // The lock marks the draft as in use. A file system without locks still has to take the file.
+        let _ = file.as_file().lock();
+        Ok(Self { file, destination, folder: File::open(folder)? })
+    }
+
+    pub fn as_file(&self) -> &File {
+        self.file.as_file()
+    }
+
+    /// Puts the draft in its destination's place, durably.
+    pub fn persist(self) -> io::Result<()> {
+        self.as_file().sync_all()?;
+        // If the folder is swapped after this check, the draft's name goes with it and the rename fails.
+        check_write(self.destination)?;
+        self.file.persist(self.destination)?;
+        self.folder.sync_all()
+    }
 }
 
 /// Replaces a file whole and durably, readable only by its owner.
 pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    draft.as_file_mut().write_all(contents)?;
-    draft.as_file().sync_all()?;
-    draft.persist(path)?;
-    File::open(folder)?.sync_all()
+    let draft = Draft::new(path)?;
+    draft.as_file().write_all(contents)?;
+    draft.persist()
+}
+
+/// Removes a file or an empty folder, if there is one.
+pub fn remove(path: &Path) -> io::Result<()> {
+    check_write(path)?;
+    match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => fs::remove_dir(path),
+        Ok(_) => fs::remove_file(path),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// Removes every temporary file that a killed process has left in one of Postern's own folders.
+pub fn remove_temporary_files(folder: &Path) -> io::Result<()> {
+    remove_abandoned(folder, &[DRAFT_PREFIX, TEMPFILE_PREFIX])
+}
+
+/// Goes on after a failure, and returns the first one.
+fn remove_abandoned(folder: &Path, prefixes: &[&str]) -> io::Result<()> {
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        entries => entries?,
+    };
+    let is_random =
+        |text: &str| text.len() == RANDOM_CHARACTERS && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    let mut outcome = Ok(());
+    for entry in entries {
+        let entry = entry?;
+        let name = entry.file_name();
+        let name = name.to_string_lossy();
+        if prefixes.iter().any(|prefix| name.strip_prefix(prefix).is_some_and(is_random))
+            && entry.file_type().is_ok_and(|kind| kind.is_file())
+            && !is_in_use(&entry.path())
+        {
+            outcome = outcome.and(remove(&entry.path()));
+        }
+    }
+    outcome
+}
+
+/// An empty draft may be one whose writer is just about to lock it, and it gives nothing away.
+fn is_in_use(draft: &Path) -> bool {
+    let Ok(file) = open_regular(draft) else { return false };
+    let is_new = |found: fs::Metadata| {
+        let age = found.modified().ok().and_then(|time| time.elapsed().ok());
+        found.len() == 0 && age.is_none_or(|age| age < std::time::Duration::from_secs(60))
+    };
+    file.metadata().is_ok_and(is_new) || matches!(file.try_lock(), Err(TryLockError::WouldBlock))
 }
 
 /// As [`replace`], unless the file has this text already.
@@ -79,6 +173,25 @@ mod tests {
             assert_eq!(decode(bytes).unwrap(), "é\nb");
         }
         assert!(decode(b"caf\xe9").unwrap_err().to_string().contains("UTF-8"));
+    }
+
+    #[test]
+    fn only_drafts_that_nobody_is_writing_are_removed() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name| folder.path().join(name);
+        for name in [".tmp-postern-Ab12Cd", ".tmpAb12Cd", ".tmp_notes"] {
+            fs::write(path(name), "left").unwrap();
+        }
+        let destination = path("file");
+        let draft = Draft::new(&destination).unwrap();
+        assert!(!path(".tmp-postern-Ab12Cd").exists());
+        assert!(path(".tmpAb12Cd").exists(), "in any folder, it could be another program's");
+        draft.as_file().write_all(b"new").unwrap();
+
+        remove_temporary_files(folder.path()).unwrap();
+        assert!(!path(".tmpAb12Cd").exists() && path(".tmp_notes").exists());
+        draft.persist().unwrap();
+        assert_eq!(fs::read(destination).unwrap(), b"new");
     }
 
     #[test]

@@ -8,6 +8,7 @@ pub mod aead;
 mod code;
 pub mod file;
 pub mod folder;
+mod folder_lock;
 mod host;
 mod id;
 mod path;
@@ -15,6 +16,7 @@ mod process;
 pub mod text;
 
 pub use code::Code;
+pub use folder_lock::{FileId, FolderLock};
 pub use host::{Host, HostError, Origin, Scheme};
 pub use id::{ApprovalId, BootId, CallId, CredentialId, IdError, LogId, PasskeyId, SessionId, random};
 pub use path::{PathError, RequestPath, origin_and_path};

@@ -29,6 +29,9 @@ pub struct Public {
     pub log: PublicKeys,
     /// How far the log had been signed, at most a second ago.
     pub checkpoint: Checkpoint,
+    /// A copy of the sealed generation, by which `audit verify` tells an older vault. Version 0.1.0 wrote none.
+    #[serde(default)]
+    pub generation: Option<u64>,
     pub ca_certificate: String,
     pub listen: SocketAddr,
     pub agents: Vec<String>,
@@ -67,13 +70,13 @@ impl Wrapping {
             for_keychain: Vec::new(),
         };
         let derived = wrapping
-            .derive(passphrase)
+            .derive(&passphrase.spelling_to_seal())
             .ok_or_else(|| Error::Invalid("cannot derive a key from the passphrase".into()))?;
         wrapping.wrapped_key = seal(&derived, &**key, &[])?;
         Ok(wrapping)
     }
 
-    fn derive(&self, passphrase: &Passphrase) -> Option<Key> {
+    fn derive(&self, passphrase: &str) -> Option<Key> {
         // The costs come from a file that the agent can edit, and must not exhaust the machine.
         let params = Params::new(self.memory_kib.min(1 << 20), self.passes.min(16), 4, None).ok()?;
         let mut key = Key::default();
@@ -97,7 +100,10 @@ impl Wrapping {
 
     fn unwrap_key(&self, opener: Opener<'_>) -> Option<Key> {
         let key = match opener {
-            Opener::Passphrase(passphrase) => unseal(&self.derive(passphrase)?, &self.wrapped_key, &[]),
+            Opener::Passphrase(passphrase) => passphrase
+                .spellings()
+                .iter()
+                .find_map(|spelling| unseal(&self.derive(spelling)?, &self.wrapped_key, &[])),
             Opener::Keychain(outer) => unseal(outer, &self.for_keychain, &[]),
         };
         key?.as_slice().try_into().ok().map(Zeroizing::new)
@@ -197,4 +203,44 @@ pub(crate) fn encode(key: &Key, wrapping: &Wrapping, public: &Public, body: &[u8
     let body = BASE64_STANDARD.encode(seal(key, body, header.get().as_bytes())?);
     serde_json::to_vec(&Envelope { format: FORMAT, sha256: checksum(&header, &body), header, body })
         .map_err(invalid)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const COMPOSED: &str = "cr\u{e8}me br\u{fb}l\u{e9}e";
+    const DECOMPOSED: &str = "cre\u{300}me bru\u{302}le\u{301}e";
+    const MIXED: &str = "cr\u{e8}me bru\u{302}l\u{e9}e";
+
+    /// Wraps a key under exactly these bytes, as version 0.1.0 did, but at the lowest cost.
+    fn sealed_with(spelling: &str) -> Wrapping {
+        let mut wrapping = Wrapping {
+            memory_kib: 32,
+            passes: 1,
+            salt: [0; 16],
+            wrapped_key: Vec::new(),
+            for_keychain: Vec::new(),
+        };
+        wrapping.wrapped_key = seal(&wrapping.derive(spelling).unwrap(), &[7; 32], &[]).unwrap();
+        wrapping
+    }
+
+    #[test]
+    fn a_passphrase_opens_the_vault_however_its_accents_are_composed() {
+        for set in [COMPOSED, DECOMPOSED, MIXED] {
+            let wrapping = sealed_with(&Passphrase::new(set).spelling_to_seal());
+            for typed in [COMPOSED, DECOMPOSED, MIXED] {
+                assert!(wrapping.opens_with(&Passphrase::new(typed)), "{set:?} and {typed:?}");
+            }
+            assert!(!wrapping.opens_with(&Passphrase::new("creme brulee")));
+        }
+    }
+
+    #[test]
+    fn a_vault_that_was_sealed_with_the_typed_bytes_still_opens() {
+        for (sealed, typed) in [(MIXED, MIXED), (DECOMPOSED, COMPOSED), (COMPOSED, DECOMPOSED)] {
+            assert!(sealed_with(sealed).opens_with(&Passphrase::new(typed)), "{sealed:?} and {typed:?}");
+        }
+    }
 }

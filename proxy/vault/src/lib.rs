@@ -11,6 +11,7 @@ pub mod dotenv;
 mod file;
 mod live;
 mod mask;
+mod passphrase;
 mod paste;
 pub mod presets;
 mod redact;
@@ -28,12 +29,13 @@ pub use credential::{Access, Credential, Label, Place, Placeholder, Site, Variab
 pub use file::{Opener, Public, Sealed};
 pub use live::Turn;
 pub use mask::Masker;
+pub use passphrase::Passphrase;
 pub use paste::{Reading, refuse_stand_in};
 pub use rotation::Rotation;
 pub use secret::{Opened, Secret, Secrets};
 pub use source::{Endpoint, Oauth, OauthSecrets, SecretCommand, Source};
 pub use ssh::{HostKey, SshAccess};
-pub use vault::{Keys, Marks, Passphrase, Vault};
+pub use vault::{Keys, Marks, Vault};
 
 /// The version of the vault file.
 pub const FORMAT: u32 = 1;

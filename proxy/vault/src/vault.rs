@@ -5,28 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use postern_audit::{Checkpoint, Event, LogKeys};
-use postern_types::{CredentialId, LogId, random};
+use postern_types::{CredentialId, LogId, file, random};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 use crate::file::{Key, Wrapping, encode, spare_of};
 use crate::live::Live;
-use crate::{Contents, Credential, Error, Managed, Opener, Public, Sealed, Secrets};
-
-/// It is `Serialize` for the control socket alone, and has no `Debug` or `Display`.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Passphrase(Zeroizing<String>);
-
-impl Passphrase {
-    /// A line ending, as an editor or `echo` leaves one, is no part of a passphrase.
-    pub fn new(text: &str) -> Self {
-        Self(Zeroizing::new(text.trim_end_matches(['\r', '\n']).to_owned()))
-    }
-
-    pub fn as_bytes(&self) -> &[u8] {
-        self.0.as_bytes()
-    }
-}
+use crate::{Contents, Credential, Error, Managed, Opener, Passphrase, Public, Sealed, Secrets};
 
 /// The gateway's places in the log. They move without a person, and without raising the generation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,7 +48,7 @@ pub struct Keys {
 impl Keys {
     /// With a new key, since an earlier copy of the vault and its passphrase would give away the old one.
     pub fn new(passphrase: &Passphrase) -> Result<Self, Error> {
-        if passphrase.0.chars().count() < 8 {
+        if passphrase.character_count() < 8 {
             let message =
                 "the passphrase needs at least 8 characters: an agent can copy the vault and guess at it";
             return Err(Error::Invalid(message.into()));
@@ -156,13 +141,15 @@ impl Vault {
     }
 
     pub fn public(&self) -> Public {
-        self.public_of(&self.body.contents, self.checkpoint)
+        self.public_of(&self.body, self.checkpoint)
     }
 
-    fn public_of(&self, contents: &Contents, checkpoint: Checkpoint) -> Public {
+    fn public_of(&self, body: &Body, checkpoint: Checkpoint) -> Public {
+        let contents = &body.contents;
         Public {
             log: self.log_keys.public(),
             checkpoint,
+            generation: Some(body.generation),
             ca_certificate: contents.ca().0.to_owned(),
             listen: contents.listen,
             agents: contents.agents.clone(),
@@ -186,6 +173,17 @@ impl Vault {
     pub fn set_keychain(&mut self, keychain_key: Option<&Key>) -> Result<(), Error> {
         self.keys.wrapping.set_keychain(keychain_key, &self.keys.key)?;
         self.save_with_spare(self.body.clone())
+    }
+
+    /// Removes the spare and any temporary copy, which would go on opening with the present passphrase after it
+    /// has been replaced. The next change writes a new spare.
+    pub fn remove_copies(&self) -> Result<(), Error> {
+        if let Some(folder) = self.path.parent() {
+            file::remove_temporary_files(folder)
+                .map_err(|cause| Error::Io { path: folder.to_owned(), cause })?;
+        }
+        let path = spare_of(&self.path);
+        file::remove(&path).map_err(|cause| Error::Io { path, cause })
     }
 
     /// Returns the keys that it had. The new ones reach the disk with the next change.
@@ -239,8 +237,14 @@ impl Vault {
 
     fn save_with_spare(&mut self, body: Body) -> Result<(), Error> {
         let bytes = self.save(body, self.checkpoint)?;
-        // The change has been made. A spare that is one behind shows as an older vault if it is ever used.
-        let _ = postern_types::file::replace(&spare_of(&self.path), &bytes);
+        // The change has been made. A spare that is behind would still hold what the change took away.
+        let spare = spare_of(&self.path);
+        if let Err(error) = file::replace(&spare, &bytes) {
+            tracing::warn!("cannot write {}: {error}", spare.display());
+            if let Err(error) = file::remove(&spare) {
+                tracing::warn!("cannot remove the outdated {}: {error}", spare.display());
+            }
+        }
         Ok(())
     }
 
@@ -255,10 +259,8 @@ impl Vault {
     fn save(&mut self, body: Body, checkpoint: Checkpoint) -> Result<Vec<u8>, Error> {
         let plain =
             Zeroizing::new(serde_json::to_vec(&body).map_err(|error| Error::Invalid(error.to_string()))?);
-        let bytes =
-            encode(&self.keys.key, &self.keys.wrapping, &self.public_of(&body.contents, checkpoint), &plain)?;
-        postern_types::file::replace(&self.path, &bytes)
-            .map_err(|cause| Error::Io { path: self.path.clone(), cause })?;
+        let bytes = encode(&self.keys.key, &self.keys.wrapping, &self.public_of(&body, checkpoint), &plain)?;
+        file::replace(&self.path, &bytes).map_err(|cause| Error::Io { path: self.path.clone(), cause })?;
         (self.body, self.checkpoint) = (body, checkpoint);
         Ok(bytes)
     }

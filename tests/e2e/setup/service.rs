@@ -105,7 +105,8 @@ fn under_a_real_systemd_it_takes_over_starts_locked_survives_an_upgrade_and_stop
 
         postern service install
         [ "$(flag "$(pid status)")" = "$(flag self)" ]
-        systemctl --user stop postern
+        postern stop
+        [ "$(systemctl --user is-active postern)" = inactive ]
         postern service status --json >stopped || true
         postern run --passphrase-file passphrase -- true 2>woken
         [ "$(pid status)" = "$(pid service status)" ]

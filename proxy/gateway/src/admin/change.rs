@@ -8,9 +8,9 @@ use postern_vault::{Contents, Keys, Passphrase, Vault};
 
 use super::Present;
 use super::lock::write_trust_files;
-use crate::Failure;
 use crate::config::{Draft, Files, REMEMBERED, Rules, managed};
 use crate::gateway::Gateway;
+use crate::{Failure, FailureKind};
 
 /// Puts validated files into the vault's contents, and gives the event for that.
 pub(super) fn adopt(contents: &mut Contents, files: Files, change: Change) -> Result<Event, Failure> {
@@ -25,7 +25,8 @@ pub(super) fn adopt(contents: &mut Contents, files: Files, change: Change) -> Re
 
 impl Gateway {
     /// Saves a change, logs it and puts it in force. If the log fails just then, the event waits in its
-    /// queue and in the vault, and no call is sent before it has been written.
+    /// queue and in the vault, and no call is sent before it has been written. [`Gateway::confirm_logged`]
+    /// reports that, once the caller has done whatever else the change needs.
     pub(super) fn change(
         &self,
         vault: &mut Vault,
@@ -52,6 +53,11 @@ impl Gateway {
         made
     }
 
+    /// Fails if a change that has been saved is not in the log on disk.
+    pub(super) fn confirm_logged(&self) -> Result<(), Failure> {
+        self.log.flush().map_err(|error| Failure::unrecorded("the change is saved in the vault", &error))
+    }
+
     /// Takes what the managed folder has now into the vault. If that is new, gives the rules and their event.
     pub(super) fn take_managed(&self, vault: &mut Vault) -> Result<Option<(Rules, Event)>, Failure> {
         let managed = managed::reread(&vault.contents().managed);
@@ -60,7 +66,9 @@ impl Gateway {
         }
         let (files, problem) = (managed.files.keys().cloned().collect(), managed::trouble(&managed));
         // If the disk fails, it is saved with the next mark, and no call is sent meanwhile.
-        let _ = vault.set_managed(managed);
+        if let Err(error) = vault.set_managed(managed) {
+            tracing::warn!("the managed policies are in force, but not saved yet: {error}");
+        }
         let rules = Rules::of(vault)?;
         let event = Event::PolicyReloaded { policy_digest: rules.policies.digest().into(), files, problem };
         Ok(Some((rules, event)))
@@ -88,12 +96,14 @@ impl Gateway {
         let mut slot = self.vault.lock();
         let vault = slot.as_mut().filter(|_| self.is_unlocked()).ok_or_else(Failure::locked)?;
         self.log.flush()?;
-        self.change(vault, witness, edit)
+        self.change(vault, witness, edit)?;
+        self.confirm_logged()
     }
 
     pub(crate) fn change_passphrase(&self, present: Present, new: &Passphrase) -> Result<(), Failure> {
         let (keys, witness) = (Keys::new(new)?, present.witness());
         self.with_vault(present, |vault| {
+            vault.remove_copies()?;
             let (generation, old) = (vault.generation(), vault.replace_keys(keys));
             let method = witness.method;
             let changed = self.change(vault, witness, |_, change| Ok(Event::PassphraseChanged(change)));
@@ -144,11 +154,14 @@ impl Gateway {
     /// holds by now is not applied with it.
     pub(crate) fn remember(&self, witness: Witness, host: &Host, allow: bool) -> Result<(), Failure> {
         let rule = if allow { postern_policy::always_rule(host) } else { postern_policy::never_rule(host) };
-        self.change_unlocked(witness, |contents, change| {
+        let changed = self.change_unlocked(witness, |contents, change| {
             let mut files = Files(contents.files.clone());
             files.0.entry(REMEMBERED.into()).or_default().push_str(&format!("\n{rule}"));
             adopt(contents, files, change)
-        })?;
+        });
+        if changed.as_ref().is_err_and(|failure| failure.kind != FailureKind::Unrecorded) {
+            return changed;
+        }
         // Also on disk, or the next `apply` would take the rule out again.
         let path = self.home.config.join(REMEMBERED);
         let text = match file::read_text(&path, 1 << 20) {
@@ -156,6 +169,7 @@ impl Gateway {
             text => text,
         };
         text.and_then(|text| file::replace(&path, format!("{text}\n{rule}").as_bytes()))
-            .map_err(Failure::file("write", &path))
+            .map_err(Failure::file("write", &path))?;
+        changed
     }
 }

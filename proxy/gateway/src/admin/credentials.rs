@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 use super::Present;
+use crate::Failure;
 use crate::gateway::Gateway;
 use crate::ssh::keys;
-use crate::{Failure, FailureKind};
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -225,7 +225,7 @@ impl CredentialEdit {
                 if !rotation.losses().is_empty() && !accept_loss {
                     tracing::debug!(credential = name, "a rotation would drop a part, and needs consent");
                     let message = format!("this rotation drops {}", rotation.losses().join(" and "));
-                    return Err(Failure { kind: FailureKind::NeedsConsent, message });
+                    return Err(Failure::needs_consent(message));
                 }
                 (Event::CredentialRotated, contents.rotate(rotation)?)
             }

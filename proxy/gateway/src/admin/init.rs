@@ -1,16 +1,18 @@
 //! Making a new home: vault, CA, log, settings and the shipped policy.
 
-use std::fs::File;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::sync::Arc;
+use std::time::Instant;
 
 use postern_audit::{Change, Log, Method};
 use postern_certs::{Authority, NewAuthority};
-use postern_types::{BootId, file, random};
+use postern_types::{BootId, FolderLock, file, random};
 use postern_vault::{Contents, Vault};
 
 use super::{Proof, change, lock, witness};
 use crate::Failure;
 use crate::config::{Files, Home, SETTINGS, TEMPLATE};
+use crate::control::{ANSWER_TIMEOUT, RETRY_INTERVAL};
 
 /// A free port below the range that the kernel hands out. It is kept, so that an agent finds a
 /// restarted gateway again, and random, so that users of one machine do not collide.
@@ -36,18 +38,11 @@ pub fn init<E: From<Failure>>(
     Ok(names)
 }
 
-fn prepare(home: &Home) -> Result<(Files, File), Failure> {
+fn prepare(home: &Home) -> Result<(Files, Arc<FolderLock>), Failure> {
     for folder in [&home.state, &home.policies()] {
         file::create_private_folder(folder).map_err(Failure::file("create", folder))?;
     }
-    let folder = File::open(&home.state).map_err(Failure::file("open", &home.state))?;
-    let has_log = home.audit().read_dir().is_ok_and(|mut files| files.next().is_some());
-    if folder.try_lock().is_err() || home.vault().exists() || has_log {
-        return Err(Failure::refused(format!(
-            "Postern is already set up in {}, and nothing was changed. To start afresh, move that folder away",
-            home.state.display()
-        )));
-    }
+    let lock = lock_unused(home)?;
     for (path, text) in [
         (home.config.join(SETTINGS), TEMPLATE),
         (home.policies().join("default.cedar"), postern_policy::SHIPPED),
@@ -56,7 +51,33 @@ fn prepare(home: &Home) -> Result<(Files, File), Failure> {
             file::replace(&path, text.as_bytes()).map_err(Failure::file("write", &path))?;
         }
     }
-    Ok((Files::read(home)?, folder))
+    Ok((Files::read(home)?, lock))
+}
+
+/// Locks a home that has neither a vault nor a log. A gateway whose files were deleted needs a moment to stop.
+fn lock_unused(home: &Home) -> Result<Arc<FolderLock>, Failure> {
+    let folder = home.state.display();
+    let began = Instant::now();
+    loop {
+        let lock = home.lock(None)?;
+        let has_log = home.audit().read_dir().is_ok_and(|mut files| files.next().is_some());
+        if home.vault().exists() || has_log {
+            return Err(Failure::refused(format!(
+                "Postern is already set up in {folder}, and nothing was changed. To start afresh, run `postern stop` \
+                 and move that folder away"
+            )));
+        }
+        if let Some(lock) = lock {
+            return Ok(lock);
+        }
+        if began.elapsed() > ANSWER_TIMEOUT {
+            return Err(Failure::refused(format!(
+                "another postern process has {folder} open, and nothing was changed. End the other `postern init`, \
+                 or run `postern stop`"
+            )));
+        }
+        std::thread::sleep(RETRY_INTERVAL);
+    }
 }
 
 fn create(home: &Home, files: Files, proof: &Proof) -> Result<(), Failure> {

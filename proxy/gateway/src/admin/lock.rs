@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use postern_audit::{Change, Event, LockCause, Witness};
+use postern_audit::{Change, Event, LockCause, Method};
 use postern_types::file;
 use postern_vault::{Contents, Marks, Sealed, Vault};
 
@@ -28,6 +28,14 @@ pub(super) fn write_trust_files(home: &Home, contents: &Contents) -> Result<(), 
     Ok(())
 }
 
+/// A person's wish to go on although the vault and the log disagree.
+#[derive(Clone, Copy)]
+struct Acceptance<'a> {
+    method: Method,
+    /// The description that they have been shown.
+    shown: &'a str,
+}
+
 impl Gateway {
     /// The vault that `present` opened, unless the one on disk has moved on since.
     fn opened_by(&self, present: Present) -> Result<Vault, Failure> {
@@ -37,8 +45,8 @@ impl Gateway {
     }
 
     /// Compares log and vault in both directions, and starts signing. Returns the newer of their
-    /// generations, and whether the log is whole.
-    fn reconcile(&self, vault: &Vault, accepted_by: Option<&Witness>) -> Result<(u64, bool), Failure> {
+    /// generations, and whether the log is whole. A mismatch is accepted only if the person was shown its description.
+    fn reconcile(&self, vault: &Vault, acceptance: Option<Acceptance<'_>>) -> Result<(u64, bool), Failure> {
         self.log.flush()?;
         let (logged, mismatch) = self.log.compare(
             &vault.log_keys(),
@@ -46,15 +54,21 @@ impl Gateway {
             vault.generation(),
             vault.marks().history_from,
         )?;
-        if let (Some(mismatch), None) = (&mismatch, accepted_by) {
-            self.log.append(Event::LogMismatchFound { description: mismatch.to_string() });
-            return Err(Failure::refused(format!(
-                "{mismatch}. Calls stay blocked. Find out why (`postern audit verify`), and put the right files back; \
-                 or go on from here with `postern unlock --accept-rollback`, which is recorded"
-            )));
+        if let Some(mismatch) = &mismatch {
+            let description = self.describe_mismatch(mismatch, vault, logged)?;
+            if acceptance.is_none_or(|acceptance| acceptance.shown != description) {
+                self.log.append(Event::LogMismatchFound { description: description.replace('\n', " ") });
+                return Err(match acceptance {
+                    Some(_) => Failure::needs_consent(description),
+                    None => Failure::refused(format!(
+                        "{description}\nCalls stay blocked. Find out why (`postern audit verify`), and put the right \
+                         files back; or go on from here with `postern unlock --accept-rollback`, which is recorded"
+                    )),
+                });
+            }
         }
         let is_whole = mismatch.is_none();
-        self.log.attest(vault.log_keys(), mismatch.zip(accepted_by.map(|witness| witness.method)))?;
+        self.log.attest(vault.log_keys(), mismatch.zip(acceptance.map(|acceptance| acceptance.method)))?;
         // A crash came between saving the last change and logging it.
         if let Some(event) = vault.last_change().filter(|_| is_whole && logged < vault.generation()) {
             self.log
@@ -74,13 +88,26 @@ impl Gateway {
         self.close_if_locked(&mut slot);
         if let Some(vault) = slot.as_mut() {
             self.log.flush()?;
-            return work(vault);
+            return self.change_and_confirm(vault, work);
         }
         let mut vault = self.opened_by(present)?;
         self.reconcile(&vault, None)?;
-        let result = work(&mut vault);
+        let result = self.change_and_confirm(&mut vault, work);
         self.close(vault);
         result
+    }
+
+    fn change_and_confirm<T>(
+        &self,
+        vault: &mut Vault,
+        work: impl FnOnce(&mut Vault) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
+        let generation = vault.generation();
+        let done = work(vault)?;
+        if vault.generation() != generation {
+            self.confirm_logged()?;
+        }
+        Ok(done)
     }
 
     /// Looks into the vault without changing it or the log, even while the two disagree.
@@ -97,7 +124,9 @@ impl Gateway {
         self.read_vault(present, |vault| vault.contents().ca().0.to_owned())
     }
 
-    pub(crate) fn unlock(&self, present: Present, accept_rollback: bool) -> Result<(), Failure> {
+    /// With `shown_mismatch`, the person accepts a mismatch that has this description. Any other one fails as
+    /// [`crate::FailureKind::NeedsConsent`], with the description to show them.
+    pub(crate) fn unlock(&self, present: Present, shown_mismatch: Option<&str>) -> Result<(), Failure> {
         let mut slot = self.vault.lock();
         self.close_if_locked(&mut slot);
         if slot.is_some() {
@@ -105,7 +134,8 @@ impl Gateway {
         }
         let (witness, method) = (present.witness(), present.witness().method);
         let mut vault = self.opened_by(present)?;
-        let (generation, is_whole) = self.reconcile(&vault, accept_rollback.then_some(&witness))?;
+        let acceptance = shown_mismatch.map(|shown| Acceptance { method, shown });
+        let (generation, is_whole) = self.reconcile(&vault, acceptance)?;
         match self.prepare_epoch(&mut vault, Change { generation: generation + 1, witness }, is_whole) {
             Ok(authority) => {
                 self.begin_epoch(authority);

@@ -9,6 +9,7 @@ mod init;
 mod lock;
 pub(crate) mod passkey;
 mod presence;
+mod rollback;
 mod touch;
 
 pub(crate) use answer::statement_for;

@@ -162,7 +162,7 @@ mod tests {
             gateway.lock(LockCause::Command);
             gateway
                 .prove(&asker(proof))
-                .and_then(|present| gateway.unlock(present, false))
+                .and_then(|present| gateway.unlock(present, None))
                 .map_err(|failure| failure.kind)
         };
 

@@ -1,8 +1,12 @@
 //! Where Postern keeps things.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use etcetera::BaseStrategy;
+use postern_audit::PublicKeys;
+use postern_types::{FolderLock, file};
+use postern_vault::Sealed;
 
 use crate::Failure;
 
@@ -34,6 +38,45 @@ impl Home {
     /// What makes another process find this home from any folder.
     pub fn variable(&self) -> Option<(&'static str, &Path)> {
         (self.config == self.state).then_some(("POSTERN_HOME", &self.state))
+    }
+
+    /// Takes the home for this process alone, or returns `None` if another process has it. From then on nothing
+    /// is written there once the folder is moved, deleted or swapped, or no longer holds the vault of this `log`.
+    pub(crate) fn lock(&self, log: Option<PublicKeys>) -> Result<Option<Arc<FolderLock>>, Failure> {
+        let vault = self.vault();
+        let check_vault = move || match (log?, Sealed::read(&vault)) {
+            (ours, Ok(found)) if found.public.log != ours => Some("it now holds another vault"),
+            (_, Err(postern_vault::Error::Missing(_))) => {
+                Some("its vault and the spare were moved or deleted")
+            }
+            // A vault that is merely damaged is still ours, and the next save repairs it.
+            _ => None,
+        };
+        let lock =
+            FolderLock::acquire(&self.state, check_vault).map_err(Failure::file("lock", &self.state))?;
+        if lock.is_some() {
+            self.remove_temporary_files();
+        }
+        Ok(lock)
+    }
+
+    /// Removes what killed processes left half written: copies of the vault, of the log and of its cache.
+    fn remove_temporary_files(&self) {
+        let folders = [
+            self.state.clone(),
+            self.audit(),
+            self.audit().with_added_extension("cache"),
+            self.ssh(),
+            self.ssh().join("bin"),
+            self.ssh().join("git"),
+            self.config.clone(),
+            self.policies(),
+        ];
+        for folder in folders {
+            if let Err(error) = file::remove_temporary_files(&folder) {
+                tracing::warn!("cannot remove the temporary files in {}: {error}", folder.display());
+            }
+        }
     }
 
     pub fn policies(&self) -> PathBuf {

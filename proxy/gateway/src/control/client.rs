@@ -11,43 +11,101 @@ use zeroize::Zeroizing;
 
 use super::protocol::{Reply, Request};
 use super::server::serve_connection;
-use super::{Operation, Proof, SOCKET};
+use super::{ANSWER_TIMEOUT, Operation, PATIENCE, Proof, RETRY_INTERVAL, socket};
 use crate::Failure;
 use crate::config::Home;
 use crate::gateway::Gateway;
 
-/// How long another command may keep the home to itself.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
+/// After this long without a word, the gateway is asked on a second connection whether it still works.
+const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 
+/// No request waits for ever: it fails once the gateway stops answering, or at the operation's own limit.
 pub struct Client {
     stream: BufReader<UnixStream>,
+    /// The home of a gateway in another process. One in this process cannot be suspended by itself.
+    remote_home: Option<Home>,
     /// The gateway may ask for a fingerprint where proof is missing.
     pub is_attended: bool,
 }
 
-impl Client {
-    /// Connects to the gateway. None if none is running.
-    pub async fn connect(home: &Home) -> Result<Option<Self>, Failure> {
-        let connected = postern_os::with_socket_path(&home.state, SOCKET, |path| {
-            std::os::unix::net::UnixStream::connect(path)
-        });
-        let stream = match connected {
-            Err(error)
-                if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) =>
-            {
-                return Ok(None);
+/// How long a gateway that still answers may take over an operation, or between two items of its answer. It
+/// could otherwise wait for ever for a disk that hangs.
+fn time_limit(operation: &Operation) -> Duration {
+    match operation {
+        Operation::Watch | Operation::Log { follow: true, .. } => Duration::MAX,
+        // These may read the whole log.
+        Operation::Log { .. }
+        | Operation::Trace { .. }
+        | Operation::Prune { .. }
+        | Operation::Unlock { .. } => Duration::from_mins(15),
+        Operation::Lock | Operation::Revoke { .. } | Operation::Segment { .. } => Duration::from_mins(1),
+        // Touch ID waits two minutes for a finger.
+        _ => Duration::from_mins(3),
+    }
+}
+
+/// Waits for one step of an exchange with the gateway, whose process is `pid`.
+async fn within<T>(
+    limit: Duration,
+    home: Option<&Home>,
+    pid: Option<u32>,
+    step: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    tokio::select! {
+        biased;
+        done = step => done,
+        failure = until_unresponsive(home, pid) => Err(failure),
+        () = tokio::time::sleep(limit) => Err(Failure::unable(format!(
+            "the gateway has not finished in {} s, so it is not known whether it did what was asked. It is probably \
+             waiting for a disk that hangs; `postern stop` ends it",
+            limit.as_secs()
+        ))),
+    }
+}
+
+/// Returns only when the gateway no longer answers the simplest request, and says so.
+async fn until_unresponsive(home: Option<&Home>, pid: Option<u32>) -> Failure {
+    let Some(home) = home else { return std::future::pending().await };
+    loop {
+        tokio::time::sleep(PROBE_INTERVAL).await;
+        // One probe that fails proves nothing: a gateway that is stopping may still send its answer.
+        let answered = async {
+            while probe(home).await.is_none() {
+                tokio::time::sleep(RETRY_INTERVAL).await;
             }
-            connected => connected
-                .and_then(|stream| stream.set_nonblocking(true).and_then(|()| UnixStream::from_std(stream))),
         };
-        let stream = stream.map_err(Failure::file("reach the gateway in", &home.state))?;
-        if !stream.peer_cred().is_ok_and(|peer| peer.uid() == postern_os::user_id()) {
-            return Err(Failure::unable(format!(
-                "the gateway in {} belongs to another user",
-                home.state.display()
-            )));
+        if tokio::time::timeout(ANSWER_TIMEOUT, answered).await.is_err() {
+            return Failure::unresponsive(
+                pid,
+                "does not answer, so it is not known whether it did what was asked",
+            );
         }
-        Ok(Some(Self { stream: BufReader::new(stream), is_attended: false }))
+    }
+}
+
+async fn probe(home: &Home) -> Option<Reply> {
+    let mut client = Client::connect(home).await.ok()??;
+    client.send(Operation::Status, None).await.ok()?;
+    client.receive().await.ok()
+}
+
+fn lost() -> Failure {
+    Failure::unable("the gateway stopped before it had answered")
+}
+
+fn not_understood(_: serde_json::Error) -> Failure {
+    Failure::unable("the gateway's answer was not understood; if Postern was upgraded, restart the gateway")
+}
+
+impl Client {
+    fn new(stream: UnixStream, remote_home: Option<Home>) -> Self {
+        Self { stream: BufReader::new(stream), remote_home, is_attended: false }
+    }
+
+    /// Connects to the gateway. Returns `None` only if it is certain that none is running, and fails if the home
+    /// is in use by a process that cannot be reached.
+    pub async fn connect(home: &Home) -> Result<Option<Self>, Failure> {
+        Ok(socket::connect(home).await?.map(|stream| Self::new(stream, Some(home.clone()))))
     }
 
     /// Connects to the gateway or, if none is running, to one that lives in this process, stays locked
@@ -60,12 +118,9 @@ impl Client {
             }
             if let Some(gateway) = Gateway::open(home)? {
                 let (ours, theirs) = UnixStream::pair().map_err(Failure::unable)?;
-                return Ok((
-                    Self { stream: BufReader::new(ours), is_attended: false },
-                    Some(tokio::spawn(serve_connection(gateway, theirs))),
-                ));
+                return Ok((Self::new(ours, None), Some(tokio::spawn(serve_connection(gateway, theirs)))));
             }
-            tokio::time::sleep(Duration::from_millis(25)).await;
+            tokio::time::sleep(RETRY_INTERVAL).await;
         }
         Err(Failure::unable(format!(
             "another postern process has {} open and does not answer; end it",
@@ -88,28 +143,31 @@ impl Client {
         proof: Option<Proof>,
         mut each: impl FnMut(&str) -> Result<(), Failure>,
     ) -> Result<T, Failure> {
-        let lost = |_| Failure::unable("the gateway stopped before it had answered");
-        let strange = |_| {
-            Failure::unable(
-                "the gateway's answer was not understood; if Postern was upgraded, restart the gateway",
-            )
-        };
-        let mut request = Zeroizing::new(
-            serde_json::to_vec(&Request { operation, proof, signed: None, is_attended: self.is_attended })
-                .map_err(Failure::unable)?,
-        );
-        request.push(b'\n');
-        self.stream.write_all(&request).await.map_err(lost)?;
+        let limit = time_limit(&operation);
+        let home = self.remote_home.clone();
+        let pid = socket::peer_pid(self.stream.get_ref());
+        within(limit, home.as_ref(), pid, self.send(operation, proof)).await?;
         loop {
-            let mut line = String::new();
-            if self.stream.read_line(&mut line).await.map_err(lost)? == 0 {
-                return Err(lost(io::ErrorKind::UnexpectedEof.into()));
-            }
-            match serde_json::from_str(&line).map_err(strange)? {
+            match within(limit, home.as_ref(), pid, self.receive()).await? {
                 Reply::Item(item) => each(item.get())?,
-                Reply::Done(value) => return serde_json::from_str(value.get()).map_err(strange),
+                Reply::Done(value) => return serde_json::from_str(value.get()).map_err(not_understood),
                 Reply::Failed(failure) => return Err(failure),
             }
+        }
+    }
+
+    async fn send(&mut self, operation: Operation, proof: Option<Proof>) -> Result<(), Failure> {
+        let request = Request { operation, proof, signed: None, is_attended: self.is_attended };
+        let mut line = Zeroizing::new(serde_json::to_vec(&request).map_err(Failure::unable)?);
+        line.push(b'\n');
+        self.stream.write_all(&line).await.map_err(|_| lost())
+    }
+
+    async fn receive(&mut self) -> Result<Reply, Failure> {
+        let mut line = String::new();
+        match self.stream.read_line(&mut line).await {
+            Ok(0) | Err(_) => Err(lost()),
+            Ok(_) => serde_json::from_str(&line).map_err(not_understood),
         }
     }
 

@@ -28,6 +28,8 @@ pub(crate) struct Connection {
     /// Set once the command has asked for the connection to carry SSH.
     pub ssh: Option<Destination>,
     pub line: Line,
+    /// The mismatch of vault and log that this command was last told of. It can accept only that one.
+    pub(super) shown_mismatch: String,
 }
 
 pub(crate) enum Line {
@@ -72,7 +74,7 @@ impl Drop for SignIn {
 
 impl Connection {
     pub fn new(gateway: Arc<Gateway>, peer: ProcessKey, line: Line) -> Self {
-        Self { gateway, peer, console: None, ssh: None, line }
+        Self { gateway, peer, console: None, ssh: None, line, shown_mismatch: String::new() }
     }
 
     pub(super) async fn next_request(&mut self) -> Option<Zeroizing<String>> {

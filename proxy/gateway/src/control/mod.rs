@@ -9,17 +9,18 @@ mod operations;
 mod protocol;
 mod reading;
 mod server;
+mod socket;
 mod views;
 
 pub use client::Client;
-pub(crate) use client::PATIENCE;
 pub(crate) use connection::{Connection, Line, SignIn};
 pub use protocol::{Operation, Status, VaultState};
 pub(crate) use protocol::{Reply, Request};
-pub(crate) use server::{bind, serve};
+pub(crate) use server::serve;
+pub use socket::gateway_process;
+pub(crate) use socket::{ANSWER_TIMEOUT, PATIENCE, RETRY_INTERVAL, Socket};
 
 pub use crate::admin::{CredentialEdit, NewSecret, Proof, Pruned, Signed};
 pub use crate::identify::RefusalCount;
 
-const SOCKET: &str = "control.sock";
 pub(crate) const MAX_REQUEST_BYTES: usize = 1 << 20;

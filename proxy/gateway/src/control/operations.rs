@@ -16,7 +16,7 @@ use crate::authority::{Authority, Cover};
 use crate::config::Rules;
 use crate::gateway::Gateway;
 use crate::inspect::workbench::Setup;
-use crate::{Card, CardAnswer, Failure};
+use crate::{Card, CardAnswer, Failure, FailureKind};
 
 pub(super) fn json(value: impl Serialize) -> Result<Box<RawValue>, Failure> {
     serde_json::value::to_raw_value(&value).map_err(Failure::unable)
@@ -38,12 +38,7 @@ impl Connection {
         match operation {
             // These reveal nothing that the agent could use, or only narrow authority.
             Operation::Status => json(self.status()),
-            Operation::Lock => {
-                // Authority ends now, even if no thread is free to wipe the keys.
-                self.gateway.end_epoch(LockCause::Command);
-                self.gateway.in_background(Gateway::tend_vault).await;
-                json(())
-            }
+            Operation::Lock => json(self.lock().await?),
             Operation::Sessions => {
                 json(self.gateway.with_authority(|authority| authority.session_views()).unwrap_or_default())
             }
@@ -100,9 +95,7 @@ impl Connection {
             },
 
             // These always do.
-            Operation::Unlock { accept_rollback } => json(
-                self.proved(asker, move |gateway, present| gateway.unlock(present, accept_rollback)).await?,
-            ),
+            Operation::Unlock { accept_rollback } => json(self.unlock(asker, accept_rollback).await?),
             Operation::CheckPassphrase => json(self.witness(asker).await.map(drop)?),
             Operation::ChangePassphrase { new } => json(
                 self.proved(asker, move |gateway, present| gateway.change_passphrase(present, &new)).await?,
@@ -203,6 +196,27 @@ impl Connection {
         }
     }
 
+    async fn lock(&self) -> Result<(), Failure> {
+        // Authority ends now, even if no thread is free to wipe the keys.
+        self.gateway.end_epoch(LockCause::Command);
+        let wiping = self.gateway.blocking(|gateway| {
+            gateway.tend_vault();
+            let done = "the vault is locked and every session has ended";
+            gateway.log.flush().map_err(|error| Failure::unrecorded(done, &error))
+        });
+        wiping.await
+    }
+
+    async fn unlock(&mut self, asker: Asker, accept_rollback: bool) -> Result<(), Failure> {
+        let shown = accept_rollback.then(|| self.shown_mismatch.clone());
+        let outcome =
+            self.proved(asker, move |gateway, present| gateway.unlock(present, shown.as_deref())).await;
+        if let Err(Failure { kind: FailureKind::NeedsConsent, message }) = &outcome {
+            self.shown_mismatch.clone_from(message);
+        }
+        outcome
+    }
+
     async fn revoke(&self, id: SessionId) -> Result<(), Failure> {
         let roots = self.gateway.with_authority(|authority| authority.roots()).unwrap_or_default();
         let root = roots.into_iter().find(|(session, _)| *session == id).map(|(_, root)| root.key);
@@ -212,10 +226,12 @@ impl Connection {
         let revoking = self.gateway.blocking(move |gateway| {
             // The root is barred even if its descendants cannot be listed: they are refused for their ancestor.
             let descendants = postern_os::descendants(root).unwrap_or_default();
-            let _ = gateway.with_authority(|authority| authority.revoke(id, &descendants));
+            gateway.with_authority(|authority| authority.revoke(id, &descendants)).map_err(|_| {
+                Failure::refused(format!("a lock has just ended {id}, so its processes have not been barred"))
+            })?;
             // On disk before the command returns, so that it outlasts a crash.
-            let _ = gateway.log.flush();
-            Ok(())
+            let done = format!("{id} is revoked for as long as this gateway runs");
+            gateway.log.flush().map_err(|error| Failure::unrecorded(&done, &error))
         });
         revoking.await
     }

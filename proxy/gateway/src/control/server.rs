@@ -6,11 +6,10 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use postern_types::ProcessKey;
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::UnixStream;
 use tokio_util::codec::{FramedRead, LinesCodec};
 
-use super::{Connection, Line, MAX_REQUEST_BYTES, Reply, SOCKET};
-use crate::config::Home;
+use super::{Connection, Line, MAX_REQUEST_BYTES, Reply, Socket};
 use crate::gateway::Gateway;
 use crate::identify::Peer;
 use crate::slots::{SLOTS, Shares};
@@ -19,18 +18,16 @@ use crate::{Failure, http, ssh};
 /// A command needs one or two. Each costs a descriptor, and may keep a thread waiting.
 static CONNECTIONS: LazyLock<Shares<ProcessKey>> = LazyLock::new(|| Shares::new(16));
 
-/// Only for the process that has the home: it removes the socket that an earlier gateway left.
-pub(crate) fn bind(home: &Home) -> Result<UnixListener, Failure> {
-    let _ = std::fs::remove_file(home.state.join(SOCKET));
-    postern_os::with_socket_path(&home.state, SOCKET, |path| UnixListener::bind(path))
-        .map_err(Failure::file("listen in", &home.state))
-}
-
-pub(crate) async fn serve(gateway: Arc<Gateway>, listener: UnixListener) -> Infallible {
+pub(crate) async fn serve(gateway: &Arc<Gateway>, socket: &Socket) -> Infallible {
     loop {
-        match listener.accept().await {
-            Ok((stream, _)) => drop(tokio::spawn(serve_connection(gateway.clone(), stream))),
-            Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+        match socket.accept().await {
+            Ok(stream) => {
+                tokio::spawn(serve_connection(gateway.clone(), stream));
+            }
+            Err(error) => {
+                tracing::debug!("cannot accept a command's connection: {error}");
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
         }
     }
 }

@@ -1,0 +1,65 @@
+//! Whether the vault beside a log is as new as that log, as far as can be told without the passphrase.
+
+use postern_audit::{Folder, Report};
+use postern_gateway::Failure;
+use postern_gateway::config::Home;
+use postern_types::words;
+use postern_vault::Sealed;
+
+words! {
+    pub enum VaultAge {
+        Current = "current",
+        Older = "older",
+        /// The vault's header has no generation, and the log is one change past the vault's checkpoint. A spare,
+        /// or a crash just after a change, looks the same as a copy from before that change.
+        PossiblyOlder = "possibly_older",
+    }
+}
+
+impl VaultAge {
+    /// `None` if there is no readable vault of this log, or no signed event to compare it with.
+    pub fn of(home: &Home, log: &Folder<'_>, report: &Report) -> Result<Option<Self>, Failure> {
+        // A change reaches the vault first, so a vault that is read after the log is never behind by accident.
+        let (Ok(Sealed { public, .. }), Some(signed)) = (Sealed::read(&home.vault()), report.checkpoint)
+        else {
+            return Ok(None);
+        };
+        if report.identity != Some(public.log.identity) {
+            return Ok(None);
+        }
+        let Some(logged) = log.generation_at(signed.seq)? else { return Ok(None) };
+        let (at_least, at_most) = match public.generation {
+            Some(generation) => (generation, generation),
+            None => {
+                let at_checkpoint = log.generation_at(public.checkpoint.seq)?.unwrap_or(0);
+                (at_checkpoint, at_checkpoint.saturating_add(1))
+            }
+        };
+        Ok(Some(if logged <= at_least {
+            Self::Current
+        } else if logged <= at_most {
+            Self::PossiblyOlder
+        } else {
+            Self::Older
+        }))
+    }
+
+    /// What must be said right after the log's own state.
+    pub fn caveat(self) -> &'static str {
+        match self {
+            Self::Current => "",
+            Self::Older => " as a log, BUT THE VAULT BESIDE IT IS AN OLDER COPY",
+            Self::PossiblyOlder => " as a log, but the vault may be an older copy; `postern unlock` can tell",
+        }
+    }
+
+    pub fn insist_current(self) -> Result<(), Failure> {
+        if self == Self::Older {
+            return Err(Failure::refused(
+                "the vault is an older copy: the log has changes that it lacks. Put the newest vault.json back, which \
+                 vault.json.spare may still be; `postern unlock` lists what going on with this one would undo",
+            ));
+        }
+        Ok(())
+    }
+}
