@@ -1,9 +1,7 @@
 //! Tools work as they do without the gate.
 
-use std::time::Duration;
-
 use hyper::Version;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 
 use crate::harness::*;
 
@@ -84,12 +82,16 @@ fn large_bodies_stream_both_ways_in_bounded_memory() {
     let expected = postern.sh(&direct).ok();
     let resident = || Usage::of(postern.gateway_pid()).memory;
     for version in ["--http1.1", "--http2"] {
-        // The reader stalls, so a gate without back-pressure would take the whole body in.
-        let before = resident();
-        let download = agent.sh(&format!("curl -sS {version} {url} | (sleep 1.5; sha256sum)"));
-        std::thread::sleep(Duration::from_millis(1200));
+        // One reader stalls while another gets the whole body. In that time, a gate without back-pressure
+        // would take in the first one's too.
+        let (before, requests) = (resident(), origin.request_count());
+        postern.sh("rm -f resume; mkfifo resume").ok();
+        let stalled = agent.sh(&format!("curl -sS {version} {url} | (read <resume; sha256sum)"));
+        until("the stalled download to begin", || origin.request_count() > requests);
+        assert_eq!(patiently(&agent.sh(&format!("curl -sS {version} {url} | sha256sum"))), expected);
         assert!(resident() < before + (24 << 10), "{} KiB, from {before}", resident());
-        assert_eq!(patiently(&download), expected);
+        postern.write("resume", "\n");
+        assert_eq!(patiently(&stalled), expected);
 
         let upload = format!(
             "head -c 20000000 /dev/urandom >sent; curl -sS {version} -T - {} <sent | cmp - sent",
@@ -163,32 +165,6 @@ fn connections_to_a_server_are_reused_across_client_processes() {
         );
     }
     assert_eq!(origin.connections(), 0);
-}
-
-#[test]
-fn a_server_that_closes_idle_connections_causes_no_error_and_no_repeat() {
-    let (arrived, arrivals) = std::sync::mpsc::channel();
-    let origin = Origin::raw(move |mut head, mut stream| {
-        let arrived = arrived.clone();
-        async move {
-            while head.starts_with("POST") {
-                arrived.send(()).unwrap();
-                stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").await.unwrap();
-                head.clear();
-                let next =
-                    async { while stream.read_line(&mut head).await.is_ok_and(|length| length > 2) {} };
-                let _ = tokio::time::timeout(Duration::from_secs(1), next).await;
-            }
-        }
-    });
-    let postern = Postern::with("");
-    let script = format!(
-        "import time\nc = connect('{}')\nfor pause in [0.1, 0.97, 0.99, 0.995, 1.0, 1.05, 0]:\n  print(ask(c, 'POST', '/'))\n  time.sleep(pause)",
-        origin.url("")
-    );
-    assert_eq!(postern.agent("--allow api.test").py(&script).ok(), "200\n".repeat(7));
-    assert_eq!(arrivals.try_iter().count(), 7);
-    assert!(origin.connections() >= 6, "no connection is used again so close to its timeout");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! What an intermediary must preserve, and the networks that it must cross.
 
 mod http2;
+mod idle;
 mod intermediary;
 mod limits;
 mod messages;

@@ -222,9 +222,13 @@ impl Kept {
 
     /// A request that crosses the server's close on the wire has an unknown outcome. So a connection is
     /// reused only while it is well short of any timeout that the server may have.
+    fn may_reuse_after(&self, idle: Duration) -> bool {
+        idle + MARGIN < self.outlasted.max(SHORTEST_TIMEOUT)
+    }
+
     fn take(&mut self, now: Duration) -> Option<Connection> {
         self.tidy(now);
-        let is_safe = |used: Duration| now - used + MARGIN < self.outlasted.max(SHORTEST_TIMEOUT);
+        let is_safe = |used: Duration| self.may_reuse_after(now - used);
         let mut safe = self.connections.iter().rev().filter(|(used, _)| is_safe(*used));
         if let Some(shared) = safe.find_map(|(_, connection)| connection.share()) {
             return Some(shared);
@@ -294,5 +298,21 @@ impl Pool {
             kept.tidy(postern_os::now().elapsed);
             !kept.connections.is_empty()
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_connection_is_not_reused_when_its_server_may_be_about_to_close_it() {
+        // Each case gives the longest idle time that the server has been seen to allow, in milliseconds.
+        for (outlasted, idle, expected) in
+            [(0, 100, true), (0, 700, false), (990, 990, false), (5000, 4000, true), (5000, 4800, false)]
+        {
+            let kept = Kept { outlasted: Duration::from_millis(outlasted), ..Kept::default() };
+            assert_eq!(kept.may_reuse_after(Duration::from_millis(idle)), expected, "{outlasted} {idle}");
+        }
     }
 }
