@@ -176,6 +176,7 @@ fn a_response_that_is_compressed_anyway_is_decoded_and_masked_or_refused() {
             "gzip" => GzipEncoder::new(plain.as_bytes()).read_to_end(&mut packed).await,
             "deflate" => ZlibEncoder::new(plain.as_bytes()).read_to_end(&mut packed).await,
             "br" => BrotliEncoder::new(plain.as_bytes()).read_to_end(&mut packed).await,
+            "xz" => AsyncReadExt::read_to_end(&mut &b"\xfd7zXZ\0"[..], &mut packed).await,
             _ => ZstdEncoder::new(plain.as_bytes()).read_to_end(&mut packed).await,
         }?;
         let length = packed.len();
@@ -194,12 +195,13 @@ fn a_response_that_is_compressed_anyway_is_decoded_and_masked_or_refused() {
             "{reply:?}"
         );
         assert_eq!(reply.ok(), format!("[{}]", stars()));
-        // Without a credential there is nothing to mask, and the body is left as it is.
-        let untouched = agent.curl(&format!("--compressed -u its:own {}/{coding}", origin.url(""))).reply();
-        assert_eq!(untouched.header("content-encoding"), Some(coding));
+        let with_its_own =
+            agent.curl(&format!("--compressed -u its:own {}/{coding}", origin.url(""))).reply();
+        assert_eq!(with_its_own.ok(), format!("[{}]", stars()));
     }
+    assert_eq!(agent.curl(&origin.url("/misnamed")).reply().ok(), format!("[{}]", stars()));
     assert_eq!(
-        agent.curl(&origin.url("/lzma")).reply().refused("upstream_failed")["delivery"],
+        agent.curl(&origin.url("/xz")).reply().refused("upstream_failed")["delivery"],
         "STATUS_UNKNOWN"
     );
 }

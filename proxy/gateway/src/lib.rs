@@ -35,5 +35,7 @@ pub use authority::{
 };
 pub use daemon::Daemon;
 pub use failure::{Failure, FailureKind};
+#[doc(hidden)]
+pub use http::fuzzing;
 pub use last_boot::LastBoot;
 pub use source::try_secret_command;

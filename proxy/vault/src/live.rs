@@ -8,7 +8,8 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 use zeroize::Zeroizing;
 
-use crate::secret::Held;
+use crate::mask::SecretKind;
+use crate::secret::{parts_to_send, stored_parts};
 use crate::{Credential, Opened, Secret};
 
 /// For how long a failure answers other calls too, and a token is kept whatever the server says of it.
@@ -16,7 +17,7 @@ use crate::{Credential, Opened, Secret};
 const PAUSE: Duration = Duration::from_secs(2);
 
 struct Token {
-    held: Arc<Held>,
+    secret: Arc<Zeroizing<String>>,
     obtained: Duration,
     until: Duration,
 }
@@ -36,10 +37,6 @@ pub(crate) struct Live {
 }
 
 impl Live {
-    pub fn token(&self) -> Option<Arc<Held>> {
-        self.state.lock().token.as_ref().map(|token| token.held.clone())
-    }
-
     pub fn renewed(&self) -> Option<Zeroizing<String>> {
         self.state.lock().renewed.clone()
     }
@@ -61,18 +58,18 @@ impl Opened {
         let state = self.live.state.lock();
         let token = state.token.as_ref().filter(|token| now < token.until);
         let failure = || state.failure.clone().filter(|(_, at)| now < *at + PAUSE).map(|(why, _)| Err(why));
-        token.map(|token| Ok(Self { held: token.held.clone(), live: self.live.clone() })).or_else(failure)
+        token.map(|token| Ok(self.with_secret(&token.secret))).or_else(failure)
     }
 
     pub async fn turn(&self) -> Turn {
-        let stored = Self { held: self.held.clone(), live: self.live.clone() };
+        let stored = self.with_secret(&self.secret);
         Turn { stored, _guard: self.live.turn.clone().lock_owned().await }
     }
 
     /// The server no longer takes this secret. If it was obtained, the next call obtains another.
     pub fn was_rejected(&self) {
         if let Some(token) =
-            self.live.state.lock().token.as_mut().filter(|token| Arc::ptr_eq(&token.held, &self.held))
+            self.live.state.lock().token.as_mut().filter(|token| Arc::ptr_eq(&token.secret, &self.secret))
         {
             token.until = token.until.min(token.obtained + PAUSE);
         }
@@ -87,15 +84,19 @@ impl Turn {
 
     /// Replaces the stored secret, which is on disk after [`crate::Vault::save_renewals`].
     pub fn renew(&self, secret: Secret) {
-        self.stored.live.state.lock().renewed = Some(secret.0);
+        let Opened { credential, known, live, .. } = &self.stored;
+        known.remember(credential, SecretKind::Stored, stored_parts(credential, &secret.0));
+        live.state.lock().renewed = Some(secret.0);
     }
 
     pub fn keep(self, credential: &Credential, secret: Secret, now: Duration, lifetime: Duration) -> Opened {
-        let (held, live) = (Arc::new(Held::to_send(credential, secret.0)), self.stored.live.clone());
+        self.stored.known.remember(credential, SecretKind::Obtained, parts_to_send(credential, &secret.0));
+        let secret = Arc::new(secret.0);
+        let opened = self.stored.with_secret(&secret);
         let mut state = self.stored.live.state.lock();
-        (state.token, state.failure) =
-            (Some(Token { held: held.clone(), obtained: now, until: now + lifetime }), None);
-        Opened { held, live }
+        state.token = Some(Token { secret, obtained: now, until: now + lifetime });
+        state.failure = None;
+        opened
     }
 
     pub fn fail(self, why: &str, now: Duration) {

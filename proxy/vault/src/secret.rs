@@ -7,12 +7,12 @@ use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use postern_audit::Receipt;
-use postern_types::{CredentialId, Origin};
+use postern_types::{CredentialId, Host, Origin};
 use zeroize::Zeroizing;
 
 use crate::live::Live;
-use crate::mask::Forms;
-use crate::{Access, AwsKey, Credential, Error, Masker, OauthSecrets, Site, Source};
+use crate::mask::{KnownSecrets, SecretKind};
+use crate::{Access, AwsKey, Credential, Error, Masker, OauthSecrets, Source};
 
 /// Masking something shorter would garble ordinary responses.
 const MIN_LENGTH: usize = 4;
@@ -53,63 +53,52 @@ impl Secret {
     }
 }
 
-pub(crate) struct Held {
-    secret: Zeroizing<String>,
-    forms: Arc<Forms>,
+/// The parts that a server could repeat of a secret that goes into requests, or signs them.
+pub(crate) fn parts_to_send(credential: &Credential, secret: &Zeroizing<String>) -> Vec<Zeroizing<String>> {
+    match serde_json::from_str::<AwsKey>(secret).ok().filter(|_| credential.signs()) {
+        Some(key) => key.session_token.into_iter().chain([key.secret_access_key]).collect(),
+        None => vec![secret.clone()],
+    }
 }
 
-impl Held {
-    fn with_parts<'a>(
-        secret: &Zeroizing<String>,
-        parts: impl IntoIterator<Item = &'a Zeroizing<String>>,
-        sites: &[Site],
-    ) -> Self {
-        let forms = parts.into_iter().map(|part| Forms::of(part, sites)).fold(Forms::default(), Forms::join);
-        Self { secret: secret.clone(), forms: forms.into() }
-    }
-
-    /// A secret that goes into requests, or signs them.
-    pub fn to_send(credential: &Credential, secret: Zeroizing<String>) -> Self {
-        match serde_json::from_str::<AwsKey>(&secret).ok().filter(|_| credential.signs()) {
-            Some(key) => {
-                Self::with_parts(&secret, key.session_token.iter().chain([&key.secret_access_key]), &[])
-            }
-            None => Self::with_parts(&secret, [&secret], credential.sites()),
-        }
-    }
-
-    fn stored(credential: &Credential, secret: &Zeroizing<String>) -> Self {
-        match (credential.source(), serde_json::from_str::<OauthSecrets>(secret)) {
-            (Source::Vault, _) if credential.ssh().is_none() => Self::to_send(credential, secret.clone()),
-            (Source::Oauth(_), Ok(parts)) => {
-                Self::with_parts(secret, parts.refresh_token.iter().chain(&parts.client_secret), &[])
-            }
-            // A private key or a command is never sent, so no server can echo it.
-            _ => Self::with_parts(secret, [], &[]),
-        }
+/// The parts that a server could repeat of a secret as the vault stores it.
+pub(crate) fn stored_parts(credential: &Credential, secret: &Zeroizing<String>) -> Vec<Zeroizing<String>> {
+    match (credential.source(), serde_json::from_str::<OauthSecrets>(secret)) {
+        (Source::Vault, _) if credential.ssh().is_none() => parts_to_send(credential, secret),
+        (Source::Oauth(_), Ok(parts)) => parts.refresh_token.into_iter().chain(parts.client_secret).collect(),
+        // A private key or a command is never sent, so no server can echo it.
+        _ => Vec::new(),
     }
 }
 
 /// A secret that one recorded dispatch has opened.
 pub struct Opened {
-    pub(crate) held: Arc<Held>,
+    pub(crate) secret: Arc<Zeroizing<String>>,
+    pub(crate) credential: Arc<Credential>,
     pub(crate) live: Arc<Live>,
+    pub(crate) known: Arc<KnownSecrets>,
 }
 
 impl Opened {
     pub fn expose(&self) -> &str {
-        &self.held.secret
+        &self.secret
     }
 
-    /// Masks this secret in one stream of bytes.
-    pub fn masker(&self) -> Masker {
-        Masker::new(self.held.forms.clone())
+    /// Another secret of the same credential.
+    pub(crate) fn with_secret(&self, secret: &Arc<Zeroizing<String>>) -> Self {
+        Self {
+            secret: secret.clone(),
+            credential: self.credential.clone(),
+            live: self.live.clone(),
+            known: self.known.clone(),
+        }
     }
 }
 
 /// The secrets of an open vault.
 pub struct Secrets {
-    held: BTreeMap<CredentialId, (Arc<Held>, Arc<Live>)>,
+    stored: BTreeMap<CredentialId, Opened>,
+    known: Arc<KnownSecrets>,
     proxies: Vec<(Origin, Zeroizing<String>)>,
     fingerprint_key: hmac::Key,
 }
@@ -117,22 +106,41 @@ pub struct Secrets {
 impl Secrets {
     pub(crate) fn new<'a>(
         all: impl Iterator<Item = (&'a Credential, &'a Zeroizing<String>, Arc<Live>)>,
+        known: &Arc<KnownSecrets>,
         key: &[u8],
     ) -> Self {
-        let mut proxies = Vec::new();
-        let held = all.map(|(credential, secret, live)| {
+        let (mut stored, mut proxies) = (BTreeMap::new(), Vec::new());
+        for (credential, secret, live) in all {
             if let (Access::Proxy { proxy, user }, None) = (&credential.access, credential.disabled) {
                 let pair = BASE64_STANDARD.encode(format!("{user}:{}", **secret));
                 proxies.push((proxy.clone(), format!("Basic {pair}").into()));
             }
-            (credential.id, (Arc::new(Held::stored(credential, secret)), live))
-        });
-        Self { held: held.collect(), proxies, fingerprint_key: hmac::Key::new(hmac::HMAC_SHA256, key) }
+            known.remember(credential, SecretKind::Stored, stored_parts(credential, secret));
+            let opened = Opened {
+                secret: Arc::new(secret.clone()),
+                credential: Arc::new(credential.clone()),
+                live,
+                known: known.clone(),
+            };
+            stored.insert(credential.id, opened);
+        }
+        Self {
+            stored,
+            known: known.clone(),
+            proxies,
+            fingerprint_key: hmac::Key::new(hmac::HMAC_SHA256, key),
+        }
     }
 
     /// The secret whose use `receipt` records, if it records one. A receipt opens it once.
     pub fn open(&self, receipt: Receipt) -> Option<Opened> {
-        self.held.get(&receipt.credential_id()?).cloned().map(|(held, live)| Opened { held, live })
+        self.stored.get(&receipt.credential_id()?).map(|stored| stored.with_secret(&stored.secret))
+    }
+
+    /// Returns a masker for one response from `host`, or None if no credential concerns that host. It masks
+    /// every secret and token that the host has been given, or has issued, since the vault was unlocked.
+    pub fn masker_for(&self, host: &Host) -> Option<Masker> {
+        Masker::for_host(&self.known, host)
     }
 
     /// The `Proxy-Authorization` for the upstream proxy at `origin`. It is part of reaching a server, and
@@ -144,12 +152,7 @@ impl Secrets {
     /// `text` without any secret that is held.
     pub fn mask(&self, text: &str) -> String {
         let mut bytes = text.as_bytes().to_vec();
-        for (stored, live) in self.held.values() {
-            stored.forms.mask(&mut bytes);
-            if let Some(token) = live.token() {
-                token.forms.mask(&mut bytes);
-            }
-        }
+        self.known.mask(&mut bytes);
         String::from_utf8_lossy(&bytes).into_owned()
     }
 

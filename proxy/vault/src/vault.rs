@@ -11,6 +11,7 @@ use zeroize::Zeroizing;
 
 use crate::file::{Key, Wrapping, encode, spare_of};
 use crate::live::Live;
+use crate::mask::KnownSecrets;
 use crate::{Contents, Credential, Error, Managed, Opener, Passphrase, Public, Sealed, Secrets};
 
 /// The gateway's places in the log. They move without a person, and without raising the generation.
@@ -62,6 +63,7 @@ pub struct Vault {
     path: PathBuf,
     keys: Keys,
     live: BTreeMap<CredentialId, Arc<Live>>,
+    known: Arc<KnownSecrets>,
     body: Body,
     checkpoint: Checkpoint,
     log_keys: Arc<LogKeys>,
@@ -91,6 +93,7 @@ impl Vault {
             path: path.to_owned(),
             keys: Keys::new(passphrase)?,
             live: BTreeMap::new(),
+            known: Arc::default(),
             body,
             checkpoint: log_keys.first_checkpoint(),
             log_keys,
@@ -109,6 +112,7 @@ impl Vault {
             path,
             keys: Keys { key, wrapping },
             live: body.contents.secrets.keys().map(|id| (*id, Arc::default())).collect(),
+            known: Arc::default(),
             body,
             checkpoint: public.checkpoint,
         })
@@ -162,7 +166,7 @@ impl Vault {
         let all = contents.credentials().iter().filter_map(|credential| {
             Some((credential, contents.secrets.get(&credential.id)?, self.live.get(&credential.id)?.clone()))
         });
-        Secrets::new(all, &*self.body.fingerprint_key)
+        Secrets::new(all, &self.known, &*self.body.fingerprint_key)
     }
 
     pub fn has_keychain(&self) -> bool {

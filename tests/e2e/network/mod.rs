@@ -10,6 +10,7 @@ mod reaching;
 mod targets;
 mod time;
 mod tunnels;
+mod websocket_limit;
 
 use std::io::Read;
 use std::net::TcpStream;

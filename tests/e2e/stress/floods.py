@@ -276,14 +276,17 @@ def prompts(_: str, count: int) -> str:
     return kinds(answers)
 
 
-def write_bombs() -> None:
+def write_bombs(secret: str) -> None:
     """Whole responses: 16 GiB of zeros, 1 GiB that decodes to nothing, and a window of 128 MiB."""
     zeros = gzip.compress(gzip.compress(bytes(1 << 20)) * 64) * 256
+    # With a secret in it, the gateway has to pass the body on decoded.
+    echo = gzip.compress(gzip.compress(secret.encode())) + zeros
     nothing = gzip.compress(gzip.compress(b"") * 50_000) * 1000
     # RFC 8878: a frame's header, and then blocks that each repeat one byte 128 Ki times.
     window = b"\x28\xb5\x2f\xfd\x00\x88" + b"\x02\x00\x10x" * 8192
     for name, coding, body in [
         ("zeros", "gzip, gzip", zeros),
+        ("echo", "gzip, gzip", echo),
         ("nothing", "gzip, gzip", nothing),
         ("window", "zstd", window),
     ]:
@@ -297,7 +300,8 @@ def bombs(url: str, mebibytes: int) -> str:
     with contextlib.suppress(OSError), get(url, "/window") as stream:
         take(stream, 1 << 20)
         answers.append("a window of 128 MiB was accepted")
-    zeros = get(url, "/zeros")
+    answers.append(answer(hold(get(url, "/zeros"))))
+    zeros = get(url, "/echo")
     answers.append(answer(zeros))
     for _ in range(mebibytes):
         take(zeros, 1 << 20)

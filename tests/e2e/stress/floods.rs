@@ -107,7 +107,10 @@ fn one_agent_cannot_take_every_descriptor() {
 fn decompression_bombs() {
     let siege = Siege::new();
     let folder = siege.postern.path("");
-    siege.postern.sh("HTTPS_PROXY= python3 -c 'import floods; floods.write_bombs()'").ok();
+    siege
+        .postern
+        .sh(&format!("HTTPS_PROXY= python3 -c 'import floods; floods.write_bombs(\"{SECRET}\")'"))
+        .ok();
     let bombs = Origin::raw(move |head, mut stream| {
         let response = std::fs::read(folder.join(&head.split(' ').nth(1).unwrap()[1..])).unwrap();
         async move { stream.write_all(&response).await.and(stream.shutdown().await) }

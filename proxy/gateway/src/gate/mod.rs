@@ -1,6 +1,7 @@
 //! The one path that every call takes, whatever its protocol.
 
 mod call;
+pub(crate) mod relay;
 mod session;
 mod waits;
 

@@ -91,6 +91,10 @@ impl Drop for Uploading {
 }
 
 impl Upload {
+    pub fn empty() -> Self {
+        Self::of(BoxBody::default(), VecDeque::new())
+    }
+
     pub fn new(source: Incoming) -> Self {
         Self::of(source.map_err(io::Error::other).boxed(), VecDeque::new())
     }
@@ -251,6 +255,11 @@ pub(super) enum Download {
 impl Download {
     pub fn empty() -> Self {
         Self::Whole(None)
+    }
+
+    /// A body that fails before its first byte.
+    pub fn cut() -> Self {
+        Self::Streamed(mpsc::channel(1).1)
     }
 }
 

@@ -9,16 +9,16 @@ use h2::Reason;
 use http::header::AUTHORIZATION;
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
-use hyper::upgrade::OnUpgrade;
 use postern_types::{Origin, SessionId};
-use postern_vault::Masker;
 use tokio_util::sync::CancellationToken;
 
 use super::body::{Download, Upload, Uploading};
+use super::filter::ask_for_uncompressed_messages;
 use super::messages::GrpcMessages;
 use super::pool::{Connection, Key};
 use super::request::Head;
 use super::response::Relay;
+use super::upgrade::Upgrade;
 use crate::config::Rules;
 use crate::gate::{Call, Leave, Reached};
 use crate::network;
@@ -42,9 +42,9 @@ pub(super) type Line = (Key, Connection);
 pub(super) struct Outgoing {
     pub head: Head,
     pub body: Upload,
-    /// For the secret that was put in.
-    pub masker: Option<Masker>,
-    pub upgrade: OnUpgrade,
+    /// Whether the gateway has put in a secret, or signed with one.
+    pub has_credential: bool,
+    pub upgrade: Upgrade,
 }
 
 pub(super) async fn connect(head: &Head, leave: Leave<'_>) -> Result<Reached<Line>, Refusal> {
@@ -92,7 +92,10 @@ pub(super) async fn send(
     rules: Arc<Rules>,
     outgoing: Outgoing,
 ) -> Result<Response<Download>, Refused> {
-    let Outgoing { head, body, masker, upgrade } = outgoing;
+    let Outgoing { mut head, body, has_credential, upgrade } = outgoing;
+    if rules.secrets.masker_for(&key.origin.host).is_some() {
+        ask_for_uncompressed_messages(&mut head.headers);
+    }
     let (mut uploading, upgrade) = (body.watch(), head.is_websocket.then_some(upgrade));
     let expects_continue = head.expects_continue();
     let mut request = head.into_request(body, &connection).map_err(|_| {
@@ -102,7 +105,7 @@ pub(super) async fn send(
         hold_body(&mut request);
     }
     let response = deliver(&mut call, &mut connection, request, &mut uploading, &rules, &key).await?;
-    Relay { call, connection, key, rules, uploading }.answer(response, masker, upgrade)
+    Relay { call, connection, key, rules, uploading }.answer(response, has_credential, upgrade).await
 }
 
 /// Reading a body is what tells its client to continue. So it is read only once the server has said so,

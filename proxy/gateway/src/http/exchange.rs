@@ -4,8 +4,6 @@ use std::sync::Arc;
 
 use http::header::{CONTENT_TYPE, EXPECT};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
-use hyper::body::Incoming;
-use hyper::upgrade::OnUpgrade;
 use postern_audit::Target;
 use postern_vault::{Opened, Secrets};
 
@@ -16,6 +14,7 @@ use super::delivery::{self, Line, Outgoing};
 use super::listener::Client;
 use super::refusal::Audience;
 use super::request::{Head, Route};
+use super::upgrade::Upgrade;
 use super::{facts, git};
 use crate::authority::{Description, repeat_fingerprint};
 use crate::config::Rules;
@@ -98,12 +97,12 @@ impl Protocol for Exchange {
 pub(super) async fn handle(
     client: Arc<Client>,
     route: Route,
-    mut request: Request<Incoming>,
+    mut request: Request<Upload>,
 ) -> Response<Download> {
     let (audience, upgrade) = (Audience::of(&request), hyper::upgrade::on(&mut request));
     let waits_to_be_asked = request.headers().contains_key(EXPECT);
     let (parts, body) = request.into_parts();
-    let mut exchange = Exchange { head: Head::parse(route, parts), body: Upload::new(body), injection: None };
+    let mut exchange = Exchange { head: Head::parse(route, parts), body, injection: None };
 
     let asks_for_calls = |head: &Head| {
         head.method == Method::GET
@@ -119,6 +118,7 @@ pub(super) async fn handle(
                     (Audience::Git, Ok(head)) => git::Failure::of(head, &mut exchange.body).await,
                     _ => None,
                 };
+                let upgrade = Upgrade::new(upgrade, client.clone());
                 Box::pin(send(&client.gateway, admitted, exchange, upgrade)).await.or_else(|refused| {
                     let mut response = audience.tell(&refused);
                     failure.inspect(|failure| failure.reword(&mut response, &refused));
@@ -152,7 +152,7 @@ async fn send(
     gateway: &Arc<Gateway>,
     admitted: Admitted<Line>,
     exchange: Exchange,
-    upgrade: OnUpgrade,
+    upgrade: Upgrade,
 ) -> Result<Response<Download>, Refused> {
     let Admitted { mut call, connection, secret, rules } = admitted;
     let (Exchange { head, mut body, injection, .. }, call_id) = (exchange, call.id());
@@ -160,16 +160,18 @@ async fn send(
     let injecting = async {
         let Some(injection) = injection else { return Ok(None) };
         let secret = source::obtain(gateway, &rules, call_id, secret).await?;
-        Ok(Some((injection.apply(&mut head, &mut body, &secret).await?, secret)))
+        injection.apply(&mut head, &mut body, &secret).await?;
+        Ok(Some(secret))
     };
-    let (masker, secret) = match call.prepare(injecting).await {
-        Ok(injected) => injected.unzip(),
+    let secret = match call.prepare(injecting).await {
+        Ok(secret) => secret,
         Err(refused) => {
             tokio::spawn(body.discard());
             return Err(refused);
         }
     };
-    let response = delivery::send(call, connection, rules, Outgoing { head, body, masker, upgrade }).await?;
+    let outgoing = Outgoing { head, body, has_credential: secret.is_some(), upgrade };
+    let response = delivery::send(call, connection, rules, outgoing).await?;
     secret.filter(|_| response.status() == StatusCode::UNAUTHORIZED).inspect(Opened::was_rejected);
     Ok(response)
 }

@@ -1,15 +1,14 @@
-//! What a response passes through on its way to the agent: decoding, and masking of the secret.
+//! What a response passes through on its way to the agent: the cleaning of its head, and masking.
 
+use std::borrow::Cow;
 use std::error::Error;
 use std::io;
 use std::time::Duration;
 
-use async_compression::tokio::bufread::{BrotliDecoder, GzipDecoder, ZlibDecoder, ZstdDecoder};
-use async_compression::zstd::DParameter;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
-use futures_util::{FutureExt, StreamExt, TryStreamExt};
-use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
+use futures_util::{StreamExt, TryStreamExt};
+use http::header::{CONTENT_LENGTH, SEC_WEBSOCKET_EXTENSIONS, TRANSFER_ENCODING};
 use http::response::Parts;
 use http::{HeaderMap, HeaderValue, Version};
 use http_body_util::BodyStream;
@@ -18,20 +17,30 @@ use hyper::ext::ReasonPhrase;
 use postern_vault::Masker;
 use tokio::io::AsyncRead;
 use tokio_util::codec::FramedRead;
-use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::headers::{remove_hop_by_hop, remove_where, tokens};
 use super::messages::{GrpcMessages, SocketMasker};
+use crate::gate::relay::Pieces;
+use crate::refusal::Refusal;
 
 /// How long the last few bytes of a piece may be held back in case they begin the secret.
 const QUIET: Duration = Duration::from_millis(250);
-const READ_SIZE: usize = 64 << 10;
-/// The 8 MiB that HTTP allows (RFC 9659). The library would let a server claim 128 MiB for each response.
-const ZSTD_WINDOW_LOG: u32 = 23;
 
 pub(super) type Frames = BoxStream<'static, io::Result<Frame<Bytes>>>;
 
-pub(super) fn clean_head(head: &mut Parts, masker: Option<&Masker>) {
+pub(super) fn unusable(why: impl std::fmt::Display) -> Refusal {
+    Refusal::Upstream(format!("the server's response {why}"))
+}
+
+/// Withdraws a request's offer of compressed WebSocket or gRPC messages, which cannot be checked for secrets.
+pub(super) fn ask_for_uncompressed_messages(headers: &mut HeaderMap) {
+    remove_where(headers, |name| name == SEC_WEBSOCKET_EXTENSIONS);
+    if let Some(accepted) = headers.get_mut("grpc-accept-encoding") {
+        *accepted = HeaderValue::from_static("identity");
+    }
+}
+
+pub(super) fn clean_head(head: &mut Parts, masker: Option<&mut Masker>) {
     if head.headers.contains_key(TRANSFER_ENCODING) {
         remove_where(&mut head.headers, |name| name == CONTENT_LENGTH);
     }
@@ -56,7 +65,7 @@ pub(super) fn clean_head(head: &mut Parts, masker: Option<&Masker>) {
     }
 }
 
-fn mask_fields(fields: &mut HeaderMap, masker: &Masker) {
+fn mask_fields(fields: &mut HeaderMap, masker: &mut Masker) {
     remove_where(fields, |name| masker.is_in_name(name.as_str()));
     for value in fields.values_mut() {
         let mut bytes = value.as_bytes().to_vec();
@@ -81,51 +90,49 @@ pub(super) fn frames_of(body: Incoming, ends_with_connection: bool) -> Frames {
     BodyStream::new(body).take_while(goes_on).map_err(io::Error::other).boxed()
 }
 
-pub(super) fn frames_read_from(reader: impl AsyncRead + Send + 'static) -> Frames {
-    ReaderStream::with_capacity(reader, READ_SIZE).map_ok(Frame::data).boxed()
+pub(super) fn masked_socket(server: impl AsyncRead + Send + 'static, masker: Masker) -> Pieces {
+    let pieces = FramedRead::new(server, SocketMasker::new(masker)).filter_map(|piece| {
+        std::future::ready(match piece {
+            Ok(bytes) => Some(Ok(bytes.into())),
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                Some(Err(unusable("has WebSocket frames that cannot be read")))
+            }
+            // A server may drop a WebSocket without closing it first.
+            Err(_) => None,
+        })
+    });
+    pieces.boxed()
 }
 
-pub(super) fn masked_socket(server: impl AsyncRead + Send + 'static, masker: Masker) -> Frames {
-    FramedRead::new(server, SocketMasker::new(masker)).map_ok(|bytes| Frame::data(bytes.into())).boxed()
-}
-
-pub(super) fn decoded(frames: Frames, coding: &str) -> Option<Frames> {
-    // A decoder can take any amount of input without giving output, and must not keep its thread meanwhile.
-    let frames = frames.then(|frame| tokio::task::yield_now().map(|()| frame));
-    let packed = StreamReader::new(frames.map_ok(|frame| frame.into_data().unwrap_or_default()));
-    macro_rules! through {
-        ($decoder:expr) => {{
-            let mut decoder = $decoder;
-            decoder.multiple_members(true);
-            Some(frames_read_from(decoder))
-        }};
-    }
-    match coding {
-        "gzip" | "x-gzip" => through!(GzipDecoder::new(packed)),
-        "deflate" => through!(ZlibDecoder::new(packed)),
-        "br" => through!(BrotliDecoder::new(packed)),
-        "zstd" => through!(ZstdDecoder::with_params(packed, &[DParameter::window_log_max(ZSTD_WINDOW_LOG)])),
-        _ => None,
-    }
-}
-
-pub(super) fn masked(frames: Frames, masker: Masker, grpc: Option<GrpcMessages>) -> Frames {
+/// Masks a body and its trailers. The pieces of a body that `is_compressed` may end in any byte, so they do
+/// not wait for the server to go on.
+pub(super) fn masked(
+    frames: Frames,
+    masker: Masker,
+    grpc: Option<GrpcMessages>,
+    is_compressed: bool,
+) -> Frames {
+    let quiet = if is_compressed { Duration::ZERO } else { QUIET };
     let data = |bytes: Vec<u8>| Ok(Frame::data(Bytes::from(bytes)));
     let steps = futures_util::stream::unfold(Some((frames, masker, grpc)), move |state| async move {
         let (mut frames, mut masker, mut grpc) = state?;
         let next = match masker.can_release() {
-            true => tokio::time::timeout(QUIET, frames.next()).await,
+            true => tokio::time::timeout(quiet, frames.next()).await,
             false => Ok(frames.next().await),
         };
         let (out, goes_on) = match next.map(|next| next.map(|frame| frame.map(Frame::into_data))) {
             Err(_quiet) => (vec![data(masker.release())], true),
             Ok(Some(Ok(Ok(piece)))) => match &mut grpc {
                 Some(messages) => (vec![messages.push(&mut masker, &piece).and_then(data)], true),
-                None if masker.would_pass(&piece) => (vec![Ok(Frame::data(piece))], true),
-                None => (vec![data(masker.push(&piece))], true),
+                None => match masker.push(&piece) {
+                    Cow::Borrowed(unchanged) => (vec![Ok(Frame::data(piece.slice_ref(unchanged)))], true),
+                    Cow::Owned(bytes) => (vec![data(bytes)], true),
+                },
             },
             Ok(Some(Ok(Err(mut trailers)))) => {
-                trailers.trailers_mut().into_iter().for_each(|fields| mask_fields(fields, &masker));
+                if let Some(fields) = trailers.trailers_mut() {
+                    mask_fields(fields, &mut masker);
+                }
                 (vec![data(masker.finish()), Ok(trailers)], false)
             }
             Ok(Some(Err(error))) => (vec![Err(error)], false),

@@ -94,7 +94,7 @@ impl Decoder for SocketMasker {
         while self.reading.is_some() || self.begin_frame(input, &mut out)? {
             let Some((is_final, mut left)) = self.reading.take() else { continue };
             let piece = input.split_to(advance(&mut left, input.len()));
-            let mut safe = self.masker.push(&piece);
+            let mut safe = self.masker.push(&piece).into_owned();
             if is_final && left == 0 {
                 safe.extend(self.masker.finish());
             }
@@ -149,8 +149,8 @@ impl GrpcMessages {
                 after_last_end = Some(rest.len());
             }
         }
-        let Some(after) = after_last_end else { return Ok(masker.push(piece)) };
+        let Some(after) = after_last_end else { return Ok(masker.push(piece).into_owned()) };
         let (whole, begun) = piece.split_at(piece.len() - after);
-        Ok([masker.push(whole), masker.finish(), masker.push(begun)].concat())
+        Ok([masker.push(whole), masker.finish().into(), masker.push(begun)].concat())
     }
 }

@@ -1,23 +1,27 @@
 //! The HTTP adapter: turns each request into a call for the gate, and relays the ones that it admits.
 
 mod body;
+mod coding;
 mod credential;
 mod delivery;
 mod exchange;
 mod facts;
 mod filter;
+pub mod fuzzing;
 mod git;
 mod headers;
 mod lenient;
 mod listener;
 mod messages;
 mod pool;
+mod ranges;
 mod refusal;
 mod request;
 mod response;
 mod serving;
 mod supposed;
 mod tunnel;
+mod upgrade;
 
 pub(crate) use listener::serve;
 pub(crate) use pool::Pool;

@@ -1,27 +1,30 @@
 //! Relaying a response, for as long as its call has authority.
 
-use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{FutureExt, TryStreamExt};
 use http::header::{CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH, SET_COOKIE, TRANSFER_ENCODING, UPGRADE};
+use http::response::Parts;
 use http::{HeaderValue, Response, StatusCode, Version};
 use hyper::body::{Body, Frame, Incoming};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use postern_types::text;
 use postern_vault::Masker;
-use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc;
 
 use super::body::{Download, Uploading};
-use super::filter::{Frames, clean_head, decoded, frames_of, frames_read_from, masked, masked_socket};
-use super::headers::{has_token, has_transfer_coding, remove_where, tokens};
+use super::coding::{self, Checked, Withheld};
+use super::filter::{Frames, clean_head, frames_of, masked, masked_socket, unusable};
+use super::headers::{has_token, has_transfer_coding, remove_where};
 use super::messages::GrpcMessages;
 use super::pool::{Connection, Key};
+use super::ranges::UncheckedRange;
+use super::upgrade::Upgrade;
 use crate::config::Rules;
 use crate::gate::Call;
+use crate::gate::relay::{self, Side, Until};
 use crate::refusal::{Refusal, Refused};
 
 const REQUEST_IDS: [&str; 6] = [
@@ -42,16 +45,19 @@ pub(super) struct Relay {
     pub uploading: Uploading,
 }
 
-fn unusable(why: &str) -> Refusal {
-    Refusal::Upstream(format!("the server's response {why}"))
+fn why_cut(error: std::io::Error) -> Refusal {
+    match error.downcast::<Withheld>() {
+        Ok(withheld) => unusable(withheld),
+        Err(_) => unusable("broke off, or could not be decoded"),
+    }
 }
 
 impl Relay {
-    pub fn answer(
+    pub async fn answer(
         mut self,
         mut response: Response<Incoming>,
-        masker: Option<Masker>,
-        upgrade: Option<OnUpgrade>,
+        has_credential: bool,
+        upgrade: Option<Upgrade>,
     ) -> Result<Response<Download>, Refused> {
         let switched =
             (response.status() == StatusCode::SWITCHING_PROTOCOLS).then(|| hyper::upgrade::on(&mut response));
@@ -69,22 +75,24 @@ impl Relay {
         if has_transfer_coding(&head.headers) {
             return Err(self.call.refuse(unusable("has a transfer coding other than chunked")));
         }
-        let has_credential = masker.is_some();
         if has_credential {
             // A session cookie is a credential too, which the agent would then hold.
             remove_where(&mut head.headers, |name| name == SET_COOKIE);
         }
-        // No credential is sent in plain HTTP, so a response never needs both maskers.
-        let masker = match (masker, &self.connection.forwarder) {
-            (None, Some(forwarder)) => {
-                // A 407 may also be the server's own, after it has had the request.
-                forwarder.masker(head.status).map_err(|refusal| self.call.refuse(refusal))?
-            }
-            (masker, _) => masker,
-        };
-        clean_head(&mut head, masker.as_ref());
+        let host_masker = self.rules.secrets.masker_for(&self.key.origin.host);
         let is_error = head.status >= StatusCode::MULTIPLE_CHOICES;
-        let masker = masker.filter(|masker| is_error || !masker.is_for_errors_only());
+        // For the upstream proxy's password, only what may be the proxy's own page is decoded.
+        let may_hide_secret = host_masker.is_some() || is_error;
+        // A 407 may also be the server's own, after it has had the request.
+        let proxy_masker = match &self.connection.forwarder {
+            Some(forwarder) => forwarder.masker(head.status).map_err(|refusal| self.call.refuse(refusal))?,
+            None => None,
+        };
+        let mut masker = match (host_masker, proxy_masker) {
+            (Some(host), Some(proxy)) => Some(host.union(&proxy)),
+            (host, proxy) => host.or(proxy),
+        };
+        clean_head(&mut head, masker.as_mut());
 
         let body = match (switched, upgrade) {
             (Some(server), Some(client)) if is_websocket => {
@@ -105,25 +113,25 @@ impl Relay {
                 let mut length = body.size_hint().exact();
                 let mut frames = frames_of(body, ends_with_connection);
                 if let Some(masker) = masker {
-                    // For the upstream proxy's password, only what may be the proxy's own page is decoded.
-                    let mut codings = tokens(&head.headers, CONTENT_ENCODING);
-                    codings.retain(|coding| coding != "identity" && (has_credential || is_error));
-                    for coding in codings.iter().rev() {
-                        let unknown = || {
-                            self.call.refuse(unusable(
-                                "is compressed in a way that cannot be checked for the secret",
-                            ))
-                        };
-                        // The numbers of a range count compressed bytes.
-                        let is_decodable = codings.len() <= 2 && head.status != StatusCode::PARTIAL_CONTENT;
-                        frames = decoded(frames, coding).filter(|_| is_decodable).ok_or_else(unknown)?;
-                        remove_where(&mut head.headers, |name| {
-                            name == CONTENT_ENCODING || name == CONTENT_LENGTH
-                        });
-                        length = None;
+                    let mut codings = coding::codings_in(&head.headers);
+                    // AWS quotes a session token only in errors. Its objects may be in any format, and
+                    // are fetched in many ranges, so one is checked only as far as it can be read as it is.
+                    let is_stored_object = masker.has_only_signing_keys() && !is_error;
+                    let is_partial = head.status == StatusCode::PARTIAL_CONTENT;
+                    if !may_hide_secret
+                        || is_stored_object && (is_partial || !coding::are_supported(&codings))
+                    {
+                        codings.clear();
                     }
-                    frames =
-                        masked(frames, masker, GrpcMessages::are_in(&head.headers).then(Default::default));
+                    if !codings.is_empty() {
+                        if is_partial {
+                            return Ok(self.withhold_range(head));
+                        }
+                        frames = Box::pin(self.check_codings(&mut head, frames, &codings, &masker)).await?;
+                        length = length.filter(|_| head.headers.contains_key(CONTENT_ENCODING));
+                    }
+                    let grpc = GrpcMessages::are_in(&head.headers).then(Default::default);
+                    frames = masked(frames, masker, grpc, head.headers.contains_key(CONTENT_ENCODING));
                 }
                 let (sender, receiver) = mpsc::channel(2);
                 // A short body has come with its head. Relayed here, it also leaves with it, in one write.
@@ -137,6 +145,36 @@ impl Relay {
         Ok(Response::from_parts(head, body))
     }
 
+    /// Returns the body in the form in which it can be passed on, and changes `head` to match.
+    async fn check_codings(
+        &mut self,
+        head: &mut Parts,
+        frames: Frames,
+        codings: &[String],
+        masker: &Masker,
+    ) -> Result<Frames, Refused> {
+        let checking = coding::check(frames, codings, masker, coding::lookahead_time(&head.headers));
+        match self.call.unless_interrupted(checking.map(|checked| checked.map_err(unusable))).await {
+            Ok(Checked::Unchanged(frames)) => Ok(frames),
+            Ok(Checked::Decoded(frames)) => {
+                remove_where(&mut head.headers, |name| name == CONTENT_ENCODING || name == CONTENT_LENGTH);
+                Ok(frames)
+            }
+            Err(refusal) => Err(self.call.refuse(refusal)),
+        }
+    }
+
+    /// Ends the call without its body, which is to be cut from that of another: see [`super::ranges`].
+    fn withhold_range(mut self, mut head: Parts) -> Response<Download> {
+        tracing::debug!("withholding a range of a compressed body, which cannot be checked alone");
+        self.call.observed.bytes_received = Some(0);
+        self.call.complete_with(
+            "a range of a compressed body cannot be checked for secrets, and was not passed on",
+        );
+        head.extensions.insert(UncheckedRange);
+        Response::from_parts(head, Download::cut())
+    }
+
     async fn relay_body(
         mut self,
         mut frames: Frames,
@@ -148,7 +186,7 @@ impl Relay {
         let relaying = async {
             loop {
                 let frame = tokio::select! {
-                    frame = frames.try_next() => frame.map_err(|_| unusable("broke off, or could not be decoded"))?,
+                    frame = frames.try_next() => frame.map_err(why_cut)?,
                     () = client.closed() => return Err(Refusal::ClientGone),
                 };
                 received += frame.as_ref().and_then(Frame::data_ref).map_or(0, |data| data.len() as u64);
@@ -200,57 +238,17 @@ impl Relay {
         });
     }
 
-    async fn relay_socket(mut self, client: OnUpgrade, server: OnUpgrade, masker: Option<Masker>) {
-        let (mut sent, mut received) = (0, 0);
-        let relaying = async {
-            let (client, server) = (
-                client.await.map_err(|_| Refusal::ClientGone)?,
-                server.await.map_err(|_| unusable("broke off"))?,
-            );
-            let (from_client, mut to_client) = tokio::io::split(TokioIo::new(client));
-            let (from_server, mut to_server) = tokio::io::split(TokioIo::new(server));
-            let down = match masker {
+    async fn relay_socket(self, mut client: Upgrade, server: OnUpgrade, masker: Option<Masker>) {
+        let sides = async {
+            let (from_client, to_client) = client.connection().await?;
+            let server = server.await.map_err(|_| unusable("broke off"))?;
+            let (from_server, to_server) = tokio::io::split(TokioIo::new(server));
+            let from_server = match masker {
                 Some(masker) => masked_socket(from_server, masker),
-                None => frames_read_from(from_server),
+                None => relay::unchecked(from_server),
             };
-            let up = async {
-                let _ = copy(frames_read_from(from_client), &mut to_server, &mut sent).await;
-                std::future::pending().await
-            };
-            // Either side may drop a WebSocket without ceremony, and the server's close ends it.
-            tokio::select! {
-                never = up => never,
-                copied = copy(down, &mut to_client, &mut received) => match copied {
-                    Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                        Err(unusable("has WebSocket frames that cannot be read"))
-                    }
-                    _ => Ok(()),
-                },
-            }
+            Ok((Side::new(relay::unchecked(from_client), to_client), Side::new(from_server, to_server)))
         };
-        let relayed = self.call.unless_interrupted(relaying).await;
-        (self.call.observed.bytes_sent, self.call.observed.bytes_received) = (Some(sent), Some(received));
-        match relayed {
-            Ok(()) => self.call.complete(),
-            Err(refusal) => drop(self.call.refuse(refusal)),
-        }
+        relay::run(self.call, Until::ServerCloses, sides).await;
     }
-}
-
-/// Passes on each piece as it comes, and then the end, whether that was clean or not.
-pub(super) async fn copy(
-    mut frames: Frames,
-    to: &mut (impl AsyncWriteExt + Unpin),
-    count: &mut u64,
-) -> io::Result<()> {
-    let copying = async {
-        while let Some(frame) = frames.try_next().await? {
-            let data = frame.into_data().unwrap_or_default();
-            *count += data.len() as u64;
-            to.write_all(&data).await?;
-            to.flush().await?;
-        }
-        Ok(())
-    };
-    copying.await.and(to.shutdown().await)
 }

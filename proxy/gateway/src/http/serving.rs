@@ -16,11 +16,11 @@ use tokio::io::AsyncWriteExt;
 use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::timeout;
 
-use super::body::Download;
+use super::body::{Download, Upload};
 use super::lenient::Mended;
 use super::listener::Client;
 use super::request::Route;
-use super::{Io, PARSED_FIELDS, PARSED_HEAD_BYTES, exchange, lenient, refusal, tunnel};
+use super::{Io, PARSED_FIELDS, PARSED_HEAD_BYTES, exchange, lenient, ranges, refusal, tunnel};
 use crate::refusal::Refusal;
 use crate::slots::{SLOTS, Slot};
 
@@ -36,8 +36,12 @@ pub(super) async fn answer(
     route: Route,
     request: Request<Incoming>,
 ) -> Response<Download> {
+    let request = request.map(Upload::new);
     let Some(fault) = lenient::fault_in(request.headers()) else {
-        return exchange::handle(client, route, request).await;
+        return match ranges::for_whole_body(&request) {
+            Some(whole) => Box::pin(answer_range(client, route, request, whole)).await,
+            None => exchange::handle(client, route, request).await,
+        };
     };
     let is_malformed = matches!(fault, Refusal::Ambiguous(_));
     let mut response = exchange::handle(client, Route::Refused(fault), request).await;
@@ -45,6 +49,20 @@ pub(super) async fn answer(
         *response.status_mut() = StatusCode::BAD_REQUEST;
     }
     response
+}
+
+/// Answers a request for a range, from the response to `whole` if the range cannot be checked alone.
+async fn answer_range(
+    client: Arc<Client>,
+    route: Route,
+    request: Request<Upload>,
+    whole: Request<Upload>,
+) -> Response<Download> {
+    let partial = exchange::handle(client.clone(), route.clone(), request).await;
+    if partial.extensions().get::<ranges::UncheckedRange>().is_none() {
+        return partial;
+    }
+    ranges::cut_from(partial, exchange::handle(client, route, whole).await)
 }
 
 pub(super) async fn http1<F>(

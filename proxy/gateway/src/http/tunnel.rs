@@ -4,10 +4,10 @@ use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use http::Response;
 use hyper::upgrade::OnUpgrade;
-use hyper_util::rt::TokioIo;
-use postern_audit::{EndReason, Target};
+use postern_audit::Target;
 use postern_policy::Action;
 use postern_types::Host;
 use postern_vault::Secrets;
@@ -16,12 +16,12 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::TcpStream;
 
 use super::body::Download;
-use super::filter::frames_read_from;
 use super::listener::Client;
 use super::refusal::Audience;
-use super::response::copy;
+use super::upgrade::Upgrade;
 use crate::authority::Description;
 use crate::config::Rules;
+use crate::gate::relay::{self, Side, Until};
 use crate::gate::{self, Admitted, Call, Leave, Protocol, Reached};
 use crate::gateway::Gateway;
 use crate::identify::Peer;
@@ -100,45 +100,28 @@ pub(super) async fn open(
     let mut tunnel = Tunnel { host, port };
     match gate::admit(&client.gateway, &client.peer, &mut tunnel).await {
         Ok(Admitted { call, connection, .. }) => {
-            tokio::spawn(async move {
-                relay(call, &tunnel.host, upgrade, connection).await;
-                // The tunnel counts as a connection for as long as it lasts.
-                drop(client);
-            });
+            tokio::spawn(relay_tunnel(call, tunnel.host, Upgrade::new(upgrade, client), connection));
             Response::new(Download::empty())
         }
         Err(refused) => Audience::Connect.tell(&refused),
     }
 }
 
-async fn relay(mut call: Call, host: &Host, client: OnUpgrade, server: TcpStream) {
-    let (mut sent, mut received) = (0, 0);
-    let relaying = async {
-        let client = client.await.map_err(|_| Refusal::ClientGone)?;
-        let (mut from_client, mut to_client) = tokio::io::split(TokioIo::new(client));
-        let (from_server, mut to_server) = server.into_split();
-        // How a connection that is not read has ended says nothing of what was done in it.
-        let up = async {
-            let opening = io::Cursor::new(checked_opening(&mut from_client, host).await?);
-            let _ = copy(frames_read_from(opening.chain(from_client)), &mut to_server, &mut sent).await;
-            Ok(())
-        };
-        let down = async {
-            let _ = copy(frames_read_from(from_server), &mut to_client, &mut received).await;
-            Ok(())
-        };
-        tokio::try_join!(up, down)
+async fn relay_tunnel(call: Call, host: Host, mut client: Upgrade, server: TcpStream) {
+    let sides = async {
+        let (mut from_client, to_client) = client.connection().await?;
+        let (from_server, to_server) = server.into_split();
+        // The server's bytes flow while this waits, since in some protocols the server speaks first.
+        let checked = stream::once(async move {
+            let opening = io::Cursor::new(checked_opening(&mut from_client, &host).await?);
+            Ok::<_, Refusal>(relay::unchecked(opening.chain(from_client)))
+        });
+        Ok((
+            Side::new(checked.try_flatten().boxed(), to_client),
+            Side::new(relay::unchecked(from_server), to_server),
+        ))
     };
-    let relayed = call.unless_interrupted(relaying).await;
-    (call.observed.bytes_sent, call.observed.bytes_received) = (Some(sent), Some(received));
-    match relayed {
-        Ok(_) => call.complete(),
-        Err(Refusal::SessionEnded { reason: EndReason::ProcessExited, .. }) => {
-            call.complete_with("the agent exited")
-        }
-        Err(refusal @ (Refusal::Ambiguous(_) | Refusal::ClientGone)) => drop(call.refuse_unsent(refusal)),
-        Err(refusal) => drop(call.refuse(refusal)),
-    }
+    relay::run(call, Until::BothClose, sides).await;
 }
 
 /// The client's first bytes. If they are TLS, they hold its whole hello, which names no other host: a server

@@ -28,7 +28,7 @@ const HOSTED: [(&str, &str); 2] = [("execute-api", "execute-api"), ("appsync-api
 
 /// What the client's own signature says.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Signing {
+pub(in crate::http) struct Signing {
     region: String,
     service: String,
     headers: Vec<String>,
@@ -41,7 +41,7 @@ fn cannot(form: &str, instead: &str) -> Refusal {
 }
 
 /// None if the request is not signed with `placeholder`.
-pub(super) fn signed_with(placeholder: &str, head: &Head) -> Option<Result<Signing, Refusal>> {
+pub(in crate::http) fn signed_with(placeholder: &str, head: &Head) -> Option<Result<Signing, Refusal>> {
     let mut in_query = fields(head.query.as_deref())
         .filter(|(name, _)| name == "X-Amz-Credential" || name == "AWSAccessKeyId");
     if in_query.any(|(_, field)| value_of(field).starts_with(placeholder)) {

@@ -6,12 +6,13 @@ mod tests;
 
 use std::sync::Arc;
 
+pub(super) use aws::signed_with;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use http::header::{ACCEPT_ENCODING, AUTHORIZATION, SEC_WEBSOCKET_EXTENSIONS};
+use http::header::{ACCEPT_ENCODING, AUTHORIZATION};
 use http::{HeaderName, HeaderValue};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use postern_vault::{Credential, Masker, Opened, Place, Site};
+use postern_vault::{Credential, Opened, Place, Site};
 use zeroize::Zeroizing;
 
 use super::body::Upload;
@@ -141,7 +142,7 @@ fn candidate(credential: &Arc<Credential>, site: &Site, head: &Head) -> Result<O
     let prefix_length = site.prefix.as_str().trim_end_matches('/').len();
     let mut signing = None;
     if site.place == Place::Aws {
-        signing = aws::signed_with(placeholder, head).transpose()?;
+        signing = signed_with(placeholder, head).transpose()?;
         found = match (&signing, values.is_empty()) {
             (Some(_), _) => Found::Placeholder,
             (None, false) => Found::Foreign,
@@ -190,21 +191,12 @@ pub(super) fn choose(credentials: &[Arc<Credential>], head: &Head) -> Result<Cho
 }
 
 impl Injection {
-    /// Returns what masks the secret in the response.
-    pub async fn apply(
-        &self,
-        head: &mut Head,
-        body: &mut Upload,
-        secret: &Opened,
-    ) -> Result<Masker, Refusal> {
+    pub async fn apply(&self, head: &mut Head, body: &mut Upload, secret: &Opened) -> Result<(), Refusal> {
         if let Some(signing) = &self.signing {
-            signing.apply(head, body, secret.expose()).await?;
-            // AWS quotes a session token only in errors, and an object must arrive as it is stored.
-            return Ok(secret.masker().for_errors_only());
+            return signing.apply(head, body, secret.expose()).await;
         }
         self.put(head, secret)
-            .map_err(|_| Refusal::Limit("with its credential, the request would not be valid HTTP"))?;
-        Ok(secret.masker())
+            .map_err(|_| Refusal::Limit("with its credential, the request would not be valid HTTP"))
     }
 
     fn put(&self, head: &mut Head, secret: &Opened) -> Result<(), http::Error> {
@@ -230,12 +222,8 @@ impl Injection {
                 head.query = Some(all.join("&"));
             }
         }
-        // The secret can be masked only in what the gateway can read.
+        // This response is the likeliest to repeat the secret, and a compressed one might have to be cut for it.
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        head.headers.remove(SEC_WEBSOCKET_EXTENSIONS);
-        if let Some(accepted) = head.headers.get_mut("grpc-accept-encoding") {
-            *accepted = HeaderValue::from_static("identity");
-        }
         Ok(())
     }
 }

@@ -83,23 +83,32 @@ fn check_target(target: &[u8]) -> Result<(), Fault> {
     }
 }
 
-/// What `mender` makes of `input` when that arrives in pieces of random sizes.
-#[cfg(test)]
-fn in_pieces(
-    mut mender: impl stream::Mender,
-    mut input: &[u8],
-    rng: &mut fastrand::Rng,
-) -> std::io::Result<Vec<u8>> {
-    let (mut buffer, mut out, longest) = (bytes::BytesMut::new(), Vec::new(), input.len() / 8 + 1);
-    while !input.is_empty() {
-        let (piece, rest) = input.split_at(rng.usize(1..=input.len().min(longest)));
+/// What `mender` makes of a stream that arrives in these pieces.
+pub(super) fn mend_all(mut mender: impl stream::Mender, pieces: &[&[u8]]) -> std::io::Result<Vec<u8>> {
+    let (mut buffer, mut out) = (bytes::BytesMut::new(), Vec::new());
+    for piece in pieces {
         buffer.extend_from_slice(piece);
-        input = rest;
         while let Some(bytes) = mender.mend(&mut buffer)? {
             out.extend(bytes);
         }
     }
     Ok(out)
+}
+
+/// What `mender` makes of `input` when that arrives in pieces of random sizes.
+#[cfg(test)]
+fn in_pieces(
+    mender: impl stream::Mender,
+    mut input: &[u8],
+    rng: &mut fastrand::Rng,
+) -> std::io::Result<Vec<u8>> {
+    let (mut pieces, longest) = (Vec::new(), input.len() / 8 + 1);
+    while !input.is_empty() {
+        let (piece, rest) = input.split_at(rng.usize(1..=input.len().min(longest)));
+        pieces.push(piece);
+        input = rest;
+    }
+    mend_all(mender, &pieces)
 }
 
 #[cfg(test)]

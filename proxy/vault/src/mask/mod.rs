@@ -1,0 +1,192 @@
+//! Masks secrets, at equal length, in bytes that arrive piece by piece.
+
+mod forms;
+mod known;
+mod matcher;
+mod prefilter;
+#[cfg(test)]
+mod tests;
+mod unescape;
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use forms::{OPENING, forms_of};
+pub(crate) use known::{KnownSecrets, SecretKind};
+use matcher::Matcher;
+use postern_types::Host;
+
+const MASK: u8 = b'*';
+
+/// Line breaks and zero bytes stay, so that wrapped text keeps its lines and UTF-16 stays readable.
+fn is_masked(byte: u8) -> bool {
+    byte == MASK || unescape::is_dropped(byte)
+}
+
+fn fill(bytes: &mut [u8], ranges: &[Range<usize>]) {
+    for range in ranges {
+        for byte in bytes.get_mut(range.clone()).unwrap_or_default() {
+            if !is_masked(*byte) {
+                *byte = MASK;
+            }
+        }
+    }
+}
+
+/// Where a masker learns of secrets that its host is given while the stream is open.
+#[derive(Clone)]
+struct Subscription {
+    known: Arc<KnownSecrets>,
+    host: Host,
+    version: u64,
+}
+
+/// Masks some secrets in one stream.
+#[derive(Clone)]
+pub struct Masker {
+    matcher: Arc<Matcher>,
+    subscription: Option<Subscription>,
+    has_only_signing_keys: bool,
+    /// The end of the stream so far, where it may be the start of a secret.
+    tail: Vec<u8>,
+    /// The same, with the secrets that were complete in it masked.
+    masked_tail: Vec<u8>,
+    /// How much of `tail` has been passed on already.
+    released: usize,
+    tail_has_opening: bool,
+    has_found_secret: bool,
+}
+
+impl Masker {
+    fn new(matcher: Arc<Matcher>) -> Self {
+        Self {
+            matcher,
+            subscription: None,
+            has_only_signing_keys: false,
+            tail: Vec::new(),
+            masked_tail: Vec::new(),
+            released: 0,
+            tail_has_opening: false,
+            has_found_secret: false,
+        }
+    }
+
+    /// Returns a masker for secrets that belong to no site.
+    pub fn of<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Self {
+        Self::new(Matcher::new(secrets.into_iter().flat_map(|secret| forms_of(secret, &[])).collect()).into())
+    }
+
+    pub(crate) fn for_host(known: &Arc<KnownSecrets>, host: &Host) -> Option<Self> {
+        let secrets = known.of_host(host)?;
+        Some(Self {
+            subscription: Some(Subscription {
+                known: known.clone(),
+                host: host.clone(),
+                version: secrets.version,
+            }),
+            has_only_signing_keys: secrets.are_signing_keys,
+            ..Self::new(secrets.matcher)
+        })
+    }
+
+    /// Returns a masker for a new stream, with the secrets that both have now.
+    pub fn union(&self, other: &Self) -> Self {
+        Self::new(Matcher::new([self.matcher.forms(), other.matcher.forms()].concat()).into())
+    }
+
+    /// Whether all of its secrets are AWS keys, which sign requests and are not sent in them.
+    pub fn has_only_signing_keys(&self) -> bool {
+        self.has_only_signing_keys
+    }
+
+    fn learn_new_secrets(&mut self) {
+        if let Some(subscription) = &mut self.subscription
+            && subscription.version != subscription.known.version()
+            && let Some(secrets) = subscription.known.of_host(&subscription.host)
+        {
+            subscription.version = secrets.version;
+            self.matcher = secrets.matcher;
+        }
+    }
+
+    /// Masks a value that is complete, such as a header. Returns whether it held a secret.
+    pub fn mask_whole(&mut self, bytes: &mut [u8]) -> bool {
+        self.learn_new_secrets();
+        let found = self.matcher.scan(bytes).found;
+        fill(bytes, &found);
+        !found.is_empty()
+    }
+
+    /// Whether `name` holds a secret in any letter case.
+    pub fn is_in_name(&self, name: &str) -> bool {
+        self.matcher.is_in_name(name)
+    }
+
+    /// Takes the next piece, and returns what is safe to pass on. A borrowed result is a part of `piece`.
+    pub fn push<'a>(&mut self, piece: &'a [u8]) -> Cow<'a, [u8]> {
+        self.learn_new_secrets();
+        let mut bytes = if self.tail.is_empty() {
+            Cow::Borrowed(piece)
+        } else {
+            Cow::Owned([&self.tail, piece].concat())
+        };
+        let scan = self.matcher.scan(&bytes);
+        let safe = scan.unfinished.unwrap_or(bytes.len());
+        self.tail = bytes.split_at(safe).1.to_vec();
+        self.tail_has_opening = scan.has_opening;
+        self.has_found_secret |= !scan.found.is_empty();
+        if !self.masked_tail.is_empty() || !scan.found.is_empty() {
+            let bytes = bytes.to_mut();
+            bytes.split_at_mut(self.masked_tail.len()).0.copy_from_slice(&self.masked_tail);
+            fill(bytes, &scan.found);
+        }
+        self.masked_tail = bytes.split_at(safe).1.to_vec();
+
+        // The end of a line may be the end of an event, which must not wait because of a chance letter.
+        let end = if piece.ends_with(b"\n") && !self.holds_likely_secret() { bytes.len() } else { safe };
+        let passed = self.released.min(end)..end;
+        self.released = self.released.max(end) - safe;
+        match bytes {
+            Cow::Borrowed(bytes) => Cow::Borrowed(bytes.get(passed).unwrap_or_default()),
+            Cow::Owned(mut bytes) => {
+                bytes.truncate(passed.end);
+                bytes.drain(..passed.start);
+                Cow::Owned(bytes)
+            }
+        }
+    }
+
+    /// Whether [`Masker::push`] has masked anything in this stream.
+    pub fn has_found_secret(&self) -> bool {
+        self.has_found_secret
+    }
+
+    /// How many bytes have been taken and not passed on.
+    pub fn held(&self) -> usize {
+        self.tail.len() - self.released
+    }
+
+    /// Whether the stream so far ends with more of a secret's start than chance would explain.
+    pub fn holds_likely_secret(&self) -> bool {
+        self.tail_has_opening && self.masked_tail.iter().filter(|byte| !is_masked(**byte)).count() >= OPENING
+    }
+
+    /// Whether a few bytes are held that [`Masker::release`] would give up.
+    pub fn can_release(&self) -> bool {
+        self.held() > 0 && !self.holds_likely_secret()
+    }
+
+    /// For a stream that has gone quiet. A message may end with the first bytes of a secret by chance,
+    /// and its reader must not wait for ever. If the rest of the secret does follow, that is masked.
+    pub fn release(&mut self) -> Vec<u8> {
+        if self.can_release() { self.finish() } else { Vec::new() }
+    }
+
+    /// What was held back when the stream, or one of its messages, ended. If the rest of a secret follows
+    /// in the next message, that is masked.
+    pub fn finish(&mut self) -> Vec<u8> {
+        let released = std::mem::replace(&mut self.released, self.tail.len());
+        self.masked_tail.split_at(released).1.to_vec()
+    }
+}
