@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use postern_types::Origin;
-use postern_vault::{Label, SshAccess, Variable};
+use postern_vault::{Label, Reading, SshAccess, Variable};
 
 #[derive(Subcommand)]
 pub enum CredentialCommand {
@@ -16,6 +16,8 @@ pub enum CredentialCommand {
     List,
     /// List the services that `add` knows by name
     Presets,
+    /// Show what each credential's command wrote when it last failed
+    Errors,
     /// Replace a credential's secret
     Rotate {
         label: String,
@@ -131,6 +133,9 @@ pub struct SecretArguments {
     /// Give that command this variable too, as it is now
     #[arg(long, value_name = "VARIABLE", requires = "command")]
     pub command_env: Vec<Variable>,
+    /// Take the secret exactly as it is, with any quotes, `NAME=` or `Bearer` around it
+    #[arg(long, conflicts_with_all = ["generate", "certificate", "key_passphrase_file"])]
+    pub verbatim: bool,
     /// Make an SSH key inside the vault, and print its public half
     #[arg(long, help_heading = "SSH")]
     pub generate: bool,
@@ -140,6 +145,12 @@ pub struct SecretArguments {
     /// Read the SSH key's own passphrase from this file
     #[arg(long, value_name = "PATH", conflicts_with = "generate", help_heading = "SSH")]
     pub key_passphrase_file: Option<PathBuf>,
+}
+
+impl SecretArguments {
+    pub fn reading(&self) -> Reading {
+        if self.verbatim { Reading::Verbatim } else { Reading::Pasted }
+    }
 }
 
 fn field(text: &str) -> Result<(String, String), &'static str> {

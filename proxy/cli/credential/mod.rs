@@ -8,11 +8,12 @@ mod secret;
 
 use std::path::Path;
 
-use postern_gateway::Failure;
 use postern_gateway::control::{CredentialEdit, NewSecret, Operation};
-use postern_vault::{Credential, Passphrase, Source, presets};
+use postern_gateway::{CommandFailure, Failure};
+use postern_vault::{Access, Credential, Passphrase, Source, presets};
 
 pub use self::args::CredentialCommand;
+use self::secret::Piped;
 use crate::link::Link;
 use crate::output;
 use crate::presence::{ask_secret, read_secret_file};
@@ -25,17 +26,25 @@ pub async fn perform(link: &mut Link, command: CredentialCommand, json: bool) ->
     let (edit, done) = match command {
         CredentialCommand::List => return list(link, json).await,
         CredentialCommand::Presets => return list_presets(json),
+        CredentialCommand::Errors => return list_errors(link, json).await,
         CredentialCommand::Import { file } => return import::import(link, &file, json).await,
         CredentialCommand::Add(arguments) => {
             let credential = new::from_arguments(&arguments)?;
-            let secret = secret::read(&credential, &arguments.secret).await?;
+            let secret =
+                secret::read(&credential, &arguments.secret, Piped::read(&arguments.secret)?).await?;
+            secret.check(&credential)?;
             (CredentialEdit::Add { credential: credential.into(), secret, jump: arguments.jump }, "Added")
         }
-        CredentialCommand::Rotate { label, secret } => {
-            let (certificate, secret) = (
-                secret::read_certificate(&secret)?,
-                secret::read(&find(link, &label).await?, &secret).await?,
-            );
+        CredentialCommand::Rotate { label, secret: arguments } => {
+            let certificate = secret::read_certificate(&arguments)?;
+            let piped = Piped::read(&arguments)?;
+            piped.check(&arguments)?;
+            let mut credential = find(link, &label).await?;
+            if let Access::Ssh(access) = &mut credential.access {
+                access.certificate.clone_from(&certificate);
+            }
+            let secret = secret::read(&credential, &arguments, piped).await?;
+            secret.check(&credential)?;
             (
                 CredentialEdit::Rotate { name: label, secret, certificate, accept_loss: false },
                 "Replaced the secret of",
@@ -139,6 +148,27 @@ fn list_presets(json: bool) -> Result<(), Failure> {
 
 fn variables(credential: &Credential) -> Vec<String> {
     credential.variables().into_iter().map(|(variable, _)| variable.to_string()).collect()
+}
+
+async fn list_errors(link: &mut Link, json: bool) -> Result<(), Failure> {
+    let failures: Vec<CommandFailure> = link.running().await?.call(Operation::CommandFailures).await?;
+    if failures.is_empty() && !json {
+        output::line("No credential's command is known to be failing.");
+    }
+    for failure in &failures {
+        if json {
+            output::json(failure);
+            continue;
+        }
+        output::line(format!(
+            "The command of {} ran at {:.0}, and {}.",
+            failure.label, failure.time, failure.reason
+        ));
+        for line in failure.stderr.lines() {
+            output::line(format!("    {line}"));
+        }
+    }
+    Ok(())
 }
 
 async fn list(link: &mut Link, json: bool) -> Result<(), Failure> {

@@ -9,7 +9,7 @@ use postern_gateway::Failure;
 use postern_gateway::control::NewSecret;
 use postern_gateway::ssh::keys;
 use postern_types::file;
-use postern_vault::{Credential, SecretCommand, Source, Variable};
+use postern_vault::{AwsKey, Credential, Secret, SecretCommand, Source};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use zeroize::Zeroizing;
@@ -38,20 +38,49 @@ pub fn read_certificate(arguments: &SecretArguments) -> Result<Option<String>, F
     arguments.certificate.as_deref().map(read).transpose()
 }
 
-pub async fn read(credential: &Credential, arguments: &SecretArguments) -> Result<NewSecret, Failure> {
-    postern_os::forbid_tracing().map_err(Failure::unable)?;
+/// The text on standard input, if that is where the secret comes from.
+pub struct Piped(Option<Zeroizing<String>>);
+
+impl Piped {
+    pub fn read(arguments: &SecretArguments) -> Result<Self, Failure> {
+        postern_os::forbid_tracing().map_err(Failure::unable)?;
+        if arguments.generate || arguments.command.is_some() || io::stdin().is_terminal() {
+            return Ok(Self(None));
+        }
+        let text =
+            file::read_limited(io::stdin(), keys::MAX_KEY_BYTES).and_then(|bytes| file::decode(&bytes));
+        let text = text.map_err(|error| Failure::refused(format!("cannot read the secret: {error}")))?;
+        Ok(Self(Some(Zeroizing::new(text))))
+    }
+
+    /// Refuses a text that is no secret for any credential. A locked vault says what kind of secret a credential
+    /// takes only for the passphrase, and this much can be told before that is asked for.
+    pub fn check(&self, arguments: &SecretArguments) -> Result<(), Failure> {
+        match &self.0 {
+            Some(text) => Ok(Secret::check_for_any_credential(text, arguments.reading())?),
+            None => Ok(()),
+        }
+    }
+}
+
+pub async fn read(
+    credential: &Credential,
+    arguments: &SecretArguments,
+    piped: Piped,
+) -> Result<NewSecret, Failure> {
     if arguments.generate {
         return Ok(NewSecret::GeneratedKey);
     }
     if let Some(line) = &arguments.command {
-        return tried_command(line, &arguments.command_env, credential.signs()).await.map(NewSecret::Command);
+        return tried_command(line, arguments, credential).await.map(NewSecret::Command);
     }
-    if io::stdin().is_terminal() {
-        return typed(credential).map(NewSecret::Text);
+    let text = match piped.0 {
+        Some(text) => text,
+        None => typed(credential)?,
+    };
+    if credential.ssh().is_none() && arguments.verbatim {
+        return Ok(NewSecret::Verbatim(text));
     }
-    let text = file::read_limited(io::stdin(), keys::MAX_KEY_BYTES).and_then(|bytes| file::decode(&bytes));
-    let text =
-        Zeroizing::new(text.map_err(|error| Failure::refused(format!("cannot read the secret: {error}")))?);
     if credential.ssh().is_none() || !keys::needs_passphrase(&text) {
         return Ok(NewSecret::Text(text));
     }
@@ -68,41 +97,51 @@ pub async fn read(credential: &Credential, arguments: &SecretArguments) -> Resul
 
 /// Asks for each part, and joins them as they would be piped in.
 fn typed(credential: &Credential) -> Result<Zeroizing<String>, Failure> {
-    let parts: &[(&str, &str)] = match credential.source() {
-        source if credential.ssh().is_some() || matches!(source, Source::GithubApp { .. }) => {
-            return Err(Failure::unable("give the private key on standard input, with `< FILE`"));
-        }
-        _ if credential.signs() => &[
-            ("Access key id", "AWS_ACCESS_KEY_ID="),
-            ("Secret access key", "AWS_SECRET_ACCESS_KEY="),
-            ("Session token, if any,", "AWS_SESSION_TOKEN="),
-        ],
-        Source::Oauth(oauth) if oauth.refreshes => &[("Refresh token", ""), ("Client secret, if any,", "")],
-        Source::Oauth(_) => &[("Client secret", "")],
-        _ => &[("Secret", "")],
+    let ask = |what: &str| {
+        let answer = ask_secret(&format!("{what} for {} (not shown): ", credential.label))?;
+        Ok::<_, Failure>(Zeroizing::new(answer.trim().to_owned()))
     };
-    let mut text = Zeroizing::new(String::new());
-    for (what, before) in parts {
-        text.extend([
-            *before,
-            ask_secret(&format!("{what} for {} (not shown): ", credential.label))?.trim(),
-            "\n",
-        ]);
+    match credential.source() {
+        source if credential.ssh().is_some() || matches!(source, Source::GithubApp { .. }) => {
+            Err(Failure::unable("give the private key on standard input, with `< FILE`"))
+        }
+        _ if credential.signs() => {
+            let key = AwsKey {
+                access_key_id: ask("Access key id")?.to_string(),
+                secret_access_key: ask("Secret access key")?,
+                session_token: Some(ask("Session token, if any,")?),
+                expiration: None,
+            };
+            serde_json::to_string(&key).map(Zeroizing::new).map_err(Failure::unable)
+        }
+        Source::Oauth(oauth) if oauth.refreshes => {
+            let refresh_token = ask("Refresh token")?;
+            // Otherwise the client secret would be the first line, and be taken for the refresh token.
+            Secret::token(&refresh_token)?;
+            Ok(Zeroizing::new(format!("{}\n{}", *refresh_token, *ask("Client secret, if any,")?)))
+        }
+        Source::Oauth(_) => ask("Client secret"),
+        _ => ask("Secret"),
     }
-    Ok(text)
 }
 
 /// Runs the command once, as the gateway will, but here where its complaints can be read.
-async fn tried_command(line: &str, wanted: &[Variable], is_aws: bool) -> Result<SecretCommand, Failure> {
+async fn tried_command(
+    line: &str,
+    arguments: &SecretArguments,
+    credential: &Credential,
+) -> Result<SecretCommand, Failure> {
     let value = |name: &str| Some((name.to_owned(), Zeroizing::new(std::env::var(name).ok()?)));
-    let wanted = wanted.iter().map(|name| {
+    let wanted = arguments.command_env.iter().map(|name| {
         value(name.as_str()).ok_or_else(|| Failure::unable(format!("the variable {name} is not set")))
     });
     let environment =
         USUAL_VARIABLES.into_iter().filter_map(value).map(Ok).chain(wanted).collect::<Result<_, _>>()?;
     let command = SecretCommand { line: line.to_owned().into(), environment };
 
-    let tried = unless_interrupted(postern_gateway::try_secret_command(&command, is_aws)).await;
+    let tried =
+        unless_interrupted(postern_gateway::try_secret_command(&command, credential, arguments.reading()))
+            .await;
     tried.map_err(Failure::unable)?.map_err(|why| {
         Failure::refused(format!(
             "the command was tried, and {why}. It runs in /, without a terminal, and with few variables; \

@@ -50,6 +50,9 @@ pub async fn examine(link: &mut Link, report: &mut Report) -> Option<Status> {
     for (name, problem) in status.problems() {
         let mend = match name {
             "log" => format!("make room on the disk, and make {} writable", home.audit().display()),
+            "credential" => {
+                "correct the command's fault, or replace the command with `postern credential rotate`".into()
+            }
             "policy" => "have an administrator correct the managed policy that it names".into(),
             _ => "start the collector, or correct its settings and run `postern apply`".into(),
         };

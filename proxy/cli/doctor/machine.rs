@@ -4,14 +4,15 @@ use std::path::Path;
 
 use postern_gateway::Failure;
 use postern_gateway::config::{Home, skipped_policies};
-use postern_os::{Unavailable, has_no_new_privileges};
+use postern_gateway::control::Status;
+use postern_os::{Unavailable, has_no_new_privileges, privacy};
 use postern_types::file;
 
 use super::{Finding, Report, failed, ok, skipped};
 use crate::output::count;
 use crate::service::{NO_NEW_PRIVILEGES, Service, State};
 
-pub fn examine(home: &Home, report: &mut Report) {
+pub fn examine(home: &Home, status: Option<&Status>, report: &mut Report) {
     for sentence in skipped_policies(home) {
         report.add("policy_files", skipped(sentence));
     }
@@ -23,6 +24,32 @@ pub fn examine(home: &Home, report: &mut Report) {
     report.add("touch_id", optional(postern_os::touch_id::availability(), "a fingerprint can be asked for"));
     report.add("keychain", optional(postern_os::keychain::availability(), "it can keep a key for Touch ID"));
     report.add("screen_lock", optional(postern_os::screen_is_locked().map(drop), "it can be seen"));
+    if privacy::APPLIES {
+        report.add("local_network", local_network(status));
+        report.add("folder_access", folder_access(status));
+    }
+}
+
+/// macOS gives this permission to the gateway and not to this terminal, so only the gateway's own calls can tell.
+fn local_network(status: Option<&Status>) -> Finding {
+    let advice = privacy::LOCAL_NETWORK_ADVICE;
+    match status.and_then(|status| status.local_network_failure.as_ref()) {
+        Some(failure) => failed(failure, format!("{advice}, and repeat the call")),
+        None => {
+            skipped(format!("no refusal has been seen; if a LAN host gives \"No route to host\", {advice}"))
+        }
+    }
+}
+
+/// The same holds for Desktop, Documents, Downloads and the other folders that macOS protects.
+fn folder_access(status: Option<&Status>) -> Finding {
+    match status.and_then(|status| status.folder_failure.as_ref()) {
+        Some(failure) => failed(failure, privacy::FOLDER_ADVICE),
+        None => skipped(
+            "no refusal has been seen; macOS asks before the gateway can identify a program in Desktop, Documents \
+             or Downloads",
+        ),
+    }
 }
 
 fn roots() -> Finding {

@@ -70,7 +70,7 @@ pub async fn examine(link: &mut Link, json: bool) -> Result<(), Failure> {
     let mut report = Report { json, failures: 0 };
     let status = home::examine(link, &mut report).await;
     chain::examine(&link.home, status.as_ref(), &mut report).await?;
-    machine::examine(&link.home, &mut report);
+    machine::examine(&link.home, status.as_ref(), &mut report);
     match report.failures {
         0 => Ok(()),
         failures => Err(Failure::refused(format!("{} failed", count(failures, "check")))),

@@ -38,4 +38,4 @@ pub use failure::{Failure, FailureKind};
 #[doc(hidden)]
 pub use http::fuzzing;
 pub use last_boot::LastBoot;
-pub use source::try_secret_command;
+pub use source::{CommandFailure, try_secret_command};

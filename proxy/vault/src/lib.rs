@@ -30,7 +30,7 @@ pub use file::{Opener, Public, Sealed};
 pub use live::Turn;
 pub use mask::Masker;
 pub use passphrase::Passphrase;
-pub use paste::{Reading, refuse_stand_in};
+pub use paste::Reading;
 pub use rotation::Rotation;
 pub use secret::{Opened, Secret, Secrets};
 pub use source::{Endpoint, Oauth, OauthSecrets, SecretCommand, Source};

@@ -105,7 +105,7 @@ fn doubtful(cause: &str) -> Error {
 }
 
 /// Refuses a text that is no secret of any kind, such as an encrypted value or a reference to a variable.
-pub fn refuse_stand_in(text: &str) -> Result<(), Error> {
+fn refuse_stand_in(text: &str) -> Result<(), Error> {
     match STAND_INS.iter().find(|(shape, _)| shape.is_match(text.trim())) {
         Some((_, message)) => Err(doubtful(message)),
         None => Ok(()),
@@ -136,10 +136,18 @@ impl Cleaner {
         if reading == Reading::Verbatim {
             return Secret::token(text);
         }
+        let secret = self.extract(text)?;
+        match self.doubt(&secret.0) {
+            Some(cause) => Err(doubtful(cause)),
+            None => Ok(secret),
+        }
+    }
+
+    fn extract(&self, text: &str) -> Result<Secret, Error> {
         let mut secret = Zeroizing::new(text.trim().to_owned());
         // Each step shortens the text. The limit is more than any real paste needs.
         for _ in 0..8 {
-            let Some((inner, cause)) = self.unwrap_once(&secret) else { break };
+            let Some((inner, cause)) = self.strip_once(&secret) else { break };
             if self.shape == Shape::Password {
                 return Err(doubtful(&format!("the password {cause}; give the password alone")));
             }
@@ -147,14 +155,11 @@ impl Cleaner {
         }
         let checked = Secret::token(&secret)?;
         refuse_stand_in(&secret)?;
-        match self.doubt(&secret) {
-            Some(cause) => Err(doubtful(cause)),
-            None => Ok(checked),
-        }
+        Ok(checked)
     }
 
     /// The text without its outermost wrapping, and the words for that wrapping.
-    fn unwrap_once(&self, text: &str) -> Option<(String, &'static str)> {
+    fn strip_once(&self, text: &str) -> Option<(String, &'static str)> {
         if INVISIBLE.is_match(text) {
             return Some((INVISIBLE.replace_all(text, "").into_owned(), "has an invisible character"));
         }
@@ -257,11 +262,24 @@ impl Secret {
                     "the first line is named as the client secret; give the refresh token first",
                 ));
             }
-            return Self::of_parts(&OauthSecrets::parse_with(text, oauth.refreshes, |line| {
+            return Self::of_parts(&OauthSecrets::parse(text, oauth.refreshes, |line| {
                 tokens.read(line, reading)
             })?);
         }
         Cleaner::new(credential, Shape::of(credential)).read(text, reading)
+    }
+
+    /// Refuses a text that [`Secret::from_person`] would refuse whatever the credential is. A text of several
+    /// lines may be a key, and is let through.
+    pub fn check_for_any_credential(text: &str, reading: Reading) -> Result<(), Error> {
+        if text.trim().contains('\n') || text.trim_start().starts_with('{') {
+            return Ok(());
+        }
+        let cleaner = Cleaner { shape: Shape::Authorization, names: Vec::new() };
+        match reading {
+            Reading::Pasted => cleaner.extract(text).map(drop),
+            Reading::Verbatim => Self::token(text).map(drop),
+        }
     }
 
     /// Checks what a command printed for `credential`. The gateway sends such output as it is, so whatever
@@ -269,7 +287,7 @@ impl Secret {
     pub fn check_command_output(credential: &Credential, output: &str) -> Result<(), Error> {
         let cleaner = Cleaner::new(credential, Shape::of(credential));
         if !credential.signs()
-            && let Some((_, cause)) = cleaner.unwrap_once(output.trim())
+            && let Some((_, cause)) = cleaner.strip_once(output.trim())
         {
             return Err(doubtful(&format!("it {cause}; have the command print the secret alone")));
         }

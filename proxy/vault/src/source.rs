@@ -76,11 +76,7 @@ pub struct OauthSecrets {
 
 impl OauthSecrets {
     /// One secret a line: the refresh token if the grant has one, then the client's secret.
-    pub fn parse(text: &str, refreshes: bool) -> Result<Self, Error> {
-        Self::parse_with(text, refreshes, Secret::token)
-    }
-
-    pub(crate) fn parse_with(
+    pub(crate) fn parse(
         text: &str,
         refreshes: bool,
         read_line: impl Fn(&str) -> Result<Secret, Error>,

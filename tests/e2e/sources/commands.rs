@@ -95,3 +95,39 @@ fn a_signal_ends_a_command_that_is_being_tried_and_afterwards_works_as_ever() {
     postern.sh("kill $(cat /proc/$(cat shell)/task/*/children)").ok();
     terminal.shows("ended with 143");
 }
+
+#[test]
+fn what_a_failing_command_wrote_is_shown_to_a_person_and_never_to_the_agent() {
+    let (postern, origin) = (Postern::initialised(""), Origin::start());
+    postern.serve_through("setpriv --no-new-privs", &[]);
+    postern.person("unlock").ok();
+    postern.write("manager", &format!("echo 'signing in' >&2; echo {SECRET}"));
+    let added = postern
+        .person(&format!("credential add api --url {} --bearer --command 'sh ~/manager'", origin.url("")));
+    assert_has(&added.stderr, &["signing in", "NoNewPrivileges"]);
+
+    let script =
+        "echo printed-first; echo 'not signed in: printed-first' >&2; yes noise | head -c 999999 >&2; exit 3";
+    postern.write("manager", script);
+    let agent = postern.agent("--allow api");
+    let refusal = agent.curl(&origin.url("/")).reply().refused("upstream_failed").to_string();
+    assert_has(&refusal, &["exit status: 3", "NoNewPrivileges", "postern credential errors"]);
+    let status = agent.sh("postern status; postern doctor; true").ok();
+    assert_has(&status, &["the command of api gave no secret"]);
+    let asked =
+        agent.sh("postern credential errors --passphrase-file passphrase").wait().fails(1, "is for a person");
+    let told =
+        [refusal, status, format!("{asked:?}"), postern.log().text(), postern.read("diagnostics")].concat();
+    assert!(!told.contains("not signed in"), "{told}");
+
+    postern.cli("credential errors").fails(1, "needs the passphrase");
+    let shown = postern.person("credential errors").ok();
+    assert_has(&shown, &["api", "exit status: 3", "not signed in: *************"]);
+    assert!(shown.len() < 20_000);
+
+    postern.write("manager", &format!("echo {SECRET}"));
+    until("the command to be run again", || {
+        agent.curl(&origin.url("/")).wait().code == 0 && !origin.seen().is_empty()
+    });
+    assert!(postern.status()["credential_failure"].is_null());
+}

@@ -3,4 +3,5 @@
 mod aws;
 mod commands;
 mod minting;
+mod pasting;
 mod presets;

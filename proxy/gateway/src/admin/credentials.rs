@@ -2,24 +2,32 @@
 
 use postern_audit::{Change, CredentialChange, Event, Witness};
 use postern_vault::{
-    Access, AwsKey, Contents, Credential, HostKey, OauthSecrets, Place, Secret, SecretCommand, Source,
-    presets,
+    Access, Contents, Credential, HostKey, Place, Reading, Secret, SecretCommand, Source, presets,
 };
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
 use super::Present;
-use crate::Failure;
 use crate::gateway::Gateway;
 use crate::ssh::keys;
+use crate::{CommandFailure, Failure};
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NewSecret {
-    /// As a person gave it.
+    /// As a person pasted it, perhaps with quotes or a name around it.
     Text(Zeroizing<String>),
+    /// A text of which every character belongs to the secret.
+    Verbatim(Zeroizing<String>),
     GeneratedKey,
     Command(SecretCommand),
+}
+
+impl NewSecret {
+    /// Fails as storing it for `credential` would, so that a fault is named before the passphrase is asked for.
+    pub fn check(&self, credential: &Credential) -> Result<(), Failure> {
+        secret_for(&mut credential.clone(), self.clone()).map(drop)
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -95,6 +103,10 @@ impl Gateway {
         })
     }
 
+    pub(crate) fn command_failures(&self, _present: &Present) -> Result<Vec<CommandFailure>, Failure> {
+        Ok(self.rules().map_err(|_| Failure::locked())?.command_failures.details())
+    }
+
     pub(crate) fn credentials(&self, present: &Present) -> Result<Vec<Credential>, Failure> {
         self.read_vault(present, |vault| vault.contents().credentials().to_vec())
     }
@@ -129,38 +141,47 @@ fn pin(credential: &mut Credential, host_keys: Vec<HostKey>) -> Result<(), Failu
 
 /// Checks a new secret for `credential`, and notes there what may be known of it.
 fn secret_for(credential: &mut Credential, new: NewSecret) -> Result<Secret, Failure> {
-    let signs = credential.signs();
-    Ok(match (&mut credential.access, new) {
-        (Access::Ssh(access), new @ (NewSecret::Text(_) | NewSecret::GeneratedKey)) => {
-            let key =
-                if let NewSecret::Text(text) = new { keys::import(&text, None) } else { keys::generate() }?;
+    match (new, &mut credential.access) {
+        (NewSecret::Text(text), _) => secret_in_text(credential, text, Reading::Pasted),
+        (NewSecret::Verbatim(text), _) => secret_in_text(credential, text, Reading::Verbatim),
+        (NewSecret::GeneratedKey, Access::Ssh(access)) => {
+            let key = keys::generate()?;
             keys::describe(access, &key)?;
-            Secret::key(key)
+            Ok(Secret::key(key))
         }
-        (_, NewSecret::GeneratedKey) => return Err(Failure::refused("only an SSH key can be generated")),
+        (NewSecret::GeneratedKey, _) => Err(Failure::refused("only an SSH key can be generated")),
         (
-            Access::Http { source: source @ (Source::Vault | Source::Command { .. }), .. },
             NewSecret::Command(command),
+            Access::Http { source: source @ (Source::Vault | Source::Command { .. }), .. },
         ) => {
             *source = Source::Command { program: command.program() };
-            Secret::of_parts(&command)?
+            Ok(Secret::of_parts(&command)?)
         }
-        (_, NewSecret::Command(_)) => {
-            return Err(Failure::refused("only a token or an AWS key can come from a command"));
+        (NewSecret::Command(_), _) => {
+            Err(Failure::refused("only a token or an AWS key can come from a command"))
         }
-        (Access::Http { source: Source::Oauth(oauth), .. }, NewSecret::Text(text)) => {
-            Secret::of_parts(&OauthSecrets::parse(&text, oauth.refreshes)?)?
+    }
+}
+
+fn secret_in_text(
+    credential: &mut Credential,
+    text: Zeroizing<String>,
+    reading: Reading,
+) -> Result<Secret, Failure> {
+    match &mut credential.access {
+        Access::Ssh(access) => {
+            let key = keys::import(&text, None)?;
+            keys::describe(access, &key)?;
+            return Ok(Secret::key(key));
         }
-        (Access::Http { source: Source::GithubApp { .. }, .. }, NewSecret::Text(text)) => {
+        Access::Http { source: Source::GithubApp { .. }, .. } => {
             crate::source::check_key(&text).map_err(Failure::refused)?;
-            Secret::key(text)
+            return Ok(Secret::key(text));
         }
-        (Access::Http { source, .. }, NewSecret::Text(text)) => {
-            *source = Source::Vault;
-            if signs { Secret::of_parts(&AwsKey::parse(&text)?)? } else { Secret::token(&text)? }
-        }
-        (Access::Proxy { .. }, NewSecret::Text(text)) => Secret::token(&text)?,
-    })
+        Access::Http { source: source @ Source::Command { .. }, .. } => *source = Source::Vault,
+        Access::Http { .. } | Access::Proxy { .. } => {}
+    }
+    Ok(Secret::from_person(credential, &text, reading)?)
 }
 
 type EventFor = fn(CredentialChange) -> Event;

@@ -12,6 +12,7 @@ use super::{Files, Settings, managed};
 use crate::Failure;
 use crate::http::Pool;
 use crate::network::Tls;
+use crate::source::CommandFailures;
 
 pub(crate) struct Rules {
     pub settings: Settings,
@@ -23,6 +24,8 @@ pub(crate) struct Rules {
     /// Here so that no connection outlives the settings under which it was checked.
     pub pool: Pool,
     pub revision: Arc<Revision>,
+    /// Here so that what a command wrote is forgotten when it is replaced or the vault is locked.
+    pub command_failures: CommandFailures,
 }
 
 /// A stored secret together with what kind of thing it is. Both come from the same rules, so code that
@@ -53,6 +56,7 @@ impl Rules {
             secrets: vault.secrets(),
             tls: Tls::trusting(files.roots())?,
             pool: Pool::default(),
+            command_failures: CommandFailures::default(),
         })
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use postern_audit::{LockCause, Witness};
-use postern_os::Exit;
+use postern_os::{Exit, privacy};
 use postern_types::{SessionId, text};
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -100,6 +100,9 @@ impl Connection {
             Operation::ChangePassphrase { new } => json(
                 self.proved(asker, move |gateway, present| gateway.change_passphrase(present, &new)).await?,
             ),
+            Operation::CommandFailures => {
+                json(self.proved(asker, |gateway, present| gateway.command_failures(&present)).await?)
+            }
             Operation::RotateCa => json(self.proved(asker, Gateway::rotate_ca).await?),
             Operation::Enrol { label, made } => {
                 json(self.proved(asker, move |gateway, present| gateway.enrol(present, &label, &made)).await?)
@@ -192,6 +195,9 @@ impl Connection {
             policy_failure: policy_failure.ok().flatten(),
             export_failure: gateway.export.failure(),
             export_refused: gateway.export.refusal(),
+            credential_failure: gateway.rules().ok().and_then(|rules| rules.command_failures.summary()),
+            local_network_failure: privacy::local_network_failure(),
+            folder_failure: privacy::folder_failure(),
             variables: public.variables,
         }
     }

@@ -53,6 +53,8 @@ pub enum Operation {
     Policies,
     /// A list of [`postern_vault::Credential`].
     Credentials,
+    /// A list of [`crate::CommandFailure`].
+    CommandFailures,
     /// The [`postern_vault::Credential`] as it is afterwards.
     EditCredential(CredentialEdit),
     /// Lets this connection approve by click, until the next lock.
@@ -171,6 +173,7 @@ impl Operation {
             Self::CaCertificate => "ca trust",
             Self::Policies => "policy",
             Self::Credentials | Self::EditCredential(_) => "credential",
+            Self::CommandFailures => "credential errors",
             Self::OpenConsole | Self::Cards => "approvals",
             Self::ServeConsole
             | Self::Watch
@@ -232,6 +235,12 @@ pub struct Status {
     pub export_failure: Option<String>,
     /// Which events the collector has refused for good.
     pub export_refused: Option<String>,
+    /// Which credentials' commands gave no secret when they last ran.
+    pub credential_failure: Option<String>,
+    /// The latest connection that macOS may have blocked for lack of Local Network access.
+    pub local_network_failure: Option<String>,
+    /// A folder that macOS keeps the gateway from reading.
+    pub folder_failure: Option<String>,
     pub variables: Vec<(Variable, Placeholder)>,
 }
 
@@ -241,6 +250,7 @@ impl Status {
         let parts = [
             ("log", &self.log_failure),
             ("policy", &self.policy_failure),
+            ("credential", &self.credential_failure),
             ("collector", &self.export_failure),
         ];
         parts.into_iter().filter_map(|(name, failure)| Some((name, failure.as_ref()?)))

@@ -3,6 +3,7 @@
 //! This happens after a call's dispatch is on disk, so no stored secret leaves unrecorded.
 
 mod command;
+mod failures;
 mod github;
 mod oauth;
 
@@ -11,6 +12,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 pub use command::try_secret_command;
+pub use failures::CommandFailure;
+pub(crate) use failures::CommandFailures;
 pub(crate) use github::check_key;
 use http::header::{ACCEPT, USER_AGENT};
 use http::{Request, StatusCode};
@@ -93,7 +96,7 @@ async fn refresh(
             Source::GithubApp { app_id, endpoint } => {
                 github::request(&rules, app_id, endpoint, &turn.expose()).await
             }
-            Source::Command { .. } => command::run(&credential, &turn.expose()).await,
+            Source::Command { .. } => command::run(&rules, &credential, &turn.expose()).await,
             Source::Vault => Err("its secret is stored, and has no source to ask".into()),
         }
     };
