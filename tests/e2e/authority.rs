@@ -234,6 +234,29 @@ fn a_revoked_process_and_its_descendants_stay_refused_until_they_exit() {
 }
 
 #[test]
+fn a_revocation_forgets_the_barred_processes_that_have_exited_and_no_others() {
+    let (postern, origin) = Postern::with_api("");
+    postern.apply("permit (principal, action, resource);");
+    let revoked_agent = || {
+        let agent = postern.bare_agent();
+        agent.py(&format!("ask(connect('{}'), 'GET', '/')", origin.url(""))).ok();
+        postern.cli(&format!("revoke {}", postern.session())).ok();
+        agent
+    };
+    let (mut gone, survivor) = (revoked_agent(), revoked_agent());
+    gone.exit();
+    let _last = revoked_agent();
+
+    let log = postern.log();
+    let barred: Vec<_> = log.0.iter().filter(|event| event["event"] == "session.barred").collect();
+    let exited = barred[2]["exited"].as_array().unwrap();
+    assert!(exited.contains(&barred[0]["processes"][0]), "{barred:#?}");
+    assert!(!exited.contains(&barred[1]["processes"][0]), "{barred:#?}");
+    postern.restart(Signal::KILL);
+    survivor.curl(&origin.url("/")).reply().refused("session_revoked");
+}
+
+#[test]
 fn what_a_revoked_agent_leaves_behind_stays_refused_across_a_lock() {
     let (postern, origin) = Postern::with_api("");
     postern.apply("permit (principal, action, resource);");

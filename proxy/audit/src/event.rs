@@ -133,7 +133,14 @@ pub enum Event {
     SessionEnded { session_id: SessionId, reason: EndReason },
     /// The processes of a revoked session, which stay refused even if their root exits first.
     #[serde(rename = "session.barred")]
-    SessionBarred { session_id: SessionId, processes: Vec<ProcessKey>, run: Option<ProcessKey> },
+    SessionBarred {
+        session_id: SessionId,
+        processes: Vec<ProcessKey>,
+        run: Option<ProcessKey>,
+        /// Processes and runs that were barred earlier and are now known to have exited.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        exited: Vec<ProcessKey>,
+    },
 
     #[serde(rename = "approval.requested")]
     ApprovalRequested {

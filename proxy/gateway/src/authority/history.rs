@@ -17,6 +17,8 @@ use crate::refusal::reauth_after;
 /// How long an ended session, or an unknown outcome, is remembered across an unlock.
 const HORIZON: SignedDuration = SignedDuration::from_hours(7 * 24);
 const MAX_ENDED_SESSIONS: usize = 1000;
+/// Besides those that still bar a process.
+const MAX_REVOKED_SESSIONS: usize = 1000;
 const MAX_UNKNOWN: usize = 10_000;
 const UNKNOWN_SLACK: usize = 1000;
 const CALLS_PER_SESSION: usize = 50;
@@ -146,9 +148,14 @@ impl History {
             Event::LogMismatchAccepted { .. } => self.has_lost_events = true,
             Event::VaultLocked { .. } | Event::GatewayCrashed { .. } => self.unlocked_in = None,
             Event::SessionEnded { session_id, reason } => self.end_session(*session_id, *reason, time()),
-            Event::SessionBarred { session_id, processes, run } => {
+            Event::SessionBarred { session_id, processes, run, exited } => {
+                for process in exited {
+                    self.barred.remove(process);
+                    self.barred_runs.remove(process);
+                }
                 self.barred.extend(processes.iter().map(|process| (*process, *session_id)));
                 self.barred_runs.extend(run.map(|run| (run, *session_id)));
+                self.forget_oldest_revoked();
             }
             Event::ApprovalRequested { approval, .. } => {
                 drop(self.open_prompts.insert(approval.approval_id, approval.clone()))
@@ -204,12 +211,29 @@ impl History {
     fn end_session(&mut self, id: SessionId, reason: EndReason, time: Timestamp) {
         let Some(past) = self.sessions.get_mut(&id).filter(|past| past.ended.is_none()) else { return };
         past.ended = Some((reason, time));
-        // A revoked session is kept for as long as its process may live.
+        // Revoked sessions have a limit of their own, since each is kept for as long as its processes may live.
         if reason != EndReason::Revoked {
             self.ended.push_back(id);
         }
         if self.ended.len() > MAX_ENDED_SESSIONS {
             self.ended.pop_front().map(|oldest| self.sessions.remove(&oldest));
+        }
+    }
+
+    /// A session that still bars a process is always kept: the next unlock needs it to bar that process again.
+    fn forget_oldest_revoked(&mut self) {
+        let barring: HashSet<_> = self.barred.values().chain(self.barred_runs.values()).collect();
+        let mut revoked = Vec::new();
+        for (id, past) in &self.sessions {
+            if let Some((EndReason::Revoked, time)) = past.ended
+                && !barring.contains(id)
+            {
+                revoked.push((time, *id));
+            }
+        }
+        revoked.sort_unstable();
+        for (_, id) in revoked.iter().rev().skip(MAX_REVOKED_SESSIONS) {
+            self.sessions.remove(id);
         }
     }
 
@@ -318,6 +342,11 @@ impl History {
         self.unknown.retain(|_, call| is_recent(call.summary.time));
         let calls = self.unknown.values().chain(self.open_calls.values()).filter_map(|call| call.seq);
         self.sessions.values().filter_map(|past| past.seq).chain(calls).min()
+    }
+
+    /// Every process and run that is barred.
+    pub(super) fn barred_processes(&self) -> Vec<ProcessKey> {
+        self.barred.keys().chain(self.barred_runs.keys()).copied().collect()
     }
 
     pub(super) fn revocation_of(&self, caller: &Caller) -> Option<SessionId> {

@@ -175,16 +175,22 @@ impl Authority {
     }
 
     /// Ends a session, and any other whose root is among its `descendants`, and bars all those processes.
-    pub fn revoke(&mut self, id: SessionId, descendants: &[ProcessKey]) {
+    /// `exited` are those of [`Authority::barred_processes`] that are known to have exited. They are forgotten
+    /// here, so that revocations do not pile up.
+    pub fn revoke(&mut self, id: SessionId, descendants: &[ProcessKey], exited: Vec<ProcessKey>) {
         let Some(root) = self.sessions.get(&id).map(|session| session.root.clone()) else { return };
         self.end_session(id, EndReason::Revoked);
         let processes = [root.instance.key].into_iter().chain(descendants.iter().copied()).collect();
-        self.emit(Event::SessionBarred { session_id: id, processes, run: root.run });
+        self.emit(Event::SessionBarred { session_id: id, processes, run: root.run, exited });
         let is_below = |key| key == root.instance.key || descendants.contains(&key);
         let below = self.roots.iter().filter(|((key, _), _)| is_below(*key)).map(|(_, id)| *id);
         for id in below.collect::<Vec<_>>() {
             self.end_session(id, EndReason::Revoked);
         }
+    }
+
+    pub fn barred_processes(&self) -> Vec<ProcessKey> {
+        self.history.barred_processes()
     }
 
     pub fn roots(&self) -> Vec<(SessionId, Instance)> {

@@ -143,9 +143,30 @@ fn a_revocation_outlasts_the_gateway_and_not_the_machine() {
     for (host_boot_id, is_refused) in [("one", true), ("two", false)] {
         let mut before = authority(era("one"), History::default());
         let session = approved(&mut before, &caller(7, 100));
-        before.revoke(session, &[]);
+        before.revoke(session, &[], Vec::new());
         assert_eq!(call(&mut after_crash(before, era(host_boot_id)).0, &caller(7, 100)).is_err(), is_refused);
     }
+}
+
+#[test]
+fn revoked_sessions_are_forgotten_in_time_but_never_while_a_process_of_theirs_lives() {
+    let mut before = authority(era("one"), History::default());
+    let survivor = caller(7, 100);
+    let session = approved(&mut before, &survivor);
+    before.revoke(session, &[], Vec::new());
+    for pid in 1000..2500 {
+        let session = call(&mut before, &caller(pid, 100)).unwrap().session.id;
+        let mut exited = before.barred_processes();
+        exited.retain(|process| *process != survivor.instance.key);
+        before.revoke(session, &[], exited);
+    }
+    assert!(call(&mut before, &survivor).is_err());
+    assert_eq!((before.history.sessions().count(), before.barred_processes().len()), (1002, 2));
+
+    // The log alone leads to the same state.
+    let (mut after, _) = after_crash(before, era("one"));
+    assert!(call(&mut after, &survivor).is_err());
+    assert_eq!((after.history.sessions().count(), after.barred_processes().len()), (1002, 2));
 }
 
 #[test]

@@ -232,7 +232,10 @@ impl Connection {
         let revoking = self.gateway.blocking(move |gateway| {
             // The root is barred even if its descendants cannot be listed: they are refused for their ancestor.
             let descendants = postern_os::descendants(root).unwrap_or_default();
-            gateway.with_authority(|authority| authority.revoke(id, &descendants)).map_err(|_| {
+            let mut exited =
+                gateway.with_authority(|authority| authority.barred_processes()).unwrap_or_default();
+            exited.retain(|process| !postern_os::is_alive(*process));
+            gateway.with_authority(|authority| authority.revoke(id, &descendants, exited)).map_err(|_| {
                 Failure::refused(format!("a lock has just ended {id}, so its processes have not been barred"))
             })?;
             // On disk before the command returns, so that it outlasts a crash.
