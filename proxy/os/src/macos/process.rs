@@ -136,6 +136,7 @@ fn examine(process: &Ancestor) -> io::Result<Process> {
     let replaced =
         || io::Error::other("its executable was removed or replaced after it started; start it again");
     let (key, path) = (process.instance.key, process.executable.as_ref().ok_or_else(replaced)?);
+    crate::privacy::check_folder_access(path)?;
     // A pipe in the file's place must not be waited on.
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
     let meta = file.metadata()?;
