@@ -16,7 +16,7 @@ use crate::authority::{Authority, Cover};
 use crate::config::Rules;
 use crate::gateway::Gateway;
 use crate::inspect::workbench::Setup;
-use crate::{Card, CardAnswer, Failure, FailureKind};
+use crate::{Card, CardAnswer, Failure, FailureKind, threads};
 
 pub(super) fn json(value: impl Serialize) -> Result<Box<RawValue>, Failure> {
     serde_json::value::to_raw_value(&value).map_err(Failure::unable)
@@ -44,7 +44,7 @@ impl Connection {
             }
             Operation::Revoke { session_id } => json(self.revoke(session_id).await?),
             Operation::Announce { task } => json(self.announce(task)?),
-            Operation::Started { pid } => json(self.started(pid)?),
+            Operation::Started { pid } => json(self.started(pid).await?),
             Operation::Refusals => json(self.gateway.runs.refusals(self.peer)),
             Operation::Ssh(destination) => json(self.ssh.replace(destination).map(drop)),
             Operation::Segment { name, from } => {
@@ -297,12 +297,11 @@ impl Connection {
         Ok(())
     }
 
-    fn started(&self, pid: u32) -> Result<(), Failure> {
-        let command = postern_os::lineage(pid)
-            .into_iter()
-            .flatten()
-            .next()
-            .filter(|process| process.parent_pid == self.peer.pid);
+    async fn started(&self, pid: u32) -> Result<(), Failure> {
+        // Reading a process's arguments can wait on a hung mount, and must not take a thread that `lock` needs.
+        let lineage = threads::PROCESSES.run(move || postern_os::lineage(pid)).await.flatten();
+        let command =
+            lineage.into_iter().flatten().next().filter(|process| process.parent_pid == self.peer.pid);
         let command = command
             .ok_or_else(|| Failure::refused(format!("process {pid} is not a live child of this run")))?;
         self.gateway.runs.start(self.peer, command.instance.key);
