@@ -16,7 +16,7 @@ function quoted(/** @type {Quote} */ { short, whole }, /** @type {string} */ lab
   const all = { class: "quoted whole", tabindex: 0, role: "group", "aria-label": `${label}, in full` };
   return [
     h("pre", { class: "quoted", role: "group", "aria-label": label }, short),
-    whole && h("details", {}, h("summary", {}, "Show all of it"), h("pre", all, whole)),
+    whole && h("details", {}, h("summary", {}, "Show more"), h("pre", all, whole)),
   ];
 }
 

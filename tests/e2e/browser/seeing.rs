@@ -25,6 +25,21 @@ fn the_next_card_opens_at_its_call_and_not_at_its_buttons() {
 }
 
 #[test]
+fn a_card_says_how_much_of_a_long_body_it_shows() {
+    let (postern, origin) = Postern::with_api("");
+    let (browser, agent) = (Browser::signed_in(&postern), postern.agent(""));
+    postern.write("body", &"x".repeat(13_000));
+    let upload = agent.curl(&format!("--data-binary @body {}", origin.url("/sized")));
+    browser.run("await sees('the first 400 of 13000 bytes'); await sees('Show more')");
+    postern.cli(&format!("revoke {}", postern.session())).ok();
+    upload.wait();
+
+    let agent = postern.agent("");
+    agent.curl(&format!("-T - {} <body", origin.url("/streamed")));
+    browser.run("await sees('the first 400 bytes; the size is not known')");
+}
+
+#[test]
 fn a_window_too_low_for_the_call_approves_nothing_until_it_has_been_scrolled_through() {
     let (postern, origin) = Postern::with_api("");
     let (browser, agent) = (Browser::signed_in(&postern), postern.agent(""));

@@ -57,13 +57,17 @@ pub(crate) struct Reached<C> {
 pub(crate) const PREVIEW_BYTES: usize = 400;
 pub(crate) const PREVIEW_PATIENCE: Duration = Duration::from_millis(300);
 
-/// The start of a body, saying so if it is not all.
-pub(crate) fn preview(bytes: &[u8], is_whole: bool) -> String {
-    let start = String::from_utf8_lossy(bytes.get(..PREVIEW_BYTES).unwrap_or(bytes));
-    match (is_whole, bytes.len()) {
-        (true, ..=PREVIEW_BYTES) => start.into_owned(),
-        (false, 0) => "[a body follows, and has not arrived yet]".into(),
-        _ => format!("{start}[…and more]"),
+/// The start of a body. If that is not all of it, the text says how much it is. `size` is that of the whole body,
+/// if it is known.
+pub(crate) fn preview(bytes: &[u8], size: Option<u64>) -> String {
+    let start = bytes.get(..PREVIEW_BYTES).unwrap_or(bytes);
+    let text = String::from_utf8_lossy(start);
+    match (start.len() as u64, size) {
+        (shown, Some(size)) if shown == size => text.into_owned(),
+        (0, Some(size)) => format!("[a body of {size} bytes follows, and has not arrived yet]"),
+        (0, None) => "[a body follows, and has not arrived yet]".into(),
+        (shown, Some(size)) => format!("{text}[…the first {shown} of {size} bytes]"),
+        (shown, None) => format!("{text}[…the first {shown} bytes; the size is not known]"),
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::header::{CONTENT_TYPE, EXPECT};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
+use hyper::body::Body;
 use postern_audit::Target;
 use postern_vault::{Opened, Secrets};
 
@@ -86,7 +87,7 @@ impl Protocol for Exchange {
 
     async fn preview(&mut self) -> String {
         let (bytes, is_whole) = self.body.peek(PREVIEW_BYTES, PREVIEW_PATIENCE).await;
-        gate::preview(&bytes, is_whole)
+        gate::preview(&bytes, if is_whole { Some(bytes.len() as u64) } else { self.body.size_hint().exact() })
     }
 
     async fn connect(&mut self, leave: Leave<'_>) -> Result<Reached<Self::Connection>, Refusal> {

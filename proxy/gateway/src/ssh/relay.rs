@@ -107,7 +107,11 @@ impl Input {
         };
         let is_whole = tokio::time::timeout(PREVIEW_PATIENCE, reading).await.unwrap_or(false);
         let data = self.data_ahead();
-        if data.is_empty() { String::new() } else { gate::preview(&data, is_whole) }
+        if data.is_empty() {
+            String::new()
+        } else {
+            gate::preview(&data, is_whole.then_some(data.len() as u64))
+        }
     }
 }
 
