@@ -8,8 +8,9 @@ mod secret;
 
 use std::path::Path;
 
-use postern_gateway::control::{CredentialEdit, NewSecret, Operation};
+use postern_gateway::control::{CredentialEdit, NewSecret, Operation, Status};
 use postern_gateway::{CommandFailure, Failure};
+use postern_os::has_no_new_privileges;
 use postern_vault::{Access, Credential, Passphrase, Source, presets};
 
 pub use self::args::CredentialCommand;
@@ -17,6 +18,7 @@ use self::secret::Piped;
 use crate::link::Link;
 use crate::output;
 use crate::presence::{ask_secret, read_secret_file};
+use crate::service::NO_NEW_PRIVILEGES;
 
 pub async fn perform(link: &mut Link, command: CredentialCommand, json: bool) -> Result<(), Failure> {
     // Said now, rather than after a secret has been typed.
@@ -64,6 +66,11 @@ pub async fn perform(link: &mut Link, command: CredentialCommand, json: bool) ->
         CredentialEdit::Add { secret: NewSecret::GeneratedKey, .. }
             | CredentialEdit::Rotate { secret: NewSecret::GeneratedKey, .. }
     );
+    if let CredentialEdit::Add { secret: NewSecret::Command(_), .. }
+    | CredentialEdit::Rotate { secret: NewSecret::Command(_), .. } = edit
+    {
+        warn_of_restricted_gateway(link).await?;
+    }
     let credential: Credential = rotate::send_with_consent(link, edit).await?;
     let mut report = format!("{done} {} for {}.\n", credential.label, credential.binding());
     report.extend(is_new.then(|| how_it_is_used(&credential)));
@@ -75,6 +82,15 @@ pub async fn perform(link: &mut Link, command: CredentialCommand, json: bool) ->
             output::line(format!("{} postern:{}", access.public_key, credential.label));
         }
         None => output::lines(&report),
+    }
+    Ok(())
+}
+
+/// A command that has just worked in this process can still fail in a gateway that has fewer privileges.
+async fn warn_of_restricted_gateway(link: &mut Link) -> Result<(), Failure> {
+    let Status { pid, .. } = link.call(Operation::Status).await?;
+    if has_no_new_privileges(pid) && !has_no_new_privileges(std::process::id()) {
+        output::note(format!("the command worked here, but may fail in the gateway: {NO_NEW_PRIVILEGES}"));
     }
     Ok(())
 }
