@@ -8,6 +8,6 @@ export default [
   { ignores: ["**/target/"] },
   js.configs.recommended,
   { rules: { eqeqeq: "error", "no-var": "error", "prefer-const": ["error", { destructuring: "all" }] } },
-  { files: ["proxy/gateway/page/**"], languageOptions: { globals: globals.browser } },
-  { ignores: ["proxy/gateway/page/**"], languageOptions: { globals: globals.node } },
+  { files: ["proxy/daemon/page/**"], languageOptions: { globals: globals.browser } },
+  { ignores: ["proxy/daemon/page/**"], languageOptions: { globals: globals.node } },
 ];

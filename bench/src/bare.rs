@@ -14,7 +14,7 @@ use hyper::service::service_fn;
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use postern_certs::Authority;
+use postern_certs::CertificateAuthority;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
@@ -57,10 +57,11 @@ impl Interceptor {
 }
 
 pub async fn serve(port: u16, root: &Path, ca: &Path, authorization: &str) -> Result<()> {
-    let authority = Authority::generate()?;
+    let authority = CertificateAuthority::generate()?;
     std::fs::write(ca, &authority.certificate)?;
-    let mut server =
-        (*Authority::new(&authority.key)?.server_config(&"localhost".parse()?, SystemTime::now())?).clone();
+    let mut server = (*CertificateAuthority::new(&authority.key)?
+        .server_config(&"localhost".parse()?, SystemTime::now())?)
+    .clone();
     server.alpn_protocols = vec![b"http/1.1".to_vec()];
     let interceptor: &'static _ = Box::leak(Box::new(Interceptor {
         acceptor: Arc::new(server).into(),

@@ -27,12 +27,12 @@ const CACHED_LEAVES: NonZeroUsize = NonZeroUsize::MIN.saturating_add(1023);
 const CACHED_SESSIONS: usize = 1024;
 
 /// A CA that has just been made, in PEM.
-pub struct NewAuthority {
+pub struct GeneratedAuthority {
     pub certificate: String,
     pub key: Zeroizing<String>,
 }
 
-pub struct Authority {
+pub struct CertificateAuthority {
     issuer: Issuer<'static, KeyPair>,
     /// Shared by every leaf, and never stored.
     leaf_key: KeyPair,
@@ -80,10 +80,10 @@ pub fn is_local_ca(certificate: &[u8]) -> bool {
     certificate.windows(CA_NAME.len()).any(|bytes| bytes == CA_NAME.as_bytes())
 }
 
-impl Authority {
-    pub fn generate() -> Result<NewAuthority, Error> {
+impl CertificateAuthority {
+    pub fn generate() -> Result<GeneratedAuthority, Error> {
         let key = new_key()?;
-        Ok(NewAuthority {
+        Ok(GeneratedAuthority {
             certificate: ca_params(&key)?.self_signed(&key)?.pem(),
             key: key.serialize_pem().into(),
         })
@@ -130,7 +130,7 @@ mod tests {
 
     #[test]
     fn a_leaf_is_reused_until_the_wall_clock_leaves_its_validity() {
-        let authority = Authority::new(&Authority::generate().unwrap().key).unwrap();
+        let authority = CertificateAuthority::new(&CertificateAuthority::generate().unwrap().key).unwrap();
         let (host, now) = ("a.test".parse().unwrap(), SystemTime::now());
         let at = |time| authority.server_config(&host, time).unwrap();
         let first = at(now);

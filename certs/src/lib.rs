@@ -4,9 +4,11 @@
 #![forbid(unsafe_code)]
 
 mod authority;
+mod current;
 mod roots;
 
-pub use authority::{Authority, NewAuthority, is_local_ca};
+pub use authority::{CertificateAuthority, GeneratedAuthority, is_local_ca};
+pub use current::CurrentAuthority;
 pub use roots::{bundle, client_config, parse_roots, system_roots};
 
 fn provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {

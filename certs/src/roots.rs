@@ -93,7 +93,8 @@ mod tests {
 
     #[test]
     fn a_self_signed_server_certificate_may_not_vouch_for_others() {
-        let authority = parse_roots(&crate::Authority::generate().unwrap().certificate).unwrap().remove(0);
+        let authority =
+            parse_roots(&crate::CertificateAuthority::generate().unwrap().certificate).unwrap().remove(0);
         let server = rcgen::generate_simple_self_signed(["printer.test".to_owned()]).unwrap();
         assert!(may_issue_certificates(&authority));
         assert!(!may_issue_certificates(server.cert.der()));

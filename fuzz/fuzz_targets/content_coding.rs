@@ -4,7 +4,7 @@
 
 use std::sync::LazyLock;
 
-use postern_gateway::fuzzing::clear_compressed;
+use postern_http::fuzzing::clear_compressed;
 use postern_vault::Masker;
 
 static MASKER: LazyLock<Masker> = LazyLock::new(|| Masker::of(["sk-9f/Zq+7x=Lm0Tt4Vb"]));

@@ -1,7 +1,7 @@
 //! The refs of a push are plain, and do not depend on how much of the push has arrived.
 #![no_main]
 
-use postern_gateway::inspect::git::read_refs;
+use postern_inspect::git::read_refs;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(Some(refs)) = read_refs("r", bytes) else { return };

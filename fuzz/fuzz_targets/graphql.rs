@@ -1,8 +1,8 @@
 //! Any bytes in any place are read or found unreadable, and a mutation that is added is never missed.
 #![no_main]
 
-use postern_gateway::inspect::graphql::operations;
-use postern_policy::GraphqlOperation;
+use postern_inspect::graphql::operations;
+use postern_types::GraphqlOperation;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     operations(text, "", b"");

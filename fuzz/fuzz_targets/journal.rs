@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
 use aws_lc_rs::digest::{SHA256, digest};
-use postern_audit::{Error, Event, Folder, Log, LogKeys, Pins, verify};
+use postern_audit::{Error, Event, Folder, Log, LogKeys, TrustAnchors, verify};
 use postern_types::{BootId, LogId};
 
 /// A closed log with one signed event.
-static LOG: LazyLock<(PathBuf, Pins)> = LazyLock::new(|| {
+static LOG: LazyLock<(PathBuf, TrustAnchors)> = LazyLock::new(|| {
     let folder = tempfile::tempdir().unwrap().keep();
     let keys = Arc::new(LogKeys::from_seeds(LogId::random(), &[1; 32], &[2; 32]).unwrap());
     let log = Log::open(&folder, keys.public(), keys.first_checkpoint(), BootId::random()).unwrap();
@@ -17,7 +17,7 @@ static LOG: LazyLock<(PathBuf, Pins)> = LazyLock::new(|| {
     log.append(Event::GatewayStopped {});
     log.flush().unwrap();
     let checkpoint = log.health().borrow().checkpoint;
-    (folder, Pins { identity: Some(keys.public().identity), checkpoints: vec![checkpoint] })
+    (folder, TrustAnchors { identity: Some(keys.public().identity), checkpoints: vec![checkpoint] })
 });
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

@@ -1,12 +1,12 @@
 //! What hyper is given of an HTTP/2 client's frames does not depend on how they were cut.
 #![no_main]
 
-use postern_gateway::fuzzing::mend_http2;
+use postern_http::fuzzing::normalize_http2;
 
 libfuzzer_sys::fuzz_target!(|frames: &[u8]| {
     let bytes = [b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n", frames].concat();
-    let whole = mend_http2(&[&bytes]).ok();
+    let whole = normalize_http2(&[&bytes]).ok();
     for size in [1, 7] {
-        assert_eq!(mend_http2(&bytes.chunks(size).collect::<Vec<_>>()).ok(), whole);
+        assert_eq!(normalize_http2(&bytes.chunks(size).collect::<Vec<_>>()).ok(), whole);
     }
 });

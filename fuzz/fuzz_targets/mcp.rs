@@ -1,8 +1,8 @@
 //! Whatever is read as MCP, an ordinary JSON parser finds the same methods and tools in it.
 #![no_main]
 
-use postern_gateway::inspect::mcp::messages;
-use postern_policy::Mcp;
+use postern_inspect::mcp::messages;
+use postern_types::Mcp;
 use serde_json::Value;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

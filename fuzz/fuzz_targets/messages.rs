@@ -3,7 +3,7 @@
 
 use std::sync::LazyLock;
 
-use postern_gateway::fuzzing::{mask_grpc, mask_websocket};
+use postern_http::fuzzing::{mask_grpc, mask_websocket};
 use postern_vault::Masker;
 
 const SECRET: &str = "sk-9f/Zq+7x=Lm0Tt4Vb";

@@ -7,7 +7,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let Ok(path) = text.parse::<RequestPath>() else { return };
     assert_eq!(path.as_str(), text);
     assert!(path.is_under(&path));
-    for reading in path.readings() {
+    for reading in path.interpretations() {
         assert!(reading.starts_with('/') && !reading.contains('\0'));
         assert!(reading.split(['/', '\\']).all(|segment| segment != "." && segment != ".."));
     }

@@ -3,14 +3,14 @@
 
 use std::sync::LazyLock;
 
-use postern_gateway::inspect::Endpoints;
-use postern_gateway::inspect::workbench::Supposed;
+use postern_inspect::Endpoints;
+use postern_workbench::CallSpec;
 use postern_policy::Policies;
 
 static NONE: LazyLock<Policies> = LazyLock::new(|| Policies::compile([]).ok().unwrap());
 
 libfuzzer_sys::fuzz_target!(|command: &str| {
-    let Ok(call) = Supposed::parse(&["ssh", "me@a.test", command].map(String::from)) else { return };
+    let Ok(call) = CallSpec::parse(&["ssh", "me@a.test", command].map(String::from)) else { return };
     for facts in call.explain(&NONE, None, &Endpoints::default()).facts {
         let (context, command) = (&facts["context"], facts["context"]["command"].as_str().unwrap());
         assert_eq!(context["simple"] == true, context["program"] != "");

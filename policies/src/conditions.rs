@@ -1,35 +1,36 @@
-//! What can be told from a rule's conditions without a call.
+//! Static analysis of a rule's conditions: what can be known about them without a call.
 
 use std::sync::Arc;
 
 use cedar_policy::pst::{BinaryOp, Clause, Expr, Literal, UnaryOp, Var};
 
-/// A fact that a rule looks at, such as `context.git.ref`.
+/// A rule's use of one fact, such as `context.git.ref`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Read {
+pub(crate) struct FactAccess {
     pub path: Vec<String>,
-    /// It only asks whether the fact is there.
-    pub is_presence: bool,
+    /// The rule only tests with `has` whether the fact is there.
+    pub is_presence_test: bool,
 }
 
-impl Read {
+impl FactAccess {
+    /// Returns an access to all of `principal`, `resource` or `context`.
     pub fn whole(variable: &str) -> Self {
-        Self { path: vec![variable.to_owned()], is_presence: false }
+        Self { path: vec![variable.to_owned()], is_presence_test: false }
     }
 
-    /// The read that `expr` is, if it is just one.
-    pub fn of(expr: &Expr) -> Option<Self> {
-        let below = |expr: &Expr, names: Vec<String>, is_presence| {
-            let above = Self::of(expr).filter(|above| !above.is_presence)?;
-            Some(Self { path: [above.path, names].concat(), is_presence })
+    /// Returns the access that `expr` is, if it is nothing more than one access.
+    pub fn from_expr(expr: &Expr) -> Option<Self> {
+        let field_of = |record: &Expr, names: Vec<String>, is_presence_test| {
+            let record = Self::from_expr(record).filter(|record| !record.is_presence_test)?;
+            Some(Self { path: [record.path, names].concat(), is_presence_test })
         };
         match expr {
             Expr::Var(Var::Principal) => Some(Self::whole("principal")),
             Expr::Var(Var::Resource) => Some(Self::whole("resource")),
             Expr::Var(Var::Context) => Some(Self::whole("context")),
-            Expr::GetAttr { expr, attr } => below(expr, vec![attr.to_string()], false),
+            Expr::GetAttr { expr, attr } => field_of(expr, vec![attr.to_string()], false),
             Expr::HasAttr { expr, attrs } => {
-                below(expr, attrs.iter().map(ToString::to_string).collect(), true)
+                field_of(expr, attrs.iter().map(ToString::to_string).collect(), true)
             }
             _ => None,
         }
@@ -39,49 +40,50 @@ impl Read {
         self.path.join(".")
     }
 
-    /// Whether it depends on the value of `fact`, or of any part of that.
-    pub fn touches(&self, fact: &str) -> bool {
-        !self.is_presence && self.path.iter().zip(fact.split('.')).all(|(own, other)| own == other)
+    /// Returns whether the access depends on the value of `fact`, or of any part of it.
+    pub fn depends_on(&self, fact: &str) -> bool {
+        !self.is_presence_test && self.path.iter().zip(fact.split('.')).all(|(own, other)| own == other)
     }
 
-    /// Whether it depends on what an unreadable body would have said.
-    pub fn is_of_a_body(&self) -> bool {
-        self.touches("context.graphql") || self.touches("context.mcp")
+    /// Returns whether the access depends on what a request's body says.
+    pub fn depends_on_body(&self) -> bool {
+        self.depends_on("context.graphql") || self.depends_on("context.mcp")
     }
 }
 
-/// What `pick` finds in `expr`. Nothing is looked for inside a part for which it has an answer.
-pub(crate) fn gather<T: Clone>(expr: &Expr, pick: &dyn Fn(&Expr) -> Option<Vec<T>>) -> Vec<T> {
+/// Collects what `select` returns for the parts of `expr`. A part for which it returns something is not searched
+/// any further.
+pub(crate) fn collect_from<T: Clone>(expr: &Expr, select: &dyn Fn(&Expr) -> Option<Vec<T>>) -> Vec<T> {
     let join = |mut left: Vec<T>, right| {
         left.extend(right);
         left
     };
-    expr.reduce(pick, &join, Vec::new())
+    expr.reduce(select, &join, Vec::new())
 }
 
-pub(crate) fn reads(expr: &Expr) -> Vec<Read> {
-    gather(expr, &|part| match part {
-        // A named agent or host has attributes and domains only if it is this call's own.
+pub(crate) fn accesses_in(expr: &Expr) -> Vec<FactAccess> {
+    collect_from(expr, &|part| match part {
+        // A named agent or host has attributes and domains only if it is the call's own.
         Expr::Literal(Literal::EntityUID(uid)) => match uid.ty.to_string().as_str() {
-            "Agent" => Some(vec![Read::whole("principal")]),
-            "Host" => Some(vec![Read::whole("resource")]),
+            "Agent" => Some(vec![FactAccess::whole("principal")]),
+            "Host" => Some(vec![FactAccess::whole("resource")]),
             _ => None,
         },
-        _ => Read::of(part).map(|read| vec![read]),
+        _ => FactAccess::from_expr(part).map(|access| vec![access]),
     })
 }
 
-/// A clause's condition, and the value that this must have for the rule to apply.
-pub(crate) fn parts(clause: &Clause) -> (&Arc<Expr>, bool) {
+/// Returns a clause's condition, and the value that the condition must have for the rule to apply.
+pub(crate) fn split_clause(clause: &Clause) -> (&Arc<Expr>, bool) {
     match clause {
         Clause::When(expr) => (expr, true),
         Clause::Unless(expr) => (expr, false),
     }
 }
 
-/// The clause with each test of a body replaced by the answer that makes the rule apply, or else by
-/// the one that keeps it from applying.
-pub(crate) fn without_the_body(clause: &Clause, applies: bool) -> Clause {
+/// Replaces each test of a body with a constant. If `applies` is set, that is the value which makes the rule apply,
+/// and otherwise it is the value which keeps the rule from applying.
+pub(crate) fn assume_body_tests(clause: &Clause, applies: bool) -> Clause {
     fn assume(expr: &Arc<Expr>, value: bool) -> Arc<Expr> {
         Arc::new(match &**expr {
             Expr::BinaryOp { op: op @ (BinaryOp::And | BinaryOp::Or), left, right } => {
@@ -90,7 +92,9 @@ pub(crate) fn without_the_body(clause: &Clause, applies: bool) -> Clause {
             Expr::UnaryOp { op: UnaryOp::Not, expr } => {
                 Expr::UnaryOp { op: UnaryOp::Not, expr: assume(expr, !value) }
             }
-            test if reads(test).iter().any(Read::is_of_a_body) => Expr::Literal(Literal::Bool(value)),
+            test if accesses_in(test).iter().any(FactAccess::depends_on_body) => {
+                Expr::Literal(Literal::Bool(value))
+            }
             _ => return expr.clone(),
         })
     }
@@ -100,27 +104,36 @@ pub(crate) fn without_the_body(clause: &Clause, applies: bool) -> Clause {
     }
 }
 
-/// Whether all clauses are met, if the flags that `known` knows settle that.
-pub(crate) fn are_met(clauses: &[Clause], known: &dyn Fn(&Read) -> Option<bool>) -> Option<bool> {
-    let each = clauses.iter().map(parts).map(|(expr, wanted)| Some(truth(expr, known)? == wanted));
-    each.reduce(|all, one| settle(false, all, one)).unwrap_or(Some(true))
+/// Gives the value of the boolean facts that are known, and `None` for all others.
+pub(crate) type KnownFacts<'a> = &'a dyn Fn(&FactAccess) -> Option<bool>;
+
+/// Returns whether all clauses are met, or `None` if the known facts do not decide that.
+pub(crate) fn clauses_are_met(clauses: &[Clause], known: KnownFacts<'_>) -> Option<bool> {
+    let each = clauses.iter().map(split_clause).map(|(expr, wanted)| Some(evaluate(expr, known)? == wanted));
+    each.fold(Some(true), and)
 }
 
-fn truth(expr: &Expr, known: &dyn Fn(&Read) -> Option<bool>) -> Option<bool> {
+fn evaluate(expr: &Expr, known: KnownFacts<'_>) -> Option<bool> {
     match expr {
         Expr::Literal(Literal::Bool(value)) => Some(*value),
-        Expr::UnaryOp { op: UnaryOp::Not, expr } => truth(expr, known).map(|value| !value),
-        Expr::BinaryOp { op: op @ (BinaryOp::And | BinaryOp::Or), left, right } => {
-            settle(*op == BinaryOp::Or, truth(left, known), truth(right, known))
+        Expr::UnaryOp { op: UnaryOp::Not, expr } => evaluate(expr, known).map(|value| !value),
+        Expr::BinaryOp { op: BinaryOp::And, left, right } => {
+            and(evaluate(left, known), evaluate(right, known))
         }
+        Expr::BinaryOp { op: BinaryOp::Or, left, right } => or(evaluate(left, known), evaluate(right, known)),
         Expr::BinaryOp { op: op @ (BinaryOp::Eq | BinaryOp::NotEq), left, right } => {
-            Some((truth(left, known)? == truth(right, known)?) == (*op == BinaryOp::Eq))
+            Some((evaluate(left, known)? == evaluate(right, known)?) == (*op == BinaryOp::Eq))
         }
-        _ => known(&Read::of(expr)?),
+        _ => known(&FactAccess::from_expr(expr)?),
     }
 }
 
-/// `||` if `decisive` is true, else `&&`, for values that may be unknown.
-fn settle(decisive: bool, left: Option<bool>, right: Option<bool>) -> Option<bool> {
-    if [left, right].contains(&Some(decisive)) { Some(decisive) } else { left.and(right) }
+/// This is `&&` for values that may be unknown.
+fn and(left: Option<bool>, right: Option<bool>) -> Option<bool> {
+    if left == Some(false) || right == Some(false) { Some(false) } else { left.and(right) }
+}
+
+/// This is `||` for values that may be unknown.
+fn or(left: Option<bool>, right: Option<bool>) -> Option<bool> {
+    if left == Some(true) || right == Some(true) { Some(true) } else { left.and(right) }
 }

@@ -1,133 +1,171 @@
-//! The rising-approval rule.
+//! Finding the lowest approval level at which a call is allowed.
 
 use std::collections::{BTreeSet, HashSet};
 
 use serde::Serialize;
 
-use crate::engine::Reading;
-use crate::facts::Failure;
-use crate::ladder::Rung;
-use crate::{Held, Need, Policies, Question, Rule};
+use crate::engine::Evaluation;
+use crate::levels::{ApprovalLevel, ApprovalState, RequiredApproval};
+use crate::policies::Policies;
+use crate::request::PolicyRequest;
+use crate::rule::Rule;
+use crate::schema::CedarError;
 
+/// What happens to a call, given the approvals that it has.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Decision {
-    /// Allowed with approval that the call already has.
-    Allow { need: Need, permits: Vec<Rule> },
-    /// Would be allowed with more. `forbids` are what rules out anything less.
-    Ask { need: Need, forbids: Vec<Rule> },
-    /// No approval is enough. Without `forbids`, nothing permits it.
+    /// The call is allowed with an approval that it already has.
+    Allow { need: RequiredApproval, permits: Vec<Rule> },
+    /// The call would be allowed with more approval. `forbids` are the rules that rule out anything less.
+    Ask { need: RequiredApproval, forbids: Vec<Rule> },
+    /// No approval is enough. If `forbids` is empty, that is because nothing permits the call.
     Deny { forbids: Vec<Rule> },
-    /// A policy could not be evaluated. Cedar would skip it, even if it is a `forbid`.
+    /// A policy could not be evaluated. Cedar would skip it, even if it is a `forbid`, so the call is refused.
     Error { message: String },
 }
 
-/// What a call needs, whichever session makes it, and why.
+/// The approval that a call needs whichever session makes it, and the rules that say so.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-pub struct Ruling {
-    /// None if the call is denied.
-    #[serde(serialize_with = "need_as_word")]
-    pub needs: Option<Need>,
+pub struct Requirement {
+    /// This is `None` if the call is denied.
+    #[serde(serialize_with = "serialize_needs")]
+    pub needs: Option<RequiredApproval>,
     pub permits: Vec<Rule>,
-    /// What rules out less approval, or all of it.
+    /// The rules that rule out less approval, or that deny the call.
     pub forbids: Vec<Rule>,
-    /// Why it is denied, if no rule says so.
+    /// Why the call is denied, if no rule says so.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refusal: Option<String>,
 }
 
-fn need_as_word<S: serde::Serializer>(needs: &Option<Need>, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(Need::word(*needs))
+fn serialize_needs<S: serde::Serializer>(
+    needs: &Option<RequiredApproval>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(RequiredApproval::name_or_denied(*needs))
 }
 
-impl Ruling {
-    pub fn refused(why: impl ToString) -> Self {
-        Self { refusal: Some(why.to_string()), ..Self::default() }
+impl Requirement {
+    pub fn refused(reason: impl ToString) -> Self {
+        Self { refusal: Some(reason.to_string()), ..Self::default() }
     }
 
+    /// Returns every rule that had a part in the result.
     pub fn rules(&self) -> impl Iterator<Item = &Rule> {
         self.forbids.iter().chain(&self.permits)
     }
 }
 
-/// Where climbing ended. Rules are given by their index.
+/// The result of trying each approval level in turn. Rules are given by their index.
 #[derive(Default)]
-struct Climb {
-    reached: Option<Rung>,
+struct Escalation {
+    /// The first level that was allowed, if any was.
+    allowed_at: Option<ApprovalLevel>,
     permits: BTreeSet<usize>,
-    /// Those that stood against the rung before.
-    forbids: BTreeSet<usize>,
-    /// Those that stood against any rung.
-    overcome: BTreeSet<usize>,
+    /// The rules that forbade the last level that was refused.
+    last_forbids: BTreeSet<usize>,
+    /// The rules that forbade any level.
+    all_forbids: BTreeSet<usize>,
 }
 
 impl Policies {
-    pub fn decide(&self, question: &Question<'_>, held: Held) -> Decision {
-        match self.climb(question, held) {
-            Ok(Climb { reached: Some(Rung { need, is_held: true, .. }), permits, .. }) => {
-                Decision::Allow { need, permits: self.named(permits) }
+    /// Decides on a call that has these `approvals`.
+    pub fn decide(&self, request: &PolicyRequest<'_>, approvals: ApprovalState) -> Decision {
+        let Escalation { allowed_at, permits, last_forbids, .. } = match self.escalate(request, approvals) {
+            Ok(escalation) => escalation,
+            Err(error) => return Decision::Error { message: error.to_string() },
+        };
+        match allowed_at {
+            Some(level) if level.is_held => {
+                Decision::Allow { need: level.required, permits: self.rules_at(permits) }
             }
-            Ok(Climb { reached: Some(Rung { need, .. }), forbids, .. }) => {
-                Decision::Ask { need, forbids: self.named(forbids) }
-            }
-            Ok(Climb { forbids, .. }) => Decision::Deny { forbids: self.named(forbids) },
-            Err(error) => Decision::Error { message: error.to_string() },
+            Some(level) => Decision::Ask { need: level.required, forbids: self.rules_at(last_forbids) },
+            None => Decision::Deny { forbids: self.rules_at(last_forbids) },
         }
     }
 
-    /// The least approval that would do, out of all degrees.
-    pub fn ruling(&self, question: &Question<'_>) -> Ruling {
-        match self.climb(question, Held { process: Some(false), ..Held::default() }) {
-            Ok(Climb { reached: Some(rung), permits, overcome, .. }) => Ruling {
-                needs: Some(rung.need),
-                permits: self.named(permits),
-                forbids: self.named(overcome),
+    /// Returns the least approval that would allow a call, out of all levels.
+    pub fn requirement(&self, request: &PolicyRequest<'_>) -> Requirement {
+        let approvals = ApprovalState { process: Some(false), ..ApprovalState::default() };
+        match self.escalate(request, approvals) {
+            Ok(Escalation { allowed_at: Some(level), permits, all_forbids, .. }) => Requirement {
+                needs: Some(level.required),
+                permits: self.rules_at(permits),
+                forbids: self.rules_at(all_forbids),
                 refusal: None,
             },
-            Ok(Climb { forbids, .. }) if forbids.is_empty() => Ruling::refused("no policy permits this call"),
-            Ok(Climb { forbids, .. }) => Ruling { forbids: self.named(forbids), ..Ruling::default() },
-            Err(error) => Ruling::refused(error),
+            Ok(Escalation { last_forbids, .. }) if last_forbids.is_empty() => {
+                Requirement::refused("no policy permits this call")
+            }
+            Ok(Escalation { last_forbids, .. }) => {
+                Requirement { forbids: self.rules_at(last_forbids), ..Requirement::default() }
+            }
+            Err(error) => Requirement::refused(error),
         }
     }
 
-    /// Whether a rule that fits the call looks at `fact`, such as `context.path`.
-    pub fn look_at(&self, question: &Question<'_>, fact: &str) -> bool {
-        let mut rules =
-            question.readings.iter().flat_map(|action| self.engine.fitting(question.host, action));
-        rules.any(|(_, rule)| rule.reads.iter().any(|read| read.touches(fact)))
+    /// Returns whether any rule in the call's scope tests `fact`, such as `context.path`.
+    pub fn depends_on(&self, request: &PolicyRequest<'_>, fact: &str) -> bool {
+        let mut rules = request
+            .interpretations
+            .iter()
+            .flat_map(|action| self.engine().rules_in_scope(request.host, action));
+        rules.any(|(_, rule)| rule.accesses.iter().any(|access| access.depends_on(fact)))
     }
 
-    fn climb(&self, question: &Question<'_>, held: Held) -> Result<Climb, Failure> {
-        let (mut readings, mut seen) = (Vec::<Reading>::new(), HashSet::new());
-        for action in question.readings {
-            let reading = self.engine.reading(question, action)?.sharing_with(readings.last());
-            readings.extend(seen.insert(reading.likeness).then_some(reading));
-        }
-        let per_call = question.credential.is_some_and(|credential| credential.per_call);
-        let mut climb = Climb::default();
-        for rung in held.rungs().filter(|rung| rung.need.is_per_call() || !per_call) {
-            let (mut permits, mut against, mut allowed) =
-                (BTreeSet::new(), BTreeSet::new(), !readings.is_empty());
-            for reading in &readings {
-                let answer = reading.answer(rung)?;
-                if let Some(rule) = self.named(answer.failed).first() {
-                    // Cedar's own message may quote values of the request, which are not for the log.
+    fn escalate(
+        &self,
+        request: &PolicyRequest<'_>,
+        approvals: ApprovalState,
+    ) -> Result<Escalation, CedarError> {
+        let evaluations = self.distinct_evaluations(request)?;
+        let is_per_call = request.credential.is_some_and(|credential| credential.per_call);
+        let mut escalation = Escalation::default();
+        for level in approvals.levels().filter(|level| level.required.is_per_call() || !is_per_call) {
+            let mut permits = BTreeSet::new();
+            let mut forbids = BTreeSet::new();
+            let mut is_allowed = !evaluations.is_empty();
+            for evaluation in &evaluations {
+                let outcome = evaluation.at(level)?;
+                if let Some(rule) = self.rules_at(outcome.failed_rule).first() {
+                    // Cedar's own message may quote values from the request, which must not reach the log.
                     return Err(format!("policy {} failed to evaluate", rule.name).into());
                 }
-                if answer.is_allowed { &mut permits } else { &mut against }.extend(&answer.deciding);
-                allowed &= answer.is_allowed;
+                if outcome.is_allowed {
+                    permits.extend(&outcome.deciding_rules);
+                } else {
+                    forbids.extend(&outcome.deciding_rules);
+                    is_allowed = false;
+                }
             }
-            if allowed {
-                return Ok(Climb { reached: Some(rung), permits, ..climb });
+            if is_allowed {
+                return Ok(Escalation { allowed_at: Some(level), permits, ..escalation });
             }
-            climb.overcome.extend(&against);
-            climb.forbids = against;
+            escalation.all_forbids.extend(&forbids);
+            escalation.last_forbids = forbids;
         }
-        Ok(climb)
+        Ok(escalation)
     }
 
-    fn named(&self, indices: impl IntoIterator<Item = usize>) -> Vec<Rule> {
-        let rules = indices.into_iter().filter_map(|index| self.engine.rules.get(index));
-        let mut rules: Vec<_> = rules.map(|compiled| compiled.rule.clone()).collect();
+    /// Prepares each interpretation of the call, leaving out those that no rule can tell from an earlier one.
+    fn distinct_evaluations<'a>(
+        &'a self,
+        request: &'a PolicyRequest<'a>,
+    ) -> Result<Vec<Evaluation<'a>>, CedarError> {
+        let mut evaluations = Vec::new();
+        let mut seen = HashSet::new();
+        for action in request.interpretations {
+            let evaluation = self.engine().prepare(request, action)?.reusing_inputs_of(evaluations.last());
+            if seen.insert(evaluation.cache_key()) {
+                evaluations.push(evaluation);
+            }
+        }
+        Ok(evaluations)
+    }
+
+    fn rules_at(&self, indices: impl IntoIterator<Item = usize>) -> Vec<Rule> {
+        let compiled = indices.into_iter().filter_map(|index| self.engine().rules().get(index));
+        let mut rules: Vec<_> = compiled.map(|compiled| compiled.rule.clone()).collect();
         rules.sort();
         rules
     }

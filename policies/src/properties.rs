@@ -2,10 +2,12 @@
 
 use cedar_policy::{Authorizer, PolicySet};
 use fastrand::Rng;
-use postern_types::{Host, Program, Scheme};
+use postern_types::{
+    CredentialFacts, Git, GitOperation, Graphql, GraphqlOperation, Host, Mcp, Program, Scheme,
+};
 
 use super::*;
-use crate::engine::Answer;
+use crate::engine::Outcome;
 
 const HOSTS: [&str; 5] = ["a.test", "api.a.test", "xa.test", "b.test", "10.0.0.1"];
 const PATHS: [&str; 3] = ["/", "/admin", "/a/b"];
@@ -126,9 +128,9 @@ struct Call {
     programs: [Program; 2],
     host: Host,
     port: u16,
-    label: Option<&'static str>,
+    credential: Option<CredentialFacts>,
     repeats: bool,
-    readings: Vec<Action>,
+    interpretations: Vec<Action>,
 }
 
 impl Call {
@@ -143,33 +145,37 @@ impl Call {
             programs,
             host: pick(rng, &HOSTS).parse().unwrap(),
             port: pick(rng, &[22, 22, 443]),
-            label: pick(rng, &[None, Some("a"), Some("b")]),
+            credential: pick(rng, &[None, Some("a"), Some("b")]).map(|label| CredentialFacts {
+                label: label.into(),
+                kind: "bearer".into(),
+                per_call: false,
+            }),
             repeats: rng.bool(),
-            readings: vec![action(rng, text)],
+            interpretations: vec![action(rng, text)],
         }
     }
 
-    fn question(&self) -> Question<'_> {
-        Question {
+    fn request(&self) -> PolicyRequest<'_> {
+        PolicyRequest {
             root: &self.programs[0],
             caller: &self.programs[1],
             host: &self.host,
             port: self.port,
-            credential: self.label.map(|label| CredentialFacts { label, kind: "bearer", per_call: false }),
+            credential: self.credential.as_ref(),
             repeats_unknown_call: self.repeats,
-            readings: &self.readings,
+            interpretations: &self.interpretations,
         }
     }
 
     /// Greater for more approval, and greatest for a denial.
-    fn cost(&self, policies: &Policies) -> (bool, Option<Need>) {
-        let needs = policies.ruling(&self.question()).needs;
+    fn cost(&self, policies: &Policies) -> (bool, Option<RequiredApproval>) {
+        let needs = policies.requirement(&self.request()).needs;
         (needs.is_none(), needs)
     }
 }
 
 #[test]
-fn selecting_and_remembering_give_the_answers_of_plain_cedar() {
+fn selecting_and_caching_give_the_results_of_plain_cedar() {
     let (mut rng, mut seen) = (Rng::with_seed(1), [0; 4]);
     for _ in 0..40 {
         let text = policies(&mut rng);
@@ -180,40 +186,44 @@ fn selecting_and_remembering_give_the_answers_of_plain_cedar() {
         let whole = PolicySet::from_policies(parsed.policies().map(numbered)).unwrap();
         for _ in 0..100 {
             let call = Call::random(&mut rng, plain);
-            let (question, action) = (call.question(), &call.readings[0]);
-            let rung = Held::default().rungs().nth(pick(&mut rng, &[0, 0, 0, 1, 4])).unwrap();
-            let request = question.request(action, &question.values(action), rung).unwrap();
-            let response = Authorizer::new().is_authorized(&request, &whole, &question.entities().unwrap());
-            let before = ours.engine.remembered();
-            let answer = ours.engine.reading(&question, action).unwrap().answer(rung).unwrap();
-            assert_eq!(*answer, Answer::of(&response).unwrap(), "{text}{question:#?}");
+            let (request, action) = (call.request(), &call.interpretations[0]);
+            let level = ApprovalState::default().levels().nth(pick(&mut rng, &[0, 0, 0, 1, 4])).unwrap();
+            let cedar_request = request.to_cedar(action, &request.values(action), level).unwrap();
+            let response =
+                Authorizer::new().is_authorized(&cedar_request, &whole, &request.entities().unwrap());
+            let before = ours.engine().cached_outcomes();
+            let outcome = ours.engine().prepare(&request, action).unwrap().at(level).unwrap();
+            assert_eq!(*outcome, Outcome::from_response(&response).unwrap(), "{text}{request:#?}");
             let kinds = [
-                answer.is_allowed,
-                !answer.is_allowed,
-                answer.failed.is_some(),
-                ours.engine.remembered() == before,
+                outcome.is_allowed,
+                !outcome.is_allowed,
+                outcome.failed_rule.is_some(),
+                ours.engine().cached_outcomes() == before,
             ];
-            seen.iter_mut().zip(kinds).for_each(|(count, is_so)| *count += usize::from(is_so));
+            for (count, is_so) in seen.iter_mut().zip(kinds) {
+                *count += usize::from(is_so);
+            }
         }
     }
-    assert!(seen.iter().all(|count| *count > 100), "allowed, denied, failed and remembered: {seen:?}");
+    assert!(seen.iter().all(|count| *count > 100), "allowed, denied, failed and cached: {seen:?}");
 }
 
 #[test]
-fn a_call_is_allowed_just_where_each_of_its_readings_is() {
+fn a_call_is_allowed_just_where_each_of_its_interpretations_is() {
     let (mut rng, mut allowed) = (Rng::with_seed(7), 0);
     for _ in 0..30 {
         let text = policies(&mut rng);
         let (together, apart) = (compile(&text), compile(&text));
         for _ in 0..10 {
             let mut call = Call::random(&mut rng, plain);
-            call.readings.extend([http("/", true, Some(Content::Mcp(None))), action(&mut rng, plain)]);
-            let question = call.question();
-            let is_free = |policies: &Policies, readings| {
-                policies.ruling(&Question { readings, ..question }).needs == Some(Need::None)
+            call.interpretations.extend([http("/", true, Some(Content::Mcp(None))), action(&mut rng, plain)]);
+            let request = call.request();
+            let is_free = |policies: &Policies, interpretations| {
+                policies.requirement(&PolicyRequest { interpretations, ..request }).needs
+                    == Some(RequiredApproval::None)
             };
-            let each = call.readings.chunks(1).all(|one| is_free(&apart, one));
-            assert_eq!(is_free(&together, &call.readings), each, "{text}{question:#?}");
+            let each = call.interpretations.chunks(1).all(|one| is_free(&apart, one));
+            assert_eq!(is_free(&together, &call.interpretations), each, "{text}{request:#?}");
             allowed += usize::from(each);
         }
     }
@@ -230,7 +240,7 @@ fn adding_a_forbid_never_lowers_the_approval_needed() {
         for _ in 0..25 {
             let call = Call::random(&mut rng, plain);
             let (before, after) = (call.cost(&before), call.cost(&after));
-            assert!(before <= after, "{more}{:#?}", call.question());
+            assert!(before <= after, "{more}{:#?}", call.request());
             raised += usize::from(before < after);
         }
     }
@@ -247,14 +257,14 @@ fn an_unreadable_body_needs_no_less_than_anything_that_it_might_say() {
             let mut call = Call::random(&mut rng, plain);
             // A rule that fails to evaluate denies one body and not another, whatever is assumed.
             let is_error =
-                policies.ruling(&call.question()).refusal.is_some_and(|why| why.contains("failed"));
+                policies.requirement(&call.request()).refusal.is_some_and(|why| why.contains("failed"));
             let known = call.cost(&policies);
-            match &mut call.readings[0] {
+            match &mut call.interpretations[0] {
                 Action::Http { content: Some(Content::Graphql(body)), .. } if !is_error => *body = None,
                 Action::Http { content: Some(Content::Mcp(body)), .. } if !is_error => *body = None,
                 _ => continue,
             }
-            assert!(known <= call.cost(&policies), "{text}{:#?}", call.question());
+            assert!(known <= call.cost(&policies), "{text}{:#?}", call.request());
             allowed += usize::from(!call.cost(&policies).0);
         }
     }
@@ -270,13 +280,15 @@ fn a_suggestion_permits_its_calls_and_no_text_in_them_becomes_cedar() {
         let calls: Vec<_> =
             (0..15).map(|_| Call { repeats: false, ..Call::random(&mut rng, awkward) }).collect();
         let mut suggestion = Suggestion::default();
-        calls.iter().for_each(|call| suggestion.permit(&call.question(), Need::Session, &masked));
+        for call in &calls {
+            suggestion.permit(&call.request(), RequiredApproval::Session, &masked);
+        }
         let text = suggestion.to_cedar();
         let draft = compile(&text);
         assert!(text.is_ascii(), "{text}");
         for mut call in calls {
-            assert_eq!(call.cost(&draft).1, Some(Need::Session), "{text}{:#?}", call.question());
-            match &mut call.readings[0] {
+            assert_eq!(call.cost(&draft).1, Some(RequiredApproval::Session), "{text}{:#?}", call.request());
+            match &mut call.interpretations[0] {
                 Action::Http { path, content: None, .. } if masked.is_empty() => {
                     *path = path.replace('*', "x") + "x"
                 }
@@ -285,8 +297,8 @@ fn a_suggestion_permits_its_calls_and_no_text_in_them_becomes_cedar() {
                 }
                 _ => continue,
             }
-            let is_id = call.question().facts(&call.readings[0]).to_string().contains("/7");
-            assert!(is_id || call.cost(&draft).0, "{text}{:#?}", call.question());
+            let is_id = call.request().facts(&call.interpretations[0]).to_string().contains("/7");
+            assert!(is_id || call.cost(&draft).0, "{text}{:#?}", call.request());
         }
     }
 }
@@ -310,8 +322,8 @@ fn no_spelling_of_a_host_or_path_escapes_a_rule() {
         };
         let path: postern_types::RequestPath =
             format!("/{}", "admin/users".chars().map(spell).collect::<String>()).parse().unwrap();
-        let readings = path.readings().into_iter().map(|path| http(path, true, None)).collect();
-        let call = Call { host: host.parse().unwrap(), readings, ..Call::random(&mut rng, plain) };
+        let interpretations = path.interpretations().into_iter().map(|path| http(path, true, None)).collect();
+        let call = Call { host: host.parse().unwrap(), interpretations, ..Call::random(&mut rng, plain) };
         assert!(call.cost(&policies).0, "{host}{path}");
         assert!(!Call { host: "xa.test".parse().unwrap(), ..call }.cost(&policies).0);
     }
@@ -323,19 +335,20 @@ fn rules_for_other_hosts_add_no_work() {
     let policies = compile(&(rules + SHIPPED));
     let mut call = Call {
         host: "h7.test".parse().unwrap(),
-        label: None,
+        credential: None,
         repeats: false,
         ..Call::random(&mut Rng::with_seed(6), plain)
     };
     for n in 0..50 {
-        call.readings = vec![http(&format!("/{n}"), true, None)];
-        assert_eq!(call.cost(&policies).1, Some(Need::Process));
+        call.interpretations = vec![http(&format!("/{n}"), true, None)];
+        assert_eq!(call.cost(&policies).1, Some(RequiredApproval::Process));
     }
-    let fitting = |policies: &Policies| policies.engine.fitting(&call.host, &call.readings[0]).count();
-    assert_eq!(fitting(&policies), fitting(&compile(SHIPPED)) + 1);
+    let in_scope =
+        |policies: &Policies| policies.engine().rules_in_scope(&call.host, &call.interpretations[0]).count();
+    assert_eq!(in_scope(&policies), in_scope(&compile(SHIPPED)) + 1);
     assert_eq!(
-        policies.engine.remembered(),
+        policies.engine().cached_outcomes(),
         2,
-        "no rule looks at the path, so Cedar is asked once for each degree"
+        "no rule looks at the path, so Cedar is asked once for each level"
     );
 }

@@ -1,16 +1,19 @@
-//! One policy, with all that is worked out about it once.
+//! One policy, with everything that is worked out about it when it is compiled.
 
 use cedar_policy::pst::{self, Clause};
 use cedar_policy::{ActionConstraint, Effect, Policy, PolicyId, PrincipalConstraint, ResourceConstraint};
 use serde::Serialize;
 
-use crate::conditions::{Read, parts, reads, without_the_body};
-use crate::facts::{ACTIONS, Failure};
+use crate::conditions::{FactAccess, accesses_in, assume_body_tests, split_clause};
+use crate::schema::{ACTIONS, CedarError};
 
-/// A policy that took part in a decision.
+/// The name of each managed rule starts with this. No other rule may have it in its name.
+pub const MANAGED_PREFIX: &str = "managed:";
+
+/// A policy as it is named to people and in the log.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Rule {
-    /// Its `@id`, or else its file and line.
+    /// The policy's `@id`, or else its file and line.
     pub name: String,
     pub file: String,
     pub line: usize,
@@ -20,68 +23,85 @@ pub struct Rule {
 
 /// The hosts in a rule's scope.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Reach {
-    Anywhere,
+pub(crate) enum HostScope {
+    Any,
     Domain(String),
     Host(String),
 }
 
 #[derive(Clone)]
-pub(crate) struct Compiled {
+pub(crate) struct CompiledRule {
     pub rule: Rule,
     pub policy: Policy,
-    /// What stands in for it when a body cannot be read, if it looks into bodies: a `forbid` applies
-    /// if it might have, and a `permit` only if it must have.
-    pub cautious: Option<Policy>,
+    /// If the rule tests a body, this replaces it when the body cannot be parsed. A `forbid` then applies if it
+    /// might have applied, and a `permit` only if it must have.
+    pub worst_case: Option<Policy>,
     pub actions: Vec<&'static str>,
-    pub reach: Reach,
+    pub hosts: HostScope,
     pub clauses: Vec<Clause>,
-    /// All that its answer depends on, within its actions and its reach.
-    pub reads: Vec<Read>,
+    /// Every fact on which the rule's result depends, within its actions and hosts.
+    pub accesses: Vec<FactAccess>,
 }
 
-impl Compiled {
-    /// `policy` has passed validation.
-    pub fn new(rule: Rule, policy: Policy) -> Result<Self, Failure> {
+impl CompiledRule {
+    /// `policy` must have passed validation.
+    pub fn new(rule: Rule, policy: Policy) -> Result<Self, CedarError> {
         let body = policy.to_pst()?.body().clone();
         let clauses = body.clauses().clone();
-        let mut reads: Vec<_> = clauses.iter().flat_map(|clause| reads(parts(clause).0)).collect();
+
+        let mut accesses: Vec<_> =
+            clauses.iter().flat_map(|clause| accesses_in(split_clause(clause).0)).collect();
         if policy.principal_constraint() != PrincipalConstraint::Any {
-            reads.push(Read::whole("principal"));
+            accesses.push(FactAccess::whole("principal"));
         }
-        let reach = match policy.resource_constraint() {
-            ResourceConstraint::Any | ResourceConstraint::Is(_) => Reach::Anywhere,
-            ResourceConstraint::Eq(uid) | ResourceConstraint::In(uid) | ResourceConstraint::IsIn(_, uid) => {
-                let name = uid.id().unescaped().to_owned();
-                if uid.type_name().basename() == "Host" { Reach::Host(name) } else { Reach::Domain(name) }
-            }
-        };
-        let is_named = |action: &&str| match policy.action_constraint() {
-            ActionConstraint::Any => true,
-            ActionConstraint::Eq(uid) => uid.id().unescaped() == *action,
-            ActionConstraint::In(uids) => uids.iter().any(|uid| uid.id().unescaped() == *action),
-        };
-        let actions = ACTIONS.into_iter().filter(is_named).collect();
-        let cautious = reads.iter().any(Read::is_of_a_body).then(|| {
-            let forbids = policy.effect() == Effect::Forbid;
+        accesses.sort();
+        accesses.dedup();
+
+        let mut worst_case = None;
+        if accesses.iter().any(FactAccess::depends_on_body) {
+            let is_forbid = policy.effect() == Effect::Forbid;
             let body =
-                body.try_with_clauses(clauses.iter().map(|clause| without_the_body(clause, forbids)))?;
-            Ok::<_, Failure>(Policy::from_pst(pst::StaticPolicy::try_from(body)?.into())?)
-        });
-        let cautious = cautious.transpose()?;
-        reads.sort();
-        reads.dedup();
-        Ok(Self { rule, policy, cautious, actions, reach, clauses, reads })
+                body.try_with_clauses(clauses.iter().map(|clause| assume_body_tests(clause, is_forbid)))?;
+            worst_case = Some(Policy::from_pst(pst::StaticPolicy::try_from(body)?.into())?);
+        }
+        Ok(Self {
+            rule,
+            worst_case,
+            actions: actions_of(&policy),
+            hosts: hosts_of(&policy),
+            clauses,
+            accesses,
+            policy,
+        })
     }
 
     pub fn is_forbid(&self) -> bool {
         self.policy.effect() == Effect::Forbid
     }
 
-    /// The policy under the id `index`, which no text in a file can make collide with another.
-    pub fn numbered(self, index: usize) -> Self {
+    /// Gives the policy its index as its Cedar id, so that no text in a file can make two ids collide.
+    pub fn with_index(self, index: usize) -> Self {
         let id = PolicyId::new(index.to_string());
-        let cautious = self.cautious.map(|policy| policy.new_id(id.clone()));
-        Self { policy: self.policy.new_id(id), cautious, ..self }
+        let worst_case = self.worst_case.map(|policy| policy.new_id(id.clone()));
+        Self { policy: self.policy.new_id(id), worst_case, ..self }
+    }
+}
+
+fn actions_of(policy: &Policy) -> Vec<&'static str> {
+    let is_in_scope = |action: &&str| match policy.action_constraint() {
+        ActionConstraint::Any => true,
+        ActionConstraint::Eq(uid) => uid.id().unescaped() == *action,
+        ActionConstraint::In(uids) => uids.iter().any(|uid| uid.id().unescaped() == *action),
+    };
+    ACTIONS.into_iter().filter(is_in_scope).collect()
+}
+
+fn hosts_of(policy: &Policy) -> HostScope {
+    match policy.resource_constraint() {
+        ResourceConstraint::Any | ResourceConstraint::Is(_) => HostScope::Any,
+        ResourceConstraint::Eq(uid) | ResourceConstraint::In(uid) | ResourceConstraint::IsIn(_, uid) => {
+            let name = uid.id().unescaped().to_owned();
+            if uid.type_name().basename() == "Host" { HostScope::Host(name) } else { HostScope::Domain(name) }
+        }
     }
 }

@@ -1,4 +1,4 @@
-use postern_types::{Program, Scheme};
+use postern_types::{CredentialFacts, Program, Scheme};
 
 use super::*;
 
@@ -6,10 +6,18 @@ fn compile(text: &str) -> Result<Policies, Vec<Problem>> {
     Policies::compile([("default.cedar", SHIPPED), ("mine.cedar", text)])
 }
 
-const API: Option<CredentialFacts> = Some(CredentialFacts { label: "api", kind: "bearer", per_call: false });
-const SESSION: Held = Held { process: Some(false), session: Some(false), call: None };
+fn api() -> Option<CredentialFacts> {
+    Some(CredentialFacts { label: "api".into(), kind: "bearer".into(), per_call: false })
+}
 
-fn decide(extra: &str, methods: &[&str], credential: Option<CredentialFacts>, held: Held) -> Decision {
+const SESSION: ApprovalState = ApprovalState { process: Some(false), session: Some(false), call: None };
+
+fn decide(
+    extra: &str,
+    methods: &[&str],
+    credential: Option<CredentialFacts>,
+    held: ApprovalState,
+) -> Decision {
     decide_with(&compile(extra).unwrap(), methods, credential, held)
 }
 
@@ -17,10 +25,10 @@ fn decide_with(
     policies: &Policies,
     methods: &[&str],
     credential: Option<CredentialFacts>,
-    held: Held,
+    held: ApprovalState,
 ) -> Decision {
     let program = Program { path: "/usr/bin/agent".into(), sha256: "00".into(), ..Program::default() };
-    let reading = |method: &&str| Action::Http {
+    let interpretation = |method: &&str| Action::Http {
         scheme: Scheme::Https,
         method: (*method).into(),
         path: "/".into(),
@@ -28,17 +36,18 @@ fn decide_with(
         foreign_credential: false,
         content: None,
     };
-    let (host, readings) = ("api.a.test".parse().unwrap(), Vec::from_iter(methods.iter().map(reading)));
-    let question = Question {
+    let (host, interpretations) =
+        ("api.a.test".parse().unwrap(), Vec::from_iter(methods.iter().map(interpretation)));
+    let request = PolicyRequest {
         root: &program,
         caller: &program,
         host: &host,
         port: 443,
-        credential,
+        credential: credential.as_ref(),
         repeats_unknown_call: false,
-        readings: &readings,
+        interpretations: &interpretations,
     };
-    policies.decide(&question, held)
+    policies.decide(&request, held)
 }
 
 fn summary(decision: Decision) -> String {
@@ -54,34 +63,34 @@ fn summary(decision: Decision) -> String {
 
 #[test]
 fn the_shipped_policy_asks_once_per_session_and_for_each_credentialed_delete() {
-    assert_eq!(summary(decide("", &["GET"], API, Held::default())), "ask session");
-    assert_eq!(summary(decide("", &["POST"], API, SESSION)), "allow session ask-once-per-session");
+    assert_eq!(summary(decide("", &["GET"], api(), ApprovalState::default())), "ask session");
+    assert_eq!(summary(decide("", &["POST"], api(), SESSION)), "allow session ask-once-per-session");
     assert_eq!(summary(decide("", &["DELETE"], None, SESSION)), "allow session ask-once-per-session");
-    assert_eq!(summary(decide("", &["DELETE"], API, SESSION)), "ask call ask-for-each-delete");
-    let approved = Held { call: Some(false), ..SESSION };
-    assert_eq!(summary(decide("", &["DELETE"], API, approved)), "allow call ask-once-per-session");
+    assert_eq!(summary(decide("", &["DELETE"], api(), SESSION)), "ask call ask-for-each-delete");
+    let approved = ApprovalState { call: Some(false), ..SESSION };
+    assert_eq!(summary(decide("", &["DELETE"], api(), approved)), "allow call ask-once-per-session");
 }
 
 #[test]
-fn the_strictest_reading_decides_and_no_reading_denies() {
-    assert_eq!(summary(decide("", &["GET", "DELETE"], API, SESSION)), "ask call ask-for-each-delete");
-    assert_eq!(summary(decide("", &[], API, SESSION)), "deny");
+fn the_strictest_interpretation_decides_and_no_interpretation_denies() {
+    assert_eq!(summary(decide("", &["GET", "DELETE"], api(), SESSION)), "ask call ask-for-each-delete");
+    assert_eq!(summary(decide("", &[], api(), SESSION)), "deny");
 }
 
 #[test]
 fn the_least_approval_is_the_authority_even_when_more_is_held() {
     let always = always_rule(&"api.a.test".parse().unwrap());
     assert_eq!(summary(decide(&always, &["GET"], None, SESSION)), "allow process mine.cedar:1");
-    assert_eq!(summary(decide(&always, &["GET"], None, Held::default())), "ask session");
+    assert_eq!(summary(decide(&always, &["GET"], None, ApprovalState::default())), "ask session");
     assert_eq!(
-        summary(decide("permit (principal, action, resource);", &["GET"], API, SESSION)),
+        summary(decide("permit (principal, action, resource);", &["GET"], api(), SESSION)),
         "allow none mine.cedar:1"
     );
 }
 
 #[test]
 fn a_per_call_credential_needs_a_call_approval_whatever_is_permitted() {
-    let credential = API.map(|api| CredentialFacts { per_call: true, ..api });
+    let credential = api().map(|api| CredentialFacts { per_call: true, ..api });
     assert_eq!(
         summary(decide("permit (principal, action, resource);", &["GET"], credential, SESSION)),
         "ask call"
@@ -91,22 +100,22 @@ fn a_per_call_credential_needs_a_call_approval_whatever_is_permitted() {
 #[test]
 fn a_click_does_not_pass_for_a_verified_person() {
     let rule = r#"@id("prod") forbid (principal, action, resource in Domain::"a.test") unless { context.approval.verified };"#;
-    assert_eq!(summary(decide(rule, &["GET"], API, SESSION)), "ask session_verified prod");
-    let verified = Held { session: Some(true), ..SESSION };
-    assert_eq!(summary(decide(rule, &["GET"], API, verified)), "allow session ask-once-per-session");
-    assert_eq!(summary(decide(rule, &["DELETE"], API, verified)), "ask call_verified prod");
+    assert_eq!(summary(decide(rule, &["GET"], api(), SESSION)), "ask session_verified prod");
+    let verified = ApprovalState { session: Some(true), ..SESSION };
+    assert_eq!(summary(decide(rule, &["GET"], api(), verified)), "allow session ask-once-per-session");
+    assert_eq!(summary(decide(rule, &["DELETE"], api(), verified)), "ask call_verified prod");
 }
 
 #[test]
 fn a_forbid_denies_without_asking() {
     let never = never_rule(&"api.a.test".parse().unwrap());
-    assert_eq!(summary(decide(&never, &["GET"], None, Held::default())), "deny mine.cedar:1");
+    assert_eq!(summary(decide(&never, &["GET"], None, ApprovalState::default())), "deny mine.cedar:1");
 }
 
 #[test]
 fn a_forbid_that_fails_to_evaluate_denies() {
     let overflow = "\nforbid (principal, action, resource) when { context.port * 9223372036854775807 > 0 };";
-    assert_eq!(summary(decide(overflow, &["GET"], API, SESSION)), "policy mine.cedar:2 failed to evaluate");
+    assert_eq!(summary(decide(overflow, &["GET"], api(), SESSION)), "policy mine.cedar:2 failed to evaluate");
 }
 
 #[test]
@@ -115,7 +124,7 @@ fn no_rule_of_the_user_shadows_a_managed_one_or_poses_as_one() {
     let forbids = "@id(\"a\") forbid (principal, action, resource);\nforbid (principal, action, resource);";
     let managed = Policies::compile([("mine.cedar", forbids)]).unwrap();
     let both = mine.with_managed(&managed);
-    assert_eq!(summary(decide_with(&both, &["GET"], API, SESSION)), "deny managed:a managed:mine.cedar:2");
+    assert_eq!(summary(decide_with(&both, &["GET"], api(), SESSION)), "deny managed:a managed:mine.cedar:2");
     assert!(
         ![mine.digest(), managed.digest(), managed.with_managed(&mine).digest()].contains(&both.digest())
     );
@@ -197,7 +206,7 @@ fn a_condition_is_evaluated_up_to_a_depth_and_refused_beyond_it() {
     let forbid =
         |test: String| format!("\n@id(\"long\") forbid (principal, action, resource) when {{ {test} }};");
     let chain = |length| forbid(vec!["context.port == 443"; length].join(" || "));
-    assert_eq!(summary(decide(&chain(120), &["GET"], API, SESSION)), "deny long");
+    assert_eq!(summary(decide(&chain(120), &["GET"], api(), SESSION)), "deny long");
     for text in [chain(130), chain(5000), forbid(format!("{}true{}", "(".repeat(5000), ")".repeat(5000)))] {
         let problem = compile(&text).err().unwrap().remove(0);
         assert!(problem.line == 2 && problem.to_string().contains("write a long list as"), "{problem}");

@@ -1,4 +1,5 @@
-//! The values that rules can see. They borrow from the call, since most are only looked at and never given to Cedar.
+//! The values that rules can see. They borrow from the call, because most are only hashed for the cache and are
+//! never given to Cedar.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -6,7 +7,7 @@ use std::collections::HashMap;
 use cedar_policy::RestrictedExpression;
 use serde::{Serialize, Serializer};
 
-use crate::facts::Failure;
+use crate::schema::CedarError;
 
 pub(crate) type Field<'a> = (&'static str, Value<'a>);
 
@@ -34,7 +35,7 @@ pub(crate) fn record<'a>(fields: impl Into<Vec<Field<'a>>>) -> Value<'a> {
 }
 
 impl<'a> Value<'a> {
-    /// None unless it is a record.
+    /// Returns no fields unless the value is a record.
     fn fields(&self) -> &[Field<'a>] {
         if let Self::Record(fields) = self { fields } else { &[] }
     }
@@ -43,7 +44,7 @@ impl<'a> Value<'a> {
         self.fields().iter().find(|(name, _)| *name == wanted).map(|(_, value)| value)
     }
 
-    pub fn expression(&self) -> Result<RestrictedExpression, Failure> {
+    pub fn expression(&self) -> Result<RestrictedExpression, CedarError> {
         let string = |text: &str| RestrictedExpression::new_string(text.to_owned());
         Ok(match self {
             Self::Flag(flag) => RestrictedExpression::new_bool(*flag),
@@ -54,7 +55,7 @@ impl<'a> Value<'a> {
         })
     }
 
-    pub fn attributes(&self) -> Result<HashMap<String, RestrictedExpression>, Failure> {
+    pub fn attributes(&self) -> Result<HashMap<String, RestrictedExpression>, CedarError> {
         self.fields().iter().map(|(name, value)| Ok(((*name).to_owned(), value.expression()?))).collect()
     }
 }

@@ -4,31 +4,36 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 use postern_audit::{
-    Checkpoint, Entry, Event, Evidence, Export, Filter, Folder, Identity, Pins, Range, Report, Subject,
+    Checkpoint, Entry, Event, Evidence, Export, Filter, Folder, Identity, Range, Report, Subject,
+    TrustAnchors,
 };
-use postern_gateway::Failure;
-use postern_gateway::config::Home;
-use postern_gateway::control::{Client, Operation, Pruned};
+use postern_daemon::CommandError;
+use postern_daemon::config::Home;
+use postern_daemon::control::{Client, Operation, Pruned};
 use postern_types::file;
-use postern_vault::{Public, Sealed};
+use postern_vault::{SealedVault, VaultHeader};
 
 use crate::args::{AuditCommand, LogArguments};
-use crate::link::Link;
+use crate::daemon_client::DaemonClient;
 use crate::output::{self, count};
 use crate::vault_age::VaultAge;
 
-pub async fn perform(link: &mut Link, command: AuditCommand, json: bool) -> Result<(), Failure> {
-    let home = link.home.clone();
+pub async fn perform(
+    daemon: &mut DaemonClient,
+    command: AuditCommand,
+    json: bool,
+) -> Result<(), CommandError> {
+    let home = daemon.home.clone();
     match command {
-        AuditCommand::Log(arguments) => log(link, arguments, json).await,
-        AuditCommand::Trace { id } => trace(link, id, json).await,
+        AuditCommand::Log(arguments) => log(daemon, arguments, json).await,
+        AuditCommand::Trace { id } => trace(daemon, id, json).await,
         AuditCommand::Verify { file, identity, checkpoint } => {
             locally(move || verify(&home, file.as_deref(), identity, &checkpoint, json)).await
         }
         AuditCommand::Export { sealed } => locally(move || export(&home, &sealed)).await,
         AuditCommand::Checkpoint => locally(move || checkpoint(&home)).await,
         AuditCommand::Prune { before, include_refused } => {
-            let pruned: Pruned = link.call(Operation::Prune { before, include_refused }).await?;
+            let pruned: Pruned = daemon.call(Operation::Prune { before, include_refused }).await?;
             match (json, pruned.through_seq) {
                 (true, _) => output::json(&pruned),
                 (false, Some(seq)) => output::line(format!(
@@ -43,8 +48,10 @@ pub async fn perform(link: &mut Link, command: AuditCommand, json: bool) -> Resu
 }
 
 /// Runs a check that reads the files itself, and so blocks.
-async fn locally(work: impl FnOnce() -> Result<(), Failure> + Send + 'static) -> Result<(), Failure> {
-    tokio::task::spawn_blocking(work).await.map_err(Failure::unable)?
+async fn locally(
+    work: impl FnOnce() -> Result<(), CommandError> + Send + 'static,
+) -> Result<(), CommandError> {
+    tokio::task::spawn_blocking(work).await.map_err(CommandError::failed)?
 }
 
 /// What the gateway found when it checked an event's passkey signature, if it did.
@@ -52,13 +59,13 @@ fn signature_holds(entry: &str) -> Option<bool> {
     serde_json::from_str::<serde_json::Value>(entry).ok()?.get("signature_holds")?.as_bool()
 }
 
-fn print_entry(text: &str, json: bool, in_full: bool) -> Result<(), Failure> {
+fn print_entry(text: &str, json: bool, in_full: bool) -> Result<(), CommandError> {
     if json {
         output::json_text(text);
         return Ok(());
     }
     let Entry { seq, time, event, unattested, .. }: Entry<Event> =
-        serde_json::from_str(text).map_err(Failure::unable)?;
+        serde_json::from_str(text).map_err(CommandError::failed)?;
     // The id that `audit trace` would take to go on from this line.
     let id = (event.approval().map(|approval| approval.approval_id.to_string()))
         .or(event.call_id().map(|id| id.to_string()))
@@ -81,23 +88,23 @@ fn print_entry(text: &str, json: bool, in_full: bool) -> Result<(), Failure> {
     Ok(())
 }
 
-pub fn insist_intact(report: &Report) -> Result<(), Failure> {
+pub fn insist_intact(report: &Report) -> Result<(), CommandError> {
     match (report.first_bad_seq, &report.problem) {
         (Some(seq), Some(problem)) => {
-            Err(Failure::refused(format!("the log does not verify from event {seq} on: {problem}")))
+            Err(CommandError::refused(format!("the log does not verify from event {seq} on: {problem}")))
         }
         _ => Ok(()),
     }
 }
 
-async fn log(link: &mut Link, arguments: LogArguments, json: bool) -> Result<(), Failure> {
+async fn log(daemon: &mut DaemonClient, arguments: LogArguments, json: bool) -> Result<(), CommandError> {
     let LogArguments { since, until, after, session, credential, host, outcome, follow } = arguments;
     let filter = Filter { after_seq: after, since, until, session, credential, host, outcome };
     insist_intact(
-        &link.stream(Operation::Log { filter, follow }, |text| print_entry(text, json, false)).await?,
+        &daemon.stream(Operation::Log { filter, follow }, |text| print_entry(text, json, false)).await?,
     )?;
     if follow {
-        Err(Failure::refused(
+        Err(CommandError::refused(
             "the vault was locked; after an unlock, go on with --after and the last sequence number",
         ))
     } else {
@@ -105,7 +112,7 @@ async fn log(link: &mut Link, arguments: LogArguments, json: bool) -> Result<(),
     }
 }
 
-async fn trace(link: &mut Link, subject: Subject, json: bool) -> Result<(), Failure> {
+async fn trace(daemon: &mut DaemonClient, subject: Subject, json: bool) -> Result<(), CommandError> {
     let (mut found, spans_sessions) = (false, matches!(subject, Subject::Credential(_) | Subject::Label(_)));
     let mut is_forged = false;
     let each = |text: &str| {
@@ -113,13 +120,13 @@ async fn trace(link: &mut Link, subject: Subject, json: bool) -> Result<(), Fail
         is_forged |= signature_holds(text) == Some(false);
         print_entry(text, json, spans_sessions)
     };
-    insist_intact(&link.stream(Operation::Trace { subject }, each).await?)?;
+    insist_intact(&daemon.stream(Operation::Trace { subject }, each).await?)?;
     if is_forged {
-        Err(Failure::refused("a passkey's signature in this trace does not hold"))
+        Err(CommandError::refused("a passkey's signature in this trace does not hold"))
     } else if found {
         Ok(())
     } else {
-        Err(Failure::refused("the log has no call, approval, session or credential of that name"))
+        Err(CommandError::refused("the log has no call, approval, session or credential of that name"))
     }
 }
 
@@ -129,7 +136,7 @@ fn local_log(home: &Home) -> Folder<'_> {
         let fetched = tokio::runtime::Handle::current().block_on(async {
             let mut client = Client::connect(home)
                 .await?
-                .ok_or_else(|| Failure::unable("another command is using it; try again"))?;
+                .ok_or_else(|| CommandError::failed("another command is using it; try again"))?;
             client.call(Operation::Segment { name, from }, None).await
         });
         fetched.map_err(|failure| postern_audit::Error::Io(failure.message))
@@ -137,8 +144,8 @@ fn local_log(home: &Home) -> Folder<'_> {
 }
 
 /// What the vault's clear header says of the log. An investigator may have the log alone.
-fn vault_header(home: &Home) -> Result<Option<Public>, Failure> {
-    match Sealed::read(&home.vault()) {
+fn vault_header(home: &Home) -> Result<Option<VaultHeader>, CommandError> {
+    match SealedVault::read(&home.vault()) {
         Ok(sealed) => Ok(Some(sealed.public)),
         Err(error) if home.audit().exists() => {
             output::note(format!("going by the log alone, so a missing end would not show: {error}"));
@@ -148,16 +155,16 @@ fn vault_header(home: &Home) -> Result<Option<Public>, Failure> {
     }
 }
 
-fn read_checkpoint(source: &String) -> Result<Checkpoint, Failure> {
+fn read_checkpoint(source: &String) -> Result<Checkpoint, CommandError> {
     let text = if source.trim_start().starts_with('{') {
         Ok(source.clone())
     } else {
         file::read_text(Path::new(source), 64 << 10)
     };
     let text =
-        text.map_err(|error| Failure::unable(format!("cannot read the checkpoint {source}: {error}")))?;
+        text.map_err(|error| CommandError::failed(format!("cannot read the checkpoint {source}: {error}")))?;
     serde_json::from_str(&text).map_err(|error| {
-        Failure::unable(format!("{source} is not what `postern audit checkpoint` prints: {error}"))
+        CommandError::failed(format!("{source} is not what `postern audit checkpoint` prints: {error}"))
     })
 }
 
@@ -167,9 +174,11 @@ fn verify(
     identity: Option<Identity>,
     checkpoints: &[String],
     json: bool,
-) -> Result<(), Failure> {
-    let mut pins =
-        Pins { identity, checkpoints: checkpoints.iter().map(read_checkpoint).collect::<Result<_, _>>()? };
+) -> Result<(), CommandError> {
+    let mut pins = TrustAnchors {
+        identity,
+        checkpoints: checkpoints.iter().map(read_checkpoint).collect::<Result<_, _>>()?,
+    };
     let evidence: Box<dyn Evidence> = match export {
         Some(path) => Box::new(Export::new(path)),
         None => {
@@ -185,7 +194,7 @@ fn verify(
     if json {
         let mut fields = serde_json::json!(report);
         if let (Some(fields), Some(age)) = (fields.as_object_mut(), vault_age) {
-            fields.insert("vault".into(), age.as_str().into());
+            fields.insert("vault".into(), age.to_string().into());
         }
         output::json(&fields);
         return verdict;
@@ -222,8 +231,9 @@ fn describe_loss(range: &Range) -> String {
     }
 }
 
-fn export(home: &Home, path: &Path) -> Result<(), Failure> {
-    let failed = |error: std::io::Error| Failure::unable(format!("cannot write {}: {error}", path.display()));
+fn export(home: &Home, path: &Path) -> Result<(), CommandError> {
+    let failed =
+        |error: std::io::Error| CommandError::failed(format!("cannot write {}: {error}", path.display()));
     let vault = vault_header(home)?.map(|vault| (vault.log, vault.checkpoint));
     // Under another name until it is whole, so that a failure spoils no earlier export.
     let draft = file::Draft::new(path).map_err(failed)?;
@@ -236,11 +246,11 @@ fn export(home: &Home, path: &Path) -> Result<(), Failure> {
     Ok(())
 }
 
-fn checkpoint(home: &Home) -> Result<(), Failure> {
-    let Public { log, checkpoint, .. } = Sealed::read(&home.vault())?.public;
+fn checkpoint(home: &Home) -> Result<(), CommandError> {
+    let VaultHeader { log, checkpoint, .. } = SealedVault::read(&home.vault())?.public;
     let report = postern_audit::verify(
         &local_log(home),
-        &Pins { identity: Some(log.identity), checkpoints: vec![checkpoint] },
+        &TrustAnchors { identity: Some(log.identity), checkpoints: vec![checkpoint] },
     )?;
     insist_intact(&report)?;
     let mut printed = serde_json::json!(report.checkpoint.unwrap_or(checkpoint));

@@ -1,13 +1,13 @@
 //! `postern ca`: replacing the local CA, and trusting it for clients that ignore `SSL_CERT_FILE`.
 
 use clap::Subcommand;
-use postern_gateway::Failure;
-use postern_gateway::control::Operation;
+use postern_daemon::CommandError;
+use postern_daemon::control::Operation;
 use postern_os::trust::{self, STORE};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use crate::link::Link;
+use crate::daemon_client::DaemonClient;
 use crate::output::{self, count};
 
 #[derive(Subcommand)]
@@ -20,36 +20,37 @@ pub enum CaCommand {
     Rotate,
 }
 
-pub async fn perform(link: &mut Link, command: CaCommand) -> Result<(), Failure> {
+pub async fn perform(daemon: &mut DaemonClient, command: CaCommand) -> Result<(), CommandError> {
     match command {
-        CaCommand::Trust => add(link).await,
+        CaCommand::Trust => add(daemon).await,
         CaCommand::Untrust => remove_all(),
-        CaCommand::Rotate => rotate(link).await,
+        CaCommand::Rotate => rotate(daemon).await,
     }
 }
 
 /// Postern's CAs that this user has trusted, in DER. They are found by name and not through a vault, which
 /// may have a newer one by now, or be gone.
-pub fn trusted() -> Result<Vec<Vec<u8>>, Failure> {
-    let all =
-        trust::list().map_err(|error| Failure::unable(format!("cannot read the trust store: {error}")))?;
+pub fn trusted() -> Result<Vec<Vec<u8>>, CommandError> {
+    let all = trust::list()
+        .map_err(|error| CommandError::failed(format!("cannot read the trust store: {error}")))?;
     Ok(all.into_iter().filter(|certificate| postern_certs::is_local_ca(certificate)).collect())
 }
 
-pub fn der(pem: &str) -> Result<Vec<u8>, Failure> {
+pub fn der(pem: &str) -> Result<Vec<u8>, CommandError> {
     let certificate = CertificateDer::from_pem_slice(pem.as_bytes());
-    Ok(certificate.map_err(|_| Failure::unable("the vault holds no CA certificate"))?.to_vec())
+    Ok(certificate.map_err(|_| CommandError::failed("the vault holds no CA certificate"))?.to_vec())
 }
 
-async fn add(link: &mut Link) -> Result<(), Failure> {
-    let certificate = der(&link.call::<String>(Operation::CaCertificate).await?)?;
-    link.close().await;
-    link.presence.forget();
+async fn add(daemon: &mut DaemonClient) -> Result<(), CommandError> {
+    let certificate = der(&daemon.call::<String>(Operation::CaCertificate).await?)?;
+    daemon.close().await;
+    daemon.presence.forget();
     let question = format!("Whoever can open this vault could then pose as any site. Add its CA to {STORE}?");
-    if !link.presence.confirm(&question)? {
-        return Err(Failure::refused("nothing was trusted"));
+    if !daemon.presence.confirm(&question)? {
+        return Err(CommandError::refused("nothing was trusted"));
     }
-    trust::add(&certificate).map_err(|error| Failure::unable(format!("cannot trust the CA: {error}")))?;
+    trust::add(&certificate)
+        .map_err(|error| CommandError::failed(format!("cannot trust the CA: {error}")))?;
     output::line(format!("Added the CA to {STORE}. `postern ca untrust` takes it out."));
     if trusted()?.iter().any(|other| *other != certificate) {
         output::note(
@@ -60,8 +61,8 @@ async fn add(link: &mut Link) -> Result<(), Failure> {
     Ok(())
 }
 
-async fn rotate(link: &mut Link) -> Result<(), Failure> {
-    link.call::<()>(Operation::RotateCa).await?;
+async fn rotate(daemon: &mut DaemonClient) -> Result<(), CommandError> {
+    daemon.call::<()>(Operation::RotateCa).await?;
     output::line("Replaced the CA. Restart the agents that are running: they may know only the old one.");
     if !trusted()?.is_empty() {
         output::note(format!(
@@ -71,11 +72,11 @@ async fn rotate(link: &mut Link) -> Result<(), Failure> {
     Ok(())
 }
 
-fn remove_all() -> Result<(), Failure> {
+fn remove_all() -> Result<(), CommandError> {
     let certificates = trusted()?;
     for certificate in &certificates {
         trust::remove(certificate)
-            .map_err(|error| Failure::unable(format!("cannot untrust the CA: {error}")))?;
+            .map_err(|error| CommandError::failed(format!("cannot untrust the CA: {error}")))?;
     }
     output::line(match certificates.len() {
         0 => "You have trusted no CA of Postern's.".into(),

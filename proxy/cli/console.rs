@@ -2,17 +2,17 @@
 
 use std::process::{Command, Stdio};
 
-use postern_gateway::Failure;
-use postern_gateway::control::Operation;
+use postern_daemon::CommandError;
+use postern_daemon::control::Operation;
 
-use crate::link::Link;
+use crate::daemon_client::DaemonClient;
 use crate::output;
 
 const OPENER: &str = if cfg!(target_os = "macos") { "/usr/bin/open" } else { "xdg-open" };
 
-pub async fn open(link: &mut Link, print_url: bool) -> Result<(), Failure> {
-    link.start().await?;
-    let url: String = link.call(Operation::ServeConsole).await?;
+pub async fn open(daemon: &mut DaemonClient, print_url: bool) -> Result<(), CommandError> {
+    daemon.start().await?;
+    let url: String = daemon.call(Operation::ServeConsole).await?;
     output::line(&url);
     let mut opener = Command::new(OPENER);
     postern_os::detach(&mut opener)

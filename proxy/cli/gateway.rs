@@ -2,22 +2,22 @@
 
 use std::net::SocketAddr;
 
-use postern_gateway::config::{Draft, Home};
-use postern_gateway::control::{Client, Operation, Status};
-use postern_gateway::{Daemon, Failure, FailureKind};
-use postern_vault::{Passphrase, Sealed};
+use postern_daemon::config::{Draft, Home};
+use postern_daemon::control::{Client, Operation, Status};
+use postern_daemon::{CommandError, CommandErrorKind, Daemon};
+use postern_vault::{Passphrase, SealedVault};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use crate::link::{Link, with_wait_notice};
+use crate::daemon_client::{DaemonClient, with_wait_notice};
 use crate::output::{self, count};
 use crate::presence::ask_secret;
 
-pub fn init(Link { home, presence, .. }: &mut Link) -> Result<(), Failure> {
-    let applied = postern_gateway::init(home, || {
+pub fn init(DaemonClient { home, presence, .. }: &mut DaemonClient) -> Result<(), CommandError> {
+    let applied = postern_daemon::init(home, || {
         let proof = presence.proof("Choose a passphrase (it cannot be recovered): ")?;
         if !proof.from_file && !Passphrase::new(&ask_secret("Once more: ")?).is_same_text(&proof.passphrase) {
-            return Err(Failure::refused(
+            return Err(CommandError::refused(
                 "the two passphrases differ; nothing was set up, run `postern init` again",
             ));
         }
@@ -29,9 +29,9 @@ pub fn init(Link { home, presence, .. }: &mut Link) -> Result<(), Failure> {
     Ok(())
 }
 
-pub async fn serve(home: &Home, listen: Option<SocketAddr>) -> Result<(), Failure> {
-    postern_os::forbid_tracing().map_err(Failure::unable)?;
-    postern_os::raise_descriptor_limit().map_err(Failure::unable)?;
+pub async fn serve(home: &Home, listen: Option<SocketAddr>) -> Result<(), CommandError> {
+    postern_os::forbid_tracing().map_err(CommandError::failed)?;
+    postern_os::raise_descriptor_limit().map_err(CommandError::failed)?;
     // Only Postern's own diagnostics, and no variable to turn on more: libraries log headers.
     let own = Targets::new().with_target("postern", LevelFilter::INFO);
     let diagnostics = tracing_subscriber::fmt::layer()
@@ -40,12 +40,12 @@ pub async fn serve(home: &Home, listen: Option<SocketAddr>) -> Result<(), Failur
         .log_internal_errors(false);
     tracing_subscriber::registry().with(diagnostics).with(own).init();
     let daemon = Daemon::start(home, listen).await?;
-    output::note(format!("listening on {}, locked; `postern unlock` lets calls through", daemon.address));
+    output::note(format!("listening on {}, locked; `postern unlock` lets calls through", daemon.address()));
     daemon.run().await
 }
 
-pub async fn status(link: &mut Link, json: bool) -> Result<(), Failure> {
-    let status: Status = link.running().await?.call(Operation::Status).await?;
+pub async fn status(daemon: &mut DaemonClient, json: bool) -> Result<(), CommandError> {
+    let status: Status = daemon.running().await?.call(Operation::Status).await?;
     if json {
         output::json(&status);
         return Ok(());
@@ -60,16 +60,16 @@ pub async fn status(link: &mut Link, json: bool) -> Result<(), Failure> {
     Ok(())
 }
 
-pub async fn unlock(link: &mut Link, accept_rollback: bool) -> Result<(), Failure> {
+pub async fn unlock(daemon: &mut DaemonClient, accept_rollback: bool) -> Result<(), CommandError> {
     let unlock = Operation::Unlock { accept_rollback };
-    match link.running().await?.call::<()>(unlock.clone()).await {
-        Err(mismatch) if mismatch.kind == FailureKind::NeedsConsent => {
+    match daemon.running().await?.call::<()>(unlock.clone()).await {
+        Err(mismatch) if mismatch.kind == CommandErrorKind::NeedsConsent => {
             output::lines(&format!("The vault and the log disagree: {mismatch}"));
-            if !link.presence.confirm("Accept this, and unlock?")? {
-                return Err(Failure::refused("nothing was accepted, and the vault stays locked"));
+            if !daemon.presence.confirm("Accept this, and unlock?")? {
+                return Err(CommandError::refused("nothing was accepted, and the vault stays locked"));
             }
-            link.call::<()>(unlock).await.map_err(|failure| match failure.kind {
-                FailureKind::NeedsConsent => Failure::refused(
+            daemon.call::<()>(unlock).await.map_err(|failure| match failure.kind {
+                CommandErrorKind::NeedsConsent => CommandError::refused(
                     "the files changed after this was shown, and nothing was accepted; run the command again",
                 ),
                 _ => failure,
@@ -81,15 +81,15 @@ pub async fn unlock(link: &mut Link, accept_rollback: bool) -> Result<(), Failur
     Ok(())
 }
 
-pub async fn lock(link: &mut Link) -> Result<(), Failure> {
-    let unconfirmed = |failure: Failure| match failure.kind {
-        FailureKind::Unrecorded => failure,
-        _ => Failure::unable(format!("THE VAULT MAY STILL BE UNLOCKED: {failure}")),
+pub async fn lock(daemon: &mut DaemonClient) -> Result<(), CommandError> {
+    let unconfirmed = |failure: CommandError| match failure.kind {
+        CommandErrorKind::Unrecorded => failure,
+        _ => CommandError::failed(format!("THE VAULT MAY STILL BE UNLOCKED: {failure}")),
     };
-    let connected = with_wait_notice(&link.home, Client::connect(&link.home)).await;
+    let connected = with_wait_notice(&daemon.home, Client::connect(&daemon.home)).await;
     let Some(mut client) = connected.map_err(unconfirmed)? else {
         // A folder without a vault may be the wrong one, and the person must not think that the right one is locked.
-        Sealed::read(&link.home.vault())?;
+        SealedVault::read(&daemon.home.vault())?;
         output::line("No gateway is running, so nothing is unlocked.");
         return Ok(());
     };
@@ -98,18 +98,18 @@ pub async fn lock(link: &mut Link) -> Result<(), Failure> {
     Ok(())
 }
 
-pub async fn apply(link: &mut Link) -> Result<(), Failure> {
-    let Draft { changed, difference, digest } = link.call(Operation::Draft).await?;
+pub async fn apply(daemon: &mut DaemonClient) -> Result<(), CommandError> {
+    let Draft { changed, difference, digest } = daemon.call(Operation::Draft).await?;
     if changed.is_empty() {
         output::line("Nothing to apply: the files on disk are the ones in force.");
         return Ok(());
     }
     output::lines(&difference);
-    link.close().await;
-    if !link.presence.confirm(&format!("Apply these changes to {}?", count(changed.len(), "file")))? {
-        return Err(Failure::refused("nothing was applied"));
+    daemon.close().await;
+    if !daemon.presence.confirm(&format!("Apply these changes to {}?", count(changed.len(), "file")))? {
+        return Err(CommandError::refused("nothing was applied"));
     }
-    link.call::<()>(Operation::Apply { digest }).await?;
+    daemon.call::<()>(Operation::Apply { digest }).await?;
     output::line(format!("Applied {}.", changed.join(", ")));
     Ok(())
 }

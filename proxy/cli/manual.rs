@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 use clap_mangen::Man;
-use postern_gateway::Failure;
+use postern_daemon::CommandError;
 
 use crate::args::Cli;
 use crate::output;
@@ -25,15 +25,15 @@ The vault, the log and the CA's certificate.
 0 done, 1 refused or check failed, 2 could not run.
 ";
 
-pub fn print_completions(shell: Shell) -> Result<(), Failure> {
+pub fn print_completions(shell: Shell) -> Result<(), CommandError> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "postern", &mut script);
     output::lines(&String::from_utf8_lossy(&script));
     Ok(())
 }
 
-pub fn print_page() -> Result<(), Failure> {
-    let page = page().map_err(Failure::unable)?;
+pub fn print_page() -> Result<(), CommandError> {
+    let page = page().map_err(CommandError::failed)?;
     output::lines(&String::from_utf8_lossy(&page));
     Ok(())
 }

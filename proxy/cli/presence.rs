@@ -4,8 +4,8 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 
-use postern_gateway::Failure;
-use postern_gateway::control::Proof;
+use postern_daemon::CommandError;
+use postern_daemon::control::Proof;
 use postern_types::file;
 use postern_vault::Passphrase;
 use zeroize::Zeroizing;
@@ -21,22 +21,23 @@ fn terminal() -> io::Result<File> {
 }
 
 /// Asks on the terminal, without showing what is typed.
-pub fn ask_secret(prompt: &str) -> Result<Zeroizing<String>, Failure> {
-    postern_os::forbid_tracing().map_err(Failure::unable)?;
-    let missing =
-        |_| Failure::refused("this needs the passphrase: run it on a terminal, or give --passphrase-file");
+pub fn ask_secret(prompt: &str) -> Result<Zeroizing<String>, CommandError> {
+    postern_os::forbid_tracing().map_err(CommandError::failed)?;
+    let missing = |_| {
+        CommandError::refused("this needs the passphrase: run it on a terminal, or give --passphrase-file")
+    };
     terminal().map_err(missing)?;
     rpassword::prompt_password(prompt)
         .map(Zeroizing::new)
-        .map_err(|error| Failure::unable(format!("nothing was entered: {error}")))
+        .map_err(|error| CommandError::failed(format!("nothing was entered: {error}")))
 }
 
 /// It may be a pipe, as `<(command)` gives.
-pub fn read_secret_file(path: &Path) -> Result<Zeroizing<String>, Failure> {
-    postern_os::forbid_tracing().map_err(Failure::unable)?;
+pub fn read_secret_file(path: &Path) -> Result<Zeroizing<String>, CommandError> {
+    postern_os::forbid_tracing().map_err(CommandError::failed)?;
     let text = File::open(path).and_then(|source| file::decode(&file::read_limited(source, 4096)?));
     text.map(Zeroizing::new).map_err(|error| {
-        Failure::unable(format!("cannot read the passphrase file {}: {error}", path.display()))
+        CommandError::failed(format!("cannot read the passphrase file {}: {error}", path.display()))
     })
 }
 
@@ -53,7 +54,7 @@ impl Presence {
         self.has_file() || terminal().is_ok()
     }
 
-    pub fn proof(&mut self, prompt: &str) -> Result<Proof, Failure> {
+    pub fn proof(&mut self, prompt: &str) -> Result<Proof, CommandError> {
         let proof = match (self.known.take(), &self.file) {
             (Some(known), _) => known,
             (None, None) => Proof { passphrase: Passphrase::new(&ask_secret(prompt)?), from_file: false },
@@ -80,7 +81,7 @@ impl Presence {
     }
 
     /// Asks a yes-or-no question, unless a passphrase file has said that nothing is to be asked.
-    pub fn confirm(&self, question: &str) -> Result<bool, Failure> {
+    pub fn confirm(&self, question: &str) -> Result<bool, CommandError> {
         let ask = || {
             let (mut terminal, mut answer) = (terminal()?, String::new());
             write!(terminal, "{question} [y/N] ")?;
@@ -88,10 +89,10 @@ impl Presence {
             Ok::<_, io::Error>(matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes"))
         };
         if !self.is_available() {
-            return Err(Failure::refused(
+            return Err(CommandError::refused(
                 "this needs your answer: run it on a terminal, or give --passphrase-file",
             ));
         }
-        if self.has_file() { Ok(true) } else { ask().map_err(Failure::unable) }
+        if self.has_file() { Ok(true) } else { ask().map_err(CommandError::failed) }
     }
 }

@@ -2,17 +2,20 @@
 
 use std::path::{Path, PathBuf};
 
-use postern_gateway::Failure;
+use postern_daemon::CommandError;
 
 /// A package manager keeps each version in a folder of its own and moves a link, so a link on `PATH` that
 /// leads to this binary is preferred to the file behind it.
-pub fn path() -> Result<PathBuf, Failure> {
-    let own = std::env::current_exe().map_err(Failure::unable)?;
+pub fn path() -> Result<PathBuf, CommandError> {
+    let own = std::env::current_exe().map_err(CommandError::failed)?;
     // This is how Linux names a running binary that has been replaced.
     let replaced = own.to_str().and_then(|text| text.strip_suffix(" (deleted)")).filter(|_| !own.exists());
     let own = replaced.map_or(own.as_path(), Path::new);
     let Ok(file) = own.canonicalize() else {
-        return Err(Failure::unable(format!("{} has been removed; run the command again", own.display())));
+        return Err(CommandError::failed(format!(
+            "{} has been removed; run the command again",
+            own.display()
+        )));
     };
 
     let folders = std::env::var_os("PATH").unwrap_or_default();

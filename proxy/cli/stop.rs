@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use postern_gateway::config::Home;
-use postern_gateway::control::gateway_process;
-use postern_gateway::{Failure, LastBoot};
+use postern_daemon::config::Home;
+use postern_daemon::control::gateway_process;
+use postern_daemon::{CommandError, LastBoot};
 use postern_os::Exit;
 use postern_types::ProcessKey;
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::link::with_wait_notice;
+use crate::daemon_client::with_wait_notice;
 use crate::output;
 use crate::service::{Manager, Service};
 
@@ -18,7 +18,7 @@ use crate::service::{Manager, Service};
 const STOP_TIMEOUT: Duration = Duration::from_secs(20);
 const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub async fn stop(home: &Home) -> Result<(), Failure> {
+pub async fn stop(home: &Home) -> Result<(), CommandError> {
     let Some(gateway) = with_wait_notice(home, gateway_process(home)).await? else {
         output::line("No gateway is running.");
         return Ok(());
@@ -32,7 +32,7 @@ pub async fn stop(home: &Home) -> Result<(), Failure> {
     }
     terminate(gateway).await?;
     if !LastBoot::read(home).is_some_and(|boot| boot.stopped_cleanly()) {
-        return Err(Failure::unable(format!(
+        return Err(CommandError::failed(format!(
             "the gateway (pid {pid}) has ended, and so has every session, but it did not finish writing its log. \
              The next unlock records that as a crash"
         )));
@@ -42,12 +42,12 @@ pub async fn stop(home: &Home) -> Result<(), Failure> {
 }
 
 /// Returns once the gateway's process has exited. It is killed if it does not stop in time.
-pub async fn terminate(gateway: ProcessKey) -> Result<(), Failure> {
+pub async fn terminate(gateway: ProcessKey) -> Result<(), CommandError> {
     let pid = gateway.pid;
     let exit = match Exit::watch(gateway) {
         Err(_) if !postern_os::is_alive(gateway) => return Ok(()),
         watched => {
-            watched.map_err(|error| Failure::unable(format!("cannot watch process {pid}: {error}")))?
+            watched.map_err(|error| CommandError::failed(format!("cannot watch process {pid}: {error}")))?
         }
     };
     signal(pid, Signal::TERM)?;
@@ -62,16 +62,16 @@ pub async fn terminate(gateway: ProcessKey) -> Result<(), Failure> {
     ));
     signal(pid, Signal::KILL)?;
     tokio::time::timeout(KILL_TIMEOUT, exit.wait()).await.map_err(|_| {
-        Failure::unable(format!(
+        CommandError::failed(format!(
             "the gateway (pid {pid}) was killed but has not exited; it is probably waiting for a disk that hangs"
         ))
     })
 }
 
-fn signal(pid: u32, signal: Signal) -> Result<(), Failure> {
+fn signal(pid: u32, signal: Signal) -> Result<(), CommandError> {
     let process = Pid::from_raw(pid.cast_signed()).ok_or(Errno::INVAL);
     match process.and_then(|process| kill_process(process, signal)) {
         Ok(()) | Err(Errno::SRCH) => Ok(()),
-        Err(error) => Err(Failure::unable(format!("cannot signal the gateway (pid {pid}): {error}"))),
+        Err(error) => Err(CommandError::failed(format!("cannot signal the gateway (pid {pid}): {error}"))),
     }
 }

@@ -1,26 +1,28 @@
 //! Whether the vault beside a log is as new as that log, as far as can be told without the passphrase.
 
 use postern_audit::{Folder, Report};
-use postern_gateway::Failure;
-use postern_gateway::config::Home;
-use postern_types::words;
-use postern_vault::Sealed;
+use postern_daemon::CommandError;
+use postern_daemon::config::Home;
+use postern_vault::SealedVault;
+use serde::{Deserialize, Serialize};
 
-words! {
-    pub enum VaultAge {
-        Current = "current",
-        Older = "older",
-        /// The vault's header has no generation, and the log is one change past the vault's checkpoint. A spare,
-        /// or a crash just after a change, looks the same as a copy from before that change.
-        PossiblyOlder = "possibly_older",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum VaultAge {
+    Current,
+    Older,
+    /// The vault's header has no generation, and the log is one change past the vault's checkpoint. A spare,
+    /// or a crash just after a change, looks the same as a copy from before that change.
+    PossiblyOlder,
 }
 
 impl VaultAge {
     /// `None` if there is no readable vault of this log, or no signed event to compare it with.
-    pub fn of(home: &Home, log: &Folder<'_>, report: &Report) -> Result<Option<Self>, Failure> {
+    pub fn of(home: &Home, log: &Folder<'_>, report: &Report) -> Result<Option<Self>, CommandError> {
         // A change reaches the vault first, so a vault that is read after the log is never behind by accident.
-        let (Ok(Sealed { public, .. }), Some(signed)) = (Sealed::read(&home.vault()), report.checkpoint)
+        let (Ok(SealedVault { public, .. }), Some(signed)) =
+            (SealedVault::read(&home.vault()), report.checkpoint)
         else {
             return Ok(None);
         };
@@ -53,9 +55,9 @@ impl VaultAge {
         }
     }
 
-    pub fn insist_current(self) -> Result<(), Failure> {
+    pub fn insist_current(self) -> Result<(), CommandError> {
         if self == Self::Older {
-            return Err(Failure::refused(
+            return Err(CommandError::refused(
                 "the vault is an older copy: the log has changes that it lacks. Put the newest vault.json back, which \
                  vault.json.spare may still be; `postern unlock` lists what going on with this one would undo",
             ));

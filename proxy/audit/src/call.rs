@@ -3,7 +3,10 @@
 use std::fmt::{self, Display, Formatter};
 use std::net::SocketAddr;
 
-use postern_types::{ApprovalId, CallId, Code, CredentialId, Host, Origin, Process, SessionId};
+use postern_types::{
+    ApprovalId, CallId, Code, CredentialFacts, CredentialId, Git, Graphql, Host, Mcp, Origin, Process,
+    SessionId,
+};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
@@ -119,51 +122,20 @@ fn is_empty<T: Default + PartialEq>(value: &T) -> bool {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Facts {
-    pub credential: Option<CredentialFact>,
+    pub credential: Option<CredentialFacts>,
     pub read_only: bool,
     pub foreign_credential: bool,
     /// The first word of a simple command.
     pub program: Option<String>,
-    pub git: Vec<GitFact>,
-    pub graphql: Vec<GraphqlFact>,
-    pub mcp: Vec<McpFact>,
+    pub git: Vec<Git>,
+    pub graphql: Vec<Graphql>,
+    pub mcp: Vec<Mcp>,
     /// `graphql` or `mcp`, if the body could not be read as that.
     pub unreadable: Vec<String>,
     /// No endpoint is declared here, so the request was judged without the four above as well.
     pub undeclared: bool,
     /// The facts, such as `context.path`, that masking or shortening has changed in the log.
     pub masked: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct CredentialFact {
-    pub label: String,
-    pub kind: String,
-    #[serde(default, skip_serializing_if = "is_empty")]
-    pub per_call: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct GitFact {
-    pub repository: String,
-    pub operation: String,
-    #[serde(rename = "ref", default, skip_serializing_if = "is_empty")]
-    pub reference: String,
-    #[serde(default, skip_serializing_if = "is_empty")]
-    pub deletes: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct GraphqlFact {
-    pub operation: String,
-    pub fields: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct McpFact {
-    pub method: String,
-    #[serde(default, skip_serializing_if = "is_empty")]
-    pub tool: String,
 }
 
 #[skip_serializing_none]
@@ -198,7 +170,7 @@ pub enum Cause {
 /// The approvals that a call relied on: none if policy needed none.
 #[skip_serializing_none]
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Authority {
+pub struct ApprovalRefs {
     pub call_id: CallId,
     pub session_id: SessionId,
     pub approval_id: Option<ApprovalId>,
@@ -210,7 +182,7 @@ pub struct Authority {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CallDispatched {
     #[serde(flatten)]
-    pub authority: Authority,
+    pub authority: ApprovalRefs,
     pub credential_id: Option<CredentialId>,
     /// The least approval that policy accepted.
     pub needed: String,

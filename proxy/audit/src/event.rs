@@ -4,13 +4,14 @@ use std::net::SocketAddr;
 
 use jiff::Timestamp;
 use postern_types::{
-    ApprovalId, BootId, CallId, CredentialId, Host, PasskeyId, Process, ProcessKey, SessionId, words,
+    ApprovalId, BootId, CallId, CredentialId, Host, PasskeyId, Process, ProcessKey, SessionId,
 };
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::{
-    Authority, CallDenied, CallDispatched, CallOutcome, CallRequested, Hash, Method, Passkey, Witness,
+    ApprovalRefs, CallDenied, CallDispatched, CallOutcome, CallRequested, Hash, Method, Passkey,
+    PresenceEvidence,
 };
 
 /// An event in its place in the log.
@@ -155,7 +156,7 @@ pub enum Event {
         #[serde(flatten)]
         approval: Approval,
         #[serde(flatten)]
-        witness: Witness,
+        evidence: PresenceEvidence,
     },
     #[serde(rename = "approval.denied")]
     ApprovalDenied {
@@ -181,7 +182,7 @@ pub enum Event {
     #[serde(rename = "credential.used")]
     CredentialUsed {
         #[serde(flatten)]
-        authority: Authority,
+        authority: ApprovalRefs,
         credential_id: CredentialId,
         label: String,
         channel: String,
@@ -262,7 +263,7 @@ pub struct Loss {
 pub struct Change {
     pub generation: u64,
     #[serde(flatten)]
-    pub witness: Witness,
+    pub evidence: PresenceEvidence,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -281,81 +282,89 @@ pub struct CredentialChange {
     pub change: Change,
 }
 
-words! {
-    pub enum LockCause {
-        Command = "command",
-        Sleep = "sleep",
-        Logout = "logout",
-        Idle = "idle",
-        ScreenLocked = "screen_locked",
-        /// The rules could not be kept up to date.
-        Fault = "fault",
-        GatewayStopped = "gateway_stopped",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum LockCause {
+    Command,
+    Sleep,
+    Logout,
+    Idle,
+    ScreenLocked,
+    /// The rules could not be kept up to date.
+    Fault,
+    GatewayStopped,
 }
 
-words! {
-    pub enum PresenceFault {
-        WrongPassphrase = "wrong_passphrase",
-        WrongPasskey = "wrong_passkey",
-        BelowAgent = "below_agent",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum PresenceFault {
+    WrongPassphrase,
+    WrongPasskey,
+    BelowAgent,
 }
 
-words! {
-    pub enum DenialCause {
-        /// `postern deny`, which needs no proof. So it may not have been a person.
-        Command = "command",
-        /// By someone who had proved presence.
-        Person = "person",
-        /// Touch ID was asked for, and dismissed.
-        UserCancelled = "user_cancelled",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum DenialCause {
+    /// `postern deny`, which needs no proof. So it may not have been a person.
+    Command,
+    /// By someone who had proved presence.
+    Person,
+    /// Touch ID was asked for, and dismissed.
+    UserCancelled,
 }
 
-words! {
-    pub enum EndReason {
-        ProcessExited = "process_exited",
-        ProcessChanged = "process_changed",
-        VaultLocked = "vault_locked",
-        Revoked = "revoked",
-        GatewayStopped = "gateway_stopped",
-        GatewayRestarted = "gateway_restarted",
-        HostRebooted = "host_rebooted",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum EndReason {
+    ProcessExited,
+    ProcessChanged,
+    VaultLocked,
+    Revoked,
+    GatewayStopped,
+    GatewayRestarted,
+    HostRebooted,
 }
 
-words! {
-    pub enum PromptReason {
-        NewSession = "new_session",
-        NewScope = "new_scope",
-        PerCall = "per_call",
-        ProcessChanged = "process_changed",
-        GatewayRestarted = "gateway_restarted",
-        VaultStateChanged = "vault_state_changed",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum PromptReason {
+    NewSession,
+    NewScope,
+    PerCall,
+    ProcessChanged,
+    GatewayRestarted,
+    VaultStateChanged,
 }
 
-words! {
-    pub enum Scope {
-        Session = "session",
-        Call = "call",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(strum::Display, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Scope {
+    Session,
+    Call,
 }
 
-words! {
-    /// Why a process is the root of its session.
-    pub enum RootedBy {
-        AgentsSetting = "agents_setting",
-        Run = "run",
-        Caller = "caller",
-    }
+/// Why a process is the root of its session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum RootedBy {
+    AgentsSetting,
+    Run,
+    Caller,
 }
 
 /// What a session was working on. The agent can choose all of it, so it only ever words a card.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Work {
+pub struct Workspace {
     pub task: Option<String>,
     pub folder: Option<String>,
     pub branch: Option<String>,
@@ -372,7 +381,7 @@ pub struct SessionOpened {
     pub rooted_by: RootedBy,
     pub host_boot_id: String,
     pub epoch: u64,
-    pub work: Work,
+    pub work: Workspace,
     pub previous_session_id: Option<SessionId>,
 }
 

@@ -8,8 +8,8 @@ use std::io::{self, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use aws_lc_rs::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
-use postern_types::file;
+use aws_lc_rs::digest::SHA256_OUTPUT_LEN;
+use postern_types::{file, sha256_hex};
 use serde::{Deserialize, Serialize};
 
 use crate::named::is_in_place;
@@ -93,7 +93,7 @@ fn parse_line(line: &[u8]) -> Option<Commit> {
 }
 
 fn checksum(json: &[u8]) -> String {
-    hex::encode(digest(&SHA256, json))
+    sha256_hex(json)
 }
 
 pub(crate) struct Journal {

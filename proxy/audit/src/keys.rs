@@ -8,8 +8,9 @@ use hpke::aead::ChaCha20Poly1305;
 use hpke::kdf::HkdfSha256;
 use hpke::kem::X25519HkdfSha256 as Kem;
 use hpke::{Deserializable, Kem as _, OpModeR, OpModeS, Serializable};
-use postern_types::{LogId, serde_as_text};
+use postern_types::LogId;
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use sha3::{Digest, Sha3_256};
 use zeroize::Zeroizing;
 
@@ -29,7 +30,7 @@ pub(crate) const SEALED_KEY_LENGTH: usize = 80;
 macro_rules! hex_bytes {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
         pub struct $name(pub(crate) [u8; 32]);
 
         impl fmt::Display for $name {
@@ -45,8 +46,6 @@ macro_rules! hex_bytes {
                 hex::FromHex::from_hex(text).map(Self).map_err(|_| "expected 64 hexadecimal digits")
             }
         }
-
-        serde_as_text!($name);
     };
 }
 

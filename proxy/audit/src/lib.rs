@@ -16,6 +16,7 @@ mod keys;
 mod log;
 mod named;
 mod open;
+mod presence;
 mod query;
 mod reader;
 mod record;
@@ -26,7 +27,6 @@ mod timeline;
 mod trace;
 mod verify;
 mod vouch;
-mod witness;
 mod writer;
 
 #[cfg(test)]
@@ -41,14 +41,14 @@ pub use export::{Export, export};
 pub use index::{Span, Tally};
 pub use keys::{Checkpoint, Hash, Identity, LogKeys, PublicKeys};
 pub use log::{Health, Log, Pending, Receipt};
+pub use presence::*;
 pub use query::{Filter, Outcome, Selection};
 pub use reader::Reader;
 pub use record::Record;
 pub use segment::{Folder, Segment};
 pub use timeline::{Page, Row};
 pub use trace::{Subject, Trace};
-pub use verify::{Evidence, Pins, Report, State, Stretch, Unreadable, verify};
-pub use witness::*;
+pub use verify::{Evidence, Report, State, Stretch, TrustAnchors, Unreadable, verify};
 pub use writer::{Mismatch, Projection};
 
 /// The version of the log's files and of sealed exports.

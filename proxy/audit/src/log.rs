@@ -155,7 +155,7 @@ impl Log {
 
     /// Waits for a commit if the writer is behind. A refusal waits for no flush of its own, so a flood of
     /// them would otherwise fill the memory, and delay a lock by the time that it takes to write them all.
-    pub async fn make_room(&self) {
+    pub async fn wait_for_capacity(&self) {
         let committed = {
             let mut queue = self.shared.queue.lock();
             if queue.events.len() < BUSY || self.shared.health.borrow().failure.is_some() {
@@ -166,12 +166,12 @@ impl Log {
             self.shared.urge(&mut queue);
             committed
         };
-        // A failure is for `admit_call` to report.
+        // A failure is for `check_writable` to report.
         let _ = committed.await;
     }
 
     /// Fails while the disk does, and counts the call that must then go unrecorded and unsent.
-    pub fn admit_call(&self) -> Result<(), Error> {
+    pub fn check_writable(&self) -> Result<(), Error> {
         let failure = self.shared.health.borrow().failure.clone();
         failure.map_or(Ok(()), |error| {
             self.shared.queue.lock().unrecorded += 1;
@@ -197,10 +197,10 @@ impl Log {
     }
 
     /// Makes what comes next start a file of its own.
-    pub fn end_file(&self) -> Result<(), Error> {
+    pub fn rotate_file(&self) -> Result<(), Error> {
         let mut writer = self.shared.writer.lock();
         self.shared.commit(&mut writer)?;
-        writer.end_file();
+        writer.rotate_file();
         writer.finish_indexing();
         Ok(())
     }
@@ -221,7 +221,11 @@ impl Log {
 
     /// Starts signing. The first signature vouches for what this gateway wrote while locked, and marks
     /// for good what it found unsigned. `accepted` is a disagreement that a person has accepted.
-    pub fn attest(&self, keys: Arc<LogKeys>, accepted: Option<(Mismatch, Method)>) -> Result<(), Error> {
+    pub fn start_signing(
+        &self,
+        keys: Arc<LogKeys>,
+        accepted: Option<(Mismatch, Method)>,
+    ) -> Result<(), Error> {
         let mut writer = self.shared.writer.lock();
         self.shared.commit(&mut writer)?;
         let unattested = writer.not_vouched_for(accepted.as_ref().map(|(mismatch, _)| mismatch))?;

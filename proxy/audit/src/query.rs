@@ -3,19 +3,22 @@
 use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
-use postern_types::{ApprovalId, CallId, CredentialId, Host, SessionId, words};
+use postern_types::{ApprovalId, CallId, CredentialId, Host, SessionId};
 use serde::{Deserialize, Serialize};
 
 use crate::{Entry, Event};
 
-words! {
-    /// How a call ended.
-    pub enum Outcome {
-        Completed = "completed",
-        Denied = "denied",
-        Failed = "failed",
-        Unknown = "unknown",
-    }
+/// How a call ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(strum::Display, strum::EnumString, strum::VariantNames)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+#[strum(parse_err_ty = String, parse_err_fn = postern_types::expected_one_of::<Outcome>)]
+pub enum Outcome {
+    Completed,
+    Denied,
+    Failed,
+    Unknown,
 }
 
 impl Event {

@@ -9,7 +9,7 @@ use zstd::bulk::Decompressor;
 
 use crate::keys::DataKey;
 use crate::texts::Texts;
-use crate::vouch::Voucher;
+use crate::vouch::AttestationChecker;
 use crate::{Entry, Error, Event, Folder, LogKeys, Projection, Range, Record};
 
 /// What a reader may pass over.
@@ -33,7 +33,7 @@ pub struct Reader {
     narrowing: Narrowing,
     keys: Arc<LogKeys>,
     decompressor: Option<Decompressor<'static>>,
-    pub(crate) voucher: Voucher,
+    pub(crate) voucher: AttestationChecker,
     /// The first event not yet returned. Only a record that a signature stands behind moves it, so that
     /// a planted one cannot hide the real ones.
     next_seq: u64,
@@ -54,7 +54,7 @@ impl Reader {
     pub fn new(keys: Arc<LogKeys>, first_seq: u64, unattested: Vec<Range>) -> Self {
         Self {
             narrowing: Narrowing::default(),
-            voucher: Voucher::new(keys.public().identity),
+            voucher: AttestationChecker::new(keys.public().identity),
             keys,
             decompressor: None,
             next_seq: first_seq,
@@ -144,7 +144,7 @@ impl Reader {
     pub fn update(&mut self, folder: &Folder<'_>, projection: &mut dyn Projection) -> Result<(), Error> {
         self.each(folder, |entry| {
             if !entry.unattested {
-                projection.learn(entry.seq, entry.time, entry.boot_id, &entry.event);
+                projection.apply(entry.seq, entry.time, entry.boot_id, &entry.event);
             }
         })
     }

@@ -1,9 +1,9 @@
 //! One link of the chain: a batch of events, sealed, signed and hashed.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use postern_types::aead;
 use serde::{Deserialize, Serialize};
+use serde_with::As;
+use serde_with::base64::Base64;
 use sha3::{Digest, Sha3_256};
 use zstd::bulk::{Compressor, Decompressor};
 
@@ -26,16 +26,8 @@ pub struct Record {
     pub seq: u64,
     pub prev: Hash,
     pub hash: Hash,
-    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
+    #[serde(with = "As::<Base64>")]
     pub data: Vec<u8>,
-}
-
-fn to_base64<S: serde::Serializer>(data: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(&BASE64_STANDARD.encode(data))
-}
-
-fn from_base64<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<u8>, D::Error> {
-    BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
 }
 
 /// The fields of a record's `data`.

@@ -7,15 +7,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use postern_types::LogId;
+use postern_types::{LogId, format_version};
 use redb::backends::FileBackend;
 use redb::{Builder, Database, ReadableDatabase, ReadableTable, TableDefinition};
 use serde::{Deserialize, Serialize};
 
 use crate::cache::Cache;
 use crate::index::{Span, Stamp};
-use crate::journal;
-use crate::{Checkpoint, Error, FORMAT, Hash, Identity, LogKeys, Record};
+use crate::{Checkpoint, Error, FORMAT, Hash, Identity, LogKeys, Record, journal};
 
 /// From `seq` to `prev`, `hash` and `data`, joined.
 pub(crate) const RECORDS: TableDefinition<u64, &[u8]> = TableDefinition::new("records");
@@ -49,12 +48,8 @@ pub struct Segment {
 
 /// Refuses a newer format before anything else in a header is interpreted.
 pub(crate) fn check_format(header: &[u8]) -> Result<(), Error> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        format: u32,
-    }
-    match serde_json::from_slice(header) {
-        Ok(Versioned { format }) if format > FORMAT => Err(Error::Newer(format)),
+    match format_version(header) {
+        Ok(format) if format > FORMAT => Err(Error::Newer(format)),
         _ => Ok(()),
     }
 }

@@ -37,7 +37,7 @@ fn prompt(approval: &Approval) -> String {
 fn changed(verb: &str, change: &CredentialChange) -> String {
     let CredentialChange { label, kind, binding, source, change, .. } = change;
     let source = after(", from ", source.as_ref());
-    format!("credential {label} ({kind}, {binding}{source}) {verb} {}", how(change.witness.method))
+    format!("credential {label} ({kind}, {binding}{source}) {verb} {}", how(change.evidence.method))
 }
 
 fn observed(call: &CallOutcome) -> String {
@@ -72,7 +72,7 @@ impl Display for Event {
                 "an earlier gateway was killed, or crashed, while it was unlocked".into()
             }
             Self::VaultUnlocked { epoch, change, .. } => {
-                format!("vault unlocked {}, epoch {epoch}", how(change.witness.method))
+                format!("vault unlocked {}, epoch {epoch}", how(change.evidence.method))
             }
             Self::VaultLocked { epoch, cause } => format!("vault locked ({cause}), epoch {epoch}"),
             Self::PresenceRefused { operation, cause, pid } => match cause {
@@ -90,22 +90,22 @@ impl Display for Event {
                 format!(
                     "settings ({}) applied {}, policy digest {policy_digest:.12}",
                     files.join(", "),
-                    how(change.witness.method)
+                    how(change.evidence.method)
                 )
             }
             Self::CaRotated { sha256, change } => {
-                format!("CA replaced {}, sha256 {sha256:.12}", how(change.witness.method))
+                format!("CA replaced {}, sha256 {sha256:.12}", how(change.evidence.method))
             }
             Self::PasskeyEnrolled { passkey, change } => format!(
                 "passkey {} ({}) enrolled {}",
                 passkey.label,
                 passkey.passkey_id,
-                how(change.witness.method)
+                how(change.evidence.method)
             ),
             Self::PasskeyRemoved { removed_id, label, change } => {
-                format!("passkey {label} ({removed_id}) removed {}", how(change.witness.method))
+                format!("passkey {label} ({removed_id}) removed {}", how(change.evidence.method))
             }
-            Self::PassphraseChanged(change) => format!("passphrase changed {}", how(change.witness.method)),
+            Self::PassphraseChanged(change) => format!("passphrase changed {}", how(change.evidence.method)),
             Self::CredentialRefreshed { label, source, kept_seconds, renewed, .. } => {
                 let renewed = after("; ", renewed.then_some("its refresh token was replaced"));
                 format!("credential {label} refreshed from {source}, kept for {kept_seconds} s{renewed}")
@@ -146,12 +146,12 @@ impl Display for Event {
             Self::ApprovalRequested { approval, reason, shown } => {
                 format!("{} asked ({reason}): {shown}", prompt(approval))
             }
-            Self::ApprovalApproved { approval, witness } => match approval.scope {
+            Self::ApprovalApproved { approval, evidence } => match approval.scope {
                 Scope::Session => {
-                    format!("session approved {} for {}", how(witness.method), covered(approval))
+                    format!("session approved {} for {}", how(evidence.method), covered(approval))
                 }
                 Scope::Call => {
-                    format!("{} approved {} for this call", covered(approval), how(witness.method))
+                    format!("{} approved {} for this call", covered(approval), how(evidence.method))
                 }
             },
             Self::ApprovalDenied { approval, cause, pid } => {

@@ -120,22 +120,22 @@ impl Archive<'_> {
                 links.credential.is_some_and(|id| ids.contains(&id.to_string()))
             }
         };
-        self.learn(&mut trace, Search::for_ids(&ids), &is_linked)?;
+        self.apply(&mut trace, Search::for_ids(&ids), &is_linked)?;
         // The other events of those calls do not name the subject, and may lead further.
         if trace.calls.iter().any(|id| *subject != Subject::Call(*id))
             && !matches!(subject, Subject::Session(_))
         {
             let search = Search::for_ids(&trace.calls);
-            self.learn(&mut trace, search, &|_, _| false)?;
+            self.apply(&mut trace, search, &|_, _| false)?;
         }
 
         let mut approved = Search::default();
         trace.approvals.iter().for_each(|id| approved.add(Word::own(id), "\"passkey_id\""));
         self.each(approved, |entry| match entry.event {
-            Event::ApprovalApproved { approval, witness }
+            Event::ApprovalApproved { approval, evidence }
                 if trace.approvals.contains(&approval.approval_id) =>
             {
-                trace.passkeys.extend(witness.passkey_id)
+                trace.passkeys.extend(evidence.passkey_id)
             }
             _ => {}
         })?;
@@ -149,7 +149,7 @@ impl Archive<'_> {
         Ok((trace, self.reader(search, 1)?))
     }
 
-    fn learn(
+    fn apply(
         &self,
         trace: &mut Trace,
         search: Search,

@@ -7,13 +7,13 @@ use std::collections::HashMap;
 
 use crate::{Error, Folder, Hash, Identity, Record};
 
-pub(crate) struct Voucher {
+pub(crate) struct AttestationChecker {
     identity: Identity,
     /// For the last records of files, so that a long unsigned stretch is followed only once.
     known: HashMap<[u8; 32], bool>,
 }
 
-impl Voucher {
+impl AttestationChecker {
     pub fn new(identity: Identity) -> Self {
         Self { identity, known: HashMap::new() }
     }

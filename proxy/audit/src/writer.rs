@@ -38,7 +38,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// A view of the log that is kept up to date as events are written, and saved now and then. With it, an
 /// unlock reads only the end of the log.
 pub trait Projection: Send {
-    fn learn(&mut self, seq: u64, time: Timestamp, boot_id: BootId, event: &Event);
+    fn apply(&mut self, seq: u64, time: Timestamp, boot_id: BootId, event: &Event);
     fn save(&self) -> Vec<u8>;
 }
 
@@ -158,7 +158,7 @@ impl Writer {
                 if let Some(file) = &mut writer.file {
                     file.spare_journal();
                 }
-                writer.end_file();
+                writer.rotate_file();
             }
         }
         writer.inherited = Some(Range { first_seq: writer.checkpoint.seq + 1, last_seq: writer.head.0 })
@@ -180,11 +180,11 @@ impl Writer {
             range: Range { first_seq: last_seq + 1, last_seq: self.head.0 },
             hash_before: last.map_or(Hash::default(), |record| record.hash),
         });
-        self.end_file();
+        self.rotate_file();
     }
 
     /// Makes the next commit start a new file, unless the open one has nothing in it yet.
-    pub fn end_file(&mut self) {
+    pub fn rotate_file(&mut self) {
         // Closed before it is stamped.
         let Some(name) =
             self.file.take_if(|file| file.first_seq != self.head.0 + 1).map(|file| file.first_seq)
@@ -273,7 +273,7 @@ impl Writer {
             if self.key.is_none() || self.has_journalled() {
                 to = Destination::File;
             } else {
-                self.end_file();
+                self.rotate_file();
             }
         }
         if self.file.is_none() {
@@ -300,11 +300,11 @@ impl Writer {
             file.commit(&commit, to)?;
             (self.head, self.checkpoint) = (head, checkpoint);
         }
-        commit.records.iter().zip(batches).for_each(|(record, events)| self.learn(record, events));
+        commit.records.iter().zip(batches).for_each(|(record, events)| self.apply(record, events));
         Ok(())
     }
 
-    fn learn(&mut self, record: &Record, events: &[Queued]) {
+    fn apply(&mut self, record: &Record, events: &[Queued]) {
         self.indexer
             .iter_mut()
             .for_each(|indexer| indexer.add_record(record, record.seq + events.len() as u64 - 1));
@@ -312,7 +312,7 @@ impl Writer {
             self.indexer.iter_mut().for_each(|indexer| indexer.add_event(seq, *time, event));
             self.projection
                 .iter_mut()
-                .for_each(|projection| projection.learn(seq, *time, self.boot_id, event));
+                .for_each(|projection| projection.apply(seq, *time, self.boot_id, event));
         }
     }
 

@@ -1,8 +1,8 @@
 //! A card, laid out to be judged at a glance: the call first, then with what, by whom and why now.
 
-use postern_audit::{EndReason, Scope, Work};
-use postern_gateway::wording::{BRIEF_LIST, earlier_call, ending, work};
-use postern_gateway::{CallState, Card, CardDetails, Resume};
+use postern_audit::{EndReason, Scope, Workspace};
+use postern_daemon::wording::{BRIEF_LIST, earlier_call, ending, work};
+use postern_daemon::{CallState, Card, CardDetails, Resume};
 use postern_types::Process;
 
 use super::screen::{Page, Tone};
@@ -63,7 +63,7 @@ fn add_calls(page: &mut Page, card: &Card, in_full: bool) {
     let details = card.details.as_deref();
     if card.scope == Scope::Session {
         let tone = if card.waiting_calls == 1 { Tone::Plain } else { Tone::Warning };
-        page.row("Waiting", tone, &card.waiting_in_words(), usize::MAX);
+        page.row("Waiting", tone, &card.describe_waiting(), usize::MAX);
     }
     let (label, tone) = if card.call_is_waiting { ("Call", Tone::Strong) } else { ("Gave up", Tone::Faint) };
     page.row(label, tone, details.map_or(&card.call, |details| &details.call), most(3));
@@ -108,7 +108,7 @@ fn add_context(page: &mut Page, card: &Card, details: &CardDetails, in_full: boo
     }
 }
 
-fn add_resume(page: &mut Page, resume: &Resume, now: &Work, in_full: bool) {
+fn add_resume(page: &mut Page, resume: &Resume, now: &Workspace, in_full: bool) {
     let most = if in_full { usize::MAX } else { 1 };
     let ended = ending(resume.ended_by);
     let tone = if resume.ended_by == EndReason::Revoked { Tone::Warning } else { Tone::Plain };

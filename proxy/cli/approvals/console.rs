@@ -4,13 +4,13 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use crossterm::event::KeyCode;
-use postern_gateway::control::{Operation, VaultState};
-use postern_gateway::{Answer, Card, CardAnswer, Failure, FailureKind};
+use postern_daemon::control::{Operation, VaultState};
+use postern_daemon::{Answer, Card, CardAnswer, CommandError, CommandErrorKind};
 use postern_types::ApprovalId;
 
 use super::card::{add_card, add_choices};
 use super::screen::{MIN_WIDTH, Page, Screen, Tone};
-use crate::link::Link;
+use crate::daemon_client::DaemonClient;
 use crate::presence::Presence;
 
 const REFRESH: Duration = Duration::from_millis(200);
@@ -39,16 +39,16 @@ struct Console {
     /// The part of the card that says what an approval lets through has been on the screen, to its last line.
     is_seen: bool,
     /// What the last answer did.
-    said: Result<String, Failure>,
+    said: Result<String, CommandError>,
 }
 
-pub async fn open(link: &mut Link) -> Result<(), Failure> {
-    if link.start().await?.state == VaultState::Locked {
-        link.call::<()>(Operation::Unlock { accept_rollback: false }).await?;
+pub async fn open(daemon: &mut DaemonClient) -> Result<(), CommandError> {
+    if daemon.start().await?.state == VaultState::Locked {
+        daemon.call::<()>(Operation::Unlock { accept_rollback: false }).await?;
     }
-    link.call::<()>(Operation::OpenConsole).await?;
+    daemon.call::<()>(Operation::OpenConsole).await?;
     // From here on, a card that wants a verified person has the passphrase typed afresh.
-    link.presence = Presence::new(None);
+    daemon.presence = Presence::new(None);
 
     let mut console = Console {
         cards: Vec::new(),
@@ -60,19 +60,19 @@ pub async fn open(link: &mut Link) -> Result<(), Failure> {
         is_seen: false,
         said: Ok(String::new()),
     };
-    let mut screen = Screen::take().map_err(Failure::unable)?;
+    let mut screen = Screen::take().map_err(CommandError::failed)?;
     loop {
-        let cards = link.call(Operation::Cards).await.map_err(|failure| match failure.kind {
-            FailureKind::Refused => Failure::refused(
+        let cards = daemon.call(Operation::Cards).await.map_err(|failure| match failure.kind {
+            CommandErrorKind::Refused => CommandError::refused(
                 "the vault was locked, which closed this console; `postern approvals` opens both again",
             ),
             _ => failure,
         });
         console.update(cards?);
         console.resize(Screen::size());
-        screen.draw(&console.page()).map_err(Failure::unable)?;
+        screen.draw(&console.page()).map_err(CommandError::failed)?;
         let drawn = Instant::now();
-        if !screen.keys.are_waiting().map_err(Failure::unable)? {
+        if !screen.keys.are_waiting().map_err(CommandError::failed)? {
             match console.readiness {
                 Readiness::New => console.readiness = Readiness::Drawn(drawn),
                 Readiness::Drawn(first) if drawn - first >= SETTLE => {
@@ -82,7 +82,7 @@ pub async fn open(link: &mut Link) -> Result<(), Failure> {
                 _ => {}
             }
         }
-        let (card, answer) = match screen.keys.next(REFRESH).map_err(Failure::unable)? {
+        let (card, answer) = match screen.keys.next(REFRESH).map_err(CommandError::failed)? {
             Some(KeyCode::Char('q')) => return Ok(()),
             key => match key.and_then(|key| console.press(key)) {
                 Some(answered) => answered,
@@ -94,15 +94,15 @@ pub async fn open(link: &mut Link) -> Result<(), Failure> {
             answer,
             revision: Some(card.revision),
         });
-        let mut answered = link.client().await?.call(operation.clone(), None).await;
+        let mut answered = daemon.client().await?.call(operation.clone(), None).await;
         if card.needs_verified
-            && answered.as_ref().is_err_and(|failure| failure.kind == FailureKind::NeedsProof)
+            && answered.as_ref().is_err_and(|failure| failure.kind == CommandErrorKind::NeedsProof)
         {
             drop(screen);
-            crate::output::line(format!("To approve {}", card.calls_in_words()));
+            crate::output::line(format!("To approve {}", card.describe_calls()));
             let proof = Presence::new(None).proof("Passphrase: ");
-            screen = Screen::take().map_err(Failure::unable)?;
-            answered = async { link.client().await?.call(operation, Some(proof?)).await }.await;
+            screen = Screen::take().map_err(CommandError::failed)?;
+            answered = async { daemon.client().await?.call(operation, Some(proof?)).await }.await;
         }
         console.said = answered.map(|card| super::answered(&card, answer));
     }

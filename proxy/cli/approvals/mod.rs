@@ -8,20 +8,20 @@ use std::fs::OpenOptions;
 use std::io::IsTerminal;
 
 use postern_audit::Scope;
-use postern_gateway::control::Operation;
-use postern_gateway::{Answer, Card, CardAnswer, Failure, SessionView};
+use postern_daemon::control::Operation;
+use postern_daemon::{Answer, Card, CardAnswer, CommandError, SessionView};
 use postern_types::{ApprovalId, SessionId};
 
 use self::screen::{Page, Screen};
-use crate::link::Link;
+use crate::daemon_client::DaemonClient;
 use crate::output;
 
-pub async fn show(link: &mut Link, json: bool) -> Result<(), Failure> {
+pub async fn show(daemon: &mut DaemonClient, json: bool) -> Result<(), CommandError> {
     if !json && std::io::stdout().is_terminal() && std::io::stdin().is_terminal() {
-        return console::open(link).await;
+        return console::open(daemon).await;
     }
-    let proof = link.presence.has_file().then(|| link.presence.proof("")).transpose()?;
-    let cards: Vec<Card> = link.running().await?.client().await?.call(Operation::Cards, proof).await?;
+    let proof = daemon.presence.has_file().then(|| daemon.presence.proof("")).transpose()?;
+    let cards: Vec<Card> = daemon.running().await?.client().await?.call(Operation::Cards, proof).await?;
     if json {
         cards.iter().for_each(output::json);
     } else if cards.is_empty() {
@@ -53,7 +53,12 @@ fn rows(card: Card) -> Vec<[String; 7]> {
     rows
 }
 
-pub async fn approve(link: &mut Link, id: ApprovalId, once: bool, always: bool) -> Result<(), Failure> {
+pub async fn approve(
+    daemon: &mut DaemonClient,
+    id: ApprovalId,
+    once: bool,
+    always: bool,
+) -> Result<(), CommandError> {
     let answer = if once {
         Answer::Once
     } else if always {
@@ -61,14 +66,14 @@ pub async fn approve(link: &mut Link, id: ApprovalId, once: bool, always: bool) 
     } else {
         Answer::Approve
     };
-    link.running().await?;
-    let revision = if link.presence.has_file() { None } else { show_before_proof(link, id).await? };
-    send(link, CardAnswer { approval_id: id, answer, revision }).await
+    daemon.running().await?;
+    let revision = if daemon.presence.has_file() { None } else { show_before_proof(daemon, id).await? };
+    send(daemon, CardAnswer { approval_id: id, answer, revision }).await
 }
 
 /// Shows the card as it is now, since other calls may have joined it after it was listed. Returns its revision.
-async fn show_before_proof(link: &mut Link, id: ApprovalId) -> Result<Option<u64>, Failure> {
-    let cards: Vec<Card> = link.call(Operation::Cards).await?;
+async fn show_before_proof(daemon: &mut DaemonClient, id: ApprovalId) -> Result<Option<u64>, CommandError> {
+    let cards: Vec<Card> = daemon.call(Operation::Cards).await?;
     // The gateway says why a prompt is not there.
     let Some(card) = cards.iter().find(|card| card.approval_id == id) else { return Ok(None) };
     let mut page = Page::new(Screen::size().0);
@@ -78,17 +83,17 @@ async fn show_before_proof(link: &mut Link, id: ApprovalId) -> Result<Option<u64
         Ok(mut terminal) => page.write(&mut terminal, true),
         Err(_) => page.write(&mut std::io::stderr(), false),
     };
-    shown.map_err(|error| Failure::unable(format!("cannot show the card: {error}")))?;
+    shown.map_err(|error| CommandError::failed(format!("cannot show the card: {error}")))?;
     Ok(Some(card.revision))
 }
 
-pub async fn deny(link: &mut Link, id: ApprovalId, never: bool) -> Result<(), Failure> {
+pub async fn deny(daemon: &mut DaemonClient, id: ApprovalId, never: bool) -> Result<(), CommandError> {
     let answer = if never { Answer::Never } else { Answer::Deny };
-    send(link.running().await?, CardAnswer { approval_id: id, answer, revision: None }).await
+    send(daemon.running().await?, CardAnswer { approval_id: id, answer, revision: None }).await
 }
 
-async fn send(link: &mut Link, given: CardAnswer) -> Result<(), Failure> {
-    let card = link.call(Operation::Answer(given)).await?;
+async fn send(daemon: &mut DaemonClient, given: CardAnswer) -> Result<(), CommandError> {
+    let card = daemon.call(Operation::Answer(given)).await?;
     output::line(answered(&card, given.answer));
     Ok(())
 }
@@ -98,7 +103,7 @@ fn answered(card: &Card, answer: Answer) -> String {
     let (agent, host) = (card.root.program.name(), &card.host);
     match (answer, card.scope) {
         (Answer::Approve, Scope::Session) if card.waiting_calls > 1 => {
-            format!("Approved {} for this session of {agent}, with {}", card.covered(), card.calls_in_words())
+            format!("Approved {} for this session of {agent}, with {}", card.covered(), card.describe_calls())
         }
         (Answer::Approve, Scope::Session) => {
             format!("Approved {} for this session of {agent}.", card.covered())
@@ -108,13 +113,13 @@ fn answered(card: &Card, answer: Answer) -> String {
         }
         (Answer::Approve | Answer::Once, _) => format!("Approved this one call: {}", card.call),
         (Answer::Always, _) => format!("Approved, and added a rule: any approved agent may read {host}."),
-        (Answer::Deny, _) => format!("Denied: {}", card.calls_in_words()),
+        (Answer::Deny, _) => format!("Denied: {}", card.describe_calls()),
         (Answer::Never, _) => format!("Denied, and added a rule that forbids {host}."),
     }
 }
 
-pub async fn sessions(link: &mut Link, json: bool) -> Result<(), Failure> {
-    let sessions: Vec<SessionView> = link.running().await?.call(Operation::Sessions).await?;
+pub async fn sessions(daemon: &mut DaemonClient, json: bool) -> Result<(), CommandError> {
+    let sessions: Vec<SessionView> = daemon.running().await?.call(Operation::Sessions).await?;
     if json {
         sessions.iter().for_each(output::json);
     } else if sessions.is_empty() {
@@ -139,8 +144,8 @@ pub async fn sessions(link: &mut Link, json: bool) -> Result<(), Failure> {
     Ok(())
 }
 
-pub async fn revoke(link: &mut Link, session_id: SessionId) -> Result<(), Failure> {
-    link.running().await?.call::<()>(Operation::Revoke { session_id }).await?;
+pub async fn revoke(daemon: &mut DaemonClient, session_id: SessionId) -> Result<(), CommandError> {
+    daemon.running().await?.call::<()>(Operation::Revoke { session_id }).await?;
     output::line(format!("Revoked {session_id}. Its processes are refused until they exit."));
     Ok(())
 }

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use postern_gateway::Failure;
-use postern_gateway::control::{CredentialEdit, NewSecret, Operation, Status, VaultState};
+use postern_daemon::CommandError;
+use postern_daemon::control::{CredentialEdit, NewSecret, Operation, Status, VaultState};
 use postern_types::file;
 use postern_vault::dotenv::{self, Statement};
 use postern_vault::presets::{self, Preset};
@@ -11,7 +11,7 @@ use postern_vault::{AwsKey, Credential, Reading, Secret};
 use serde_json::json;
 use zeroize::Zeroizing;
 
-use crate::link::Link;
+use crate::daemon_client::DaemonClient;
 use crate::output::{self, count};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -115,17 +115,17 @@ fn secret_of(preset: &Preset, credential: &Credential, lines: &[Line]) -> Result
 }
 
 /// Takes the secret from each candidate whose label or variable is in the vault already.
-async fn leave_known(link: &mut Link, candidates: &mut [Candidate]) -> Result<(), Failure> {
+async fn leave_known(daemon: &mut DaemonClient, candidates: &mut [Candidate]) -> Result<(), CommandError> {
     // A locked vault lists its credentials only for the passphrase, so what is wrong already is said first.
-    let status: Status = link.call(Operation::Status).await?;
-    if status.state != VaultState::Unlocked && !link.presence.has_file() {
+    let status: Status = daemon.call(Operation::Status).await?;
+    if status.state != VaultState::Unlocked && !daemon.presence.has_file() {
         for candidate in candidates.iter() {
             if let Err(why) = &candidate.secret {
                 output::note(format!("{} will be left: {why}", candidate.credential.label));
             }
         }
     }
-    let known: Vec<Credential> = link.call(Operation::Credentials).await?;
+    let known: Vec<Credential> = daemon.call(Operation::Credentials).await?;
     for candidate in candidates {
         let clashes = |other: &&Credential| {
             other.label == candidate.credential.label
@@ -168,20 +168,20 @@ fn report(lines: &[Line], candidates: &[Candidate], json: bool) {
     output::table(["VARIABLE", "BECOMES"], lines.iter().map(row));
 }
 
-pub async fn import(link: &mut Link, path: &Path, json: bool) -> Result<(), Failure> {
-    postern_os::forbid_tracing().map_err(Failure::unable)?;
+pub async fn import(daemon: &mut DaemonClient, path: &Path, json: bool) -> Result<(), CommandError> {
+    postern_os::forbid_tracing().map_err(CommandError::failed)?;
     let text = file::read_text(path, MAX_FILE_BYTES)
-        .map_err(|error| Failure::unable(format!("cannot read {}: {error}", path.display())))?;
+        .map_err(|error| CommandError::failed(format!("cannot read {}: {error}", path.display())))?;
     let lines = parse(&Zeroizing::new(text));
     let mut candidates = Vec::new();
     for (name, preset) in presets::all() {
         if lines.iter().any(|line| line.is_for(preset)) {
-            let credential = preset.credential(name.parse().map_err(Failure::unable)?)?;
+            let credential = preset.credential(name.parse().map_err(CommandError::failed)?)?;
             candidates.push(Candidate { preset, secret: secret_of(preset, &credential, &lines), credential });
         }
     }
     if candidates.iter().any(|candidate| candidate.secret.is_ok()) {
-        leave_known(link, &mut candidates).await?;
+        leave_known(daemon, &mut candidates).await?;
     }
     report(&lines, &candidates, json);
 
@@ -190,15 +190,15 @@ pub async fn import(link: &mut Link, path: &Path, json: bool) -> Result<(), Fail
         .filter_map(|candidate| Some((candidate.credential, candidate.secret.ok()?)))
         .collect();
     if additions.is_empty() {
-        return Err(Failure::refused(format!(
+        return Err(CommandError::refused(format!(
             "{} has nothing to import; `postern credential add` takes any secret",
             path.display()
         )));
     }
     let amount = count(additions.len(), "credential");
-    link.close().await;
-    if !link.presence.confirm(&format!("Add {amount}?"))? {
-        return Err(Failure::refused("nothing was added"));
+    daemon.close().await;
+    if !daemon.presence.confirm(&format!("Add {amount}?"))? {
+        return Err(CommandError::refused("nothing was added"));
     }
     for (credential, secret) in additions {
         let edit = CredentialEdit::Add {
@@ -206,7 +206,7 @@ pub async fn import(link: &mut Link, path: &Path, json: bool) -> Result<(), Fail
             secret: NewSecret::Text(secret),
             jump: None,
         };
-        link.call::<Credential>(Operation::EditCredential(edit)).await?;
+        daemon.call::<Credential>(Operation::EditCredential(edit)).await?;
     }
     output::note(format!(
         "added {amount}. {} is unchanged, and an agent can read it: take these secrets out of it",

@@ -8,28 +8,32 @@ mod secret;
 
 use std::path::Path;
 
-use postern_gateway::control::{CredentialEdit, NewSecret, Operation, Status};
-use postern_gateway::{CommandFailure, Failure};
+use postern_daemon::control::{CredentialEdit, NewSecret, Operation, Status};
+use postern_daemon::{CommandError, CommandFailure};
 use postern_os::has_no_new_privileges;
 use postern_vault::{Access, Credential, Passphrase, Source, presets};
 
 pub use self::args::CredentialCommand;
 use self::secret::Piped;
-use crate::link::Link;
+use crate::daemon_client::DaemonClient;
 use crate::output;
 use crate::presence::{ask_secret, read_secret_file};
 use crate::service::NO_NEW_PRIVILEGES;
 
-pub async fn perform(link: &mut Link, command: CredentialCommand, json: bool) -> Result<(), Failure> {
+pub async fn perform(
+    daemon: &mut DaemonClient,
+    command: CredentialCommand,
+    json: bool,
+) -> Result<(), CommandError> {
     // Said now, rather than after a secret has been typed.
     if !matches!(command, CredentialCommand::Presets) {
-        link.connect().await?;
+        daemon.connect().await?;
     }
     let (edit, done) = match command {
-        CredentialCommand::List => return list(link, json).await,
+        CredentialCommand::List => return list(daemon, json).await,
         CredentialCommand::Presets => return list_presets(json),
-        CredentialCommand::Errors => return list_errors(link, json).await,
-        CredentialCommand::Import { file } => return import::import(link, &file, json).await,
+        CredentialCommand::Errors => return list_errors(daemon, json).await,
+        CredentialCommand::Import { file } => return import::import(daemon, &file, json).await,
         CredentialCommand::Add(arguments) => {
             let credential = new::from_arguments(&arguments)?;
             let secret =
@@ -41,7 +45,7 @@ pub async fn perform(link: &mut Link, command: CredentialCommand, json: bool) ->
             let certificate = secret::read_certificate(&arguments)?;
             let piped = Piped::read(&arguments)?;
             piped.check(&arguments)?;
-            let mut credential = find(link, &label).await?;
+            let mut credential = find(daemon, &label).await?;
             if let Access::Ssh(access) = &mut credential.access {
                 access.certificate.clone_from(&certificate);
             }
@@ -69,9 +73,9 @@ pub async fn perform(link: &mut Link, command: CredentialCommand, json: bool) ->
     if let CredentialEdit::Add { secret: NewSecret::Command(_), .. }
     | CredentialEdit::Rotate { secret: NewSecret::Command(_), .. } = edit
     {
-        warn_of_restricted_gateway(link).await?;
+        warn_of_restricted_gateway(daemon).await?;
     }
-    let credential: Credential = rotate::send_with_consent(link, edit).await?;
+    let credential: Credential = rotate::send_with_consent(daemon, edit).await?;
     let mut report = format!("{done} {} for {}.\n", credential.label, credential.binding());
     report.extend(is_new.then(|| how_it_is_used(&credential)));
     match credential.ssh().filter(|_| is_generated) {
@@ -87,38 +91,38 @@ pub async fn perform(link: &mut Link, command: CredentialCommand, json: bool) ->
 }
 
 /// A command that has just worked in this process can still fail in a gateway that has fewer privileges.
-async fn warn_of_restricted_gateway(link: &mut Link) -> Result<(), Failure> {
-    let Status { pid, .. } = link.call(Operation::Status).await?;
+async fn warn_of_restricted_gateway(daemon: &mut DaemonClient) -> Result<(), CommandError> {
+    let Status { pid, .. } = daemon.call(Operation::Status).await?;
     if has_no_new_privileges(pid) && !has_no_new_privileges(std::process::id()) {
         output::note(format!("the command worked here, but may fail in the gateway: {NO_NEW_PRIVILEGES}"));
     }
     Ok(())
 }
 
-async fn find(link: &mut Link, name: &str) -> Result<Credential, Failure> {
-    let credentials: Vec<Credential> = link.call(Operation::Credentials).await?;
+async fn find(daemon: &mut DaemonClient, name: &str) -> Result<Credential, CommandError> {
+    let credentials: Vec<Credential> = daemon.call(Operation::Credentials).await?;
     // While a person types the secret, the files are free for a gateway to start on.
-    link.close().await;
+    daemon.close().await;
     credentials
         .into_iter()
         .find(|credential| credential.is_named(name))
         .ok_or_else(|| postern_vault::Error::NoCredential(name.into()).into())
 }
 
-pub async fn change_passphrase(link: &mut Link, file: Option<&Path>) -> Result<(), Failure> {
-    link.call::<()>(Operation::CheckPassphrase).await?;
-    link.close().await;
+pub async fn change_passphrase(daemon: &mut DaemonClient, file: Option<&Path>) -> Result<(), CommandError> {
+    daemon.call::<()>(Operation::CheckPassphrase).await?;
+    daemon.close().await;
     let new = match file {
         Some(path) => read_secret_file(path)?,
-        None if link.presence.has_file() => {
-            return Err(Failure::unable("give the new passphrase with --new-passphrase-file"));
+        None if daemon.presence.has_file() => {
+            return Err(CommandError::failed("give the new passphrase with --new-passphrase-file"));
         }
         None => ask_secret("New passphrase (it cannot be recovered): ")?,
     };
     if file.is_none() && !Passphrase::new(&ask_secret("Once more: ")?).is_same_text(&Passphrase::new(&new)) {
-        return Err(Failure::refused("the two passphrases differ; nothing was changed"));
+        return Err(CommandError::refused("the two passphrases differ; nothing was changed"));
     }
-    link.call::<()>(Operation::ChangePassphrase { new: Passphrase::new(&new) }).await?;
+    daemon.call::<()>(Operation::ChangePassphrase { new: Passphrase::new(&new) }).await?;
     output::line("Changed the passphrase. Copies of the vault from before still open with the old one.");
     Ok(())
 }
@@ -143,9 +147,10 @@ fn how_it_is_used(credential: &Credential) -> String {
     text
 }
 
-fn list_presets(json: bool) -> Result<(), Failure> {
-    let all = presets::all()
-        .map(|(name, preset)| Ok::<_, Failure>(preset.credential(name.parse().map_err(Failure::unable)?)?));
+fn list_presets(json: bool) -> Result<(), CommandError> {
+    let all = presets::all().map(|(name, preset)| {
+        Ok::<_, CommandError>(preset.credential(name.parse().map_err(CommandError::failed)?)?)
+    });
     let all = all.collect::<Result<Vec<_>, _>>()?;
     if json {
         all.iter().for_each(|one| {
@@ -166,8 +171,8 @@ fn variables(credential: &Credential) -> Vec<String> {
     credential.variables().into_iter().map(|(variable, _)| variable.to_string()).collect()
 }
 
-async fn list_errors(link: &mut Link, json: bool) -> Result<(), Failure> {
-    let failures: Vec<CommandFailure> = link.running().await?.call(Operation::CommandFailures).await?;
+async fn list_errors(daemon: &mut DaemonClient, json: bool) -> Result<(), CommandError> {
+    let failures: Vec<CommandFailure> = daemon.running().await?.call(Operation::CommandFailures).await?;
     if failures.is_empty() && !json {
         output::line("No credential's command is known to be failing.");
     }
@@ -187,8 +192,8 @@ async fn list_errors(link: &mut Link, json: bool) -> Result<(), Failure> {
     Ok(())
 }
 
-async fn list(link: &mut Link, json: bool) -> Result<(), Failure> {
-    let credentials: Vec<Credential> = link.call(Operation::Credentials).await?;
+async fn list(daemon: &mut DaemonClient, json: bool) -> Result<(), CommandError> {
+    let credentials: Vec<Credential> = daemon.call(Operation::Credentials).await?;
     if json {
         credentials.iter().for_each(output::json);
     } else if credentials.is_empty() {

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use postern_gateway::Failure;
-use postern_gateway::ssh::keys;
+use postern_daemon::CommandError;
+use postern_daemon::ssh::keys;
 use postern_types::file;
 use postern_vault::presets::{self, Preset};
 use postern_vault::{Access, Credential, Endpoint, HostKey, Oauth, Place, Source, SshAccess};
@@ -11,17 +11,17 @@ use postern_vault::{Access, Credential, Endpoint, HostKey, Oauth, Place, Source,
 use super::args::{MintingArguments, NewCredential, PlaceArguments};
 use super::secret::read_certificate;
 
-fn preset(name: &str) -> Result<&'static Preset, Failure> {
+fn preset(name: &str) -> Result<&'static Preset, CommandError> {
     presets::named(name).ok_or_else(|| {
         let names: Vec<_> = presets::all().map(|(name, _)| name).collect();
-        Failure::unable(format!(
+        CommandError::failed(format!(
             "say where the secret goes, with --url or --ssh; or name a preset: {}",
             names.join(", ")
         ))
     })
 }
 
-pub fn from_arguments(new: &NewCredential) -> Result<Credential, Failure> {
+pub fn from_arguments(new: &NewCredential) -> Result<Credential, CommandError> {
     let label = new.label.clone();
     let mut credential = if let Some(proxy) = new.proxy.clone() {
         Credential::new(label, Access::Proxy { proxy, user: new.place.basic.clone().unwrap_or_default() })
@@ -55,7 +55,7 @@ fn place(arguments: &PlaceArguments) -> Option<Place> {
         .or(query.clone().map(|name| Place::Query { name }))
 }
 
-fn source(arguments: &MintingArguments) -> Result<Source, Failure> {
+fn source(arguments: &MintingArguments) -> Result<Source, CommandError> {
     let MintingArguments {
         oauth,
         token_url,
@@ -77,12 +77,12 @@ fn source(arguments: &MintingArguments) -> Result<Source, Failure> {
             let usual = format!("https://api.github.com/app/installations/{installation}/access_tokens");
             Source::GithubApp { app_id, endpoint: Endpoint::new(url.as_ref().unwrap_or(&usual))? }
         }
-        (_, _, Some(_)) => return Err(Failure::unable("--token-url goes with --oauth or --github-app")),
+        (_, _, Some(_)) => return Err(CommandError::failed("--token-url goes with --oauth or --github-app")),
         _ => Source::Vault,
     })
 }
 
-pub fn parse_host_keys(texts: &[String]) -> Result<Vec<HostKey>, Failure> {
+pub fn parse_host_keys(texts: &[String]) -> Result<Vec<HostKey>, CommandError> {
     let lines = texts.iter().flat_map(|text| text.trim().split('\n')).filter(|line| !line.starts_with('#'));
     lines.map(keys::parse_host_key).collect()
 }

@@ -5,9 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use postern_gateway::Failure;
-use postern_gateway::control::NewSecret;
-use postern_gateway::ssh::keys;
+use postern_daemon::CommandError;
+use postern_daemon::control::NewSecret;
+use postern_daemon::ssh::keys;
 use postern_types::file;
 use postern_vault::{AwsKey, Credential, Secret, SecretCommand, Source};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -30,10 +30,10 @@ const USUAL_VARIABLES: [&str; 9] = [
     "XDG_RUNTIME_DIR",
 ];
 
-pub fn read_certificate(arguments: &SecretArguments) -> Result<Option<String>, Failure> {
+pub fn read_certificate(arguments: &SecretArguments) -> Result<Option<String>, CommandError> {
     let read = |path: &Path| {
         file::read_text(path, keys::MAX_KEY_BYTES)
-            .map_err(|error| Failure::unable(format!("cannot read {}: {error}", path.display())))
+            .map_err(|error| CommandError::failed(format!("cannot read {}: {error}", path.display())))
     };
     arguments.certificate.as_deref().map(read).transpose()
 }
@@ -42,20 +42,20 @@ pub fn read_certificate(arguments: &SecretArguments) -> Result<Option<String>, F
 pub struct Piped(Option<Zeroizing<String>>);
 
 impl Piped {
-    pub fn read(arguments: &SecretArguments) -> Result<Self, Failure> {
-        postern_os::forbid_tracing().map_err(Failure::unable)?;
+    pub fn read(arguments: &SecretArguments) -> Result<Self, CommandError> {
+        postern_os::forbid_tracing().map_err(CommandError::failed)?;
         if arguments.generate || arguments.command.is_some() || io::stdin().is_terminal() {
             return Ok(Self(None));
         }
         let text =
             file::read_limited(io::stdin(), keys::MAX_KEY_BYTES).and_then(|bytes| file::decode(&bytes));
-        let text = text.map_err(|error| Failure::refused(format!("cannot read the secret: {error}")))?;
+        let text = text.map_err(|error| CommandError::refused(format!("cannot read the secret: {error}")))?;
         Ok(Self(Some(Zeroizing::new(text))))
     }
 
     /// Refuses a text that is no secret for any credential. A locked vault says what kind of secret a credential
     /// takes only for the passphrase, and this much can be told before that is asked for.
-    pub fn check(&self, arguments: &SecretArguments) -> Result<(), Failure> {
+    pub fn check(&self, arguments: &SecretArguments) -> Result<(), CommandError> {
         match &self.0 {
             Some(text) => Ok(Secret::check_for_any_credential(text, arguments.reading())?),
             None => Ok(()),
@@ -67,7 +67,7 @@ pub async fn read(
     credential: &Credential,
     arguments: &SecretArguments,
     piped: Piped,
-) -> Result<NewSecret, Failure> {
+) -> Result<NewSecret, CommandError> {
     if arguments.generate {
         return Ok(NewSecret::GeneratedKey);
     }
@@ -87,7 +87,7 @@ pub async fn read(
     let passphrase = match &arguments.key_passphrase_file {
         Some(path) => read_secret_file(path)?,
         None => ask_secret("The key's own passphrase: ").map_err(|_| {
-            Failure::refused(
+            CommandError::refused(
                 "the key has a passphrase: run this on a terminal, or give --key-passphrase-file",
             )
         })?,
@@ -96,14 +96,14 @@ pub async fn read(
 }
 
 /// Asks for each part, and joins them as they would be piped in.
-fn typed(credential: &Credential) -> Result<Zeroizing<String>, Failure> {
+fn typed(credential: &Credential) -> Result<Zeroizing<String>, CommandError> {
     let ask = |what: &str| {
         let answer = ask_secret(&format!("{what} for {} (not shown): ", credential.label))?;
-        Ok::<_, Failure>(Zeroizing::new(answer.trim().to_owned()))
+        Ok::<_, CommandError>(Zeroizing::new(answer.trim().to_owned()))
     };
     match credential.source() {
         source if credential.ssh().is_some() || matches!(source, Source::GithubApp { .. }) => {
-            Err(Failure::unable("give the private key on standard input, with `< FILE`"))
+            Err(CommandError::failed("give the private key on standard input, with `< FILE`"))
         }
         _ if credential.signs() => {
             let key = AwsKey {
@@ -112,7 +112,7 @@ fn typed(credential: &Credential) -> Result<Zeroizing<String>, Failure> {
                 session_token: Some(ask("Session token, if any,")?),
                 expiration: None,
             };
-            serde_json::to_string(&key).map(Zeroizing::new).map_err(Failure::unable)
+            serde_json::to_string(&key).map(Zeroizing::new).map_err(CommandError::failed)
         }
         Source::Oauth(oauth) if oauth.refreshes => {
             let refresh_token = ask("Refresh token")?;
@@ -130,20 +130,20 @@ async fn tried_command(
     line: &str,
     arguments: &SecretArguments,
     credential: &Credential,
-) -> Result<SecretCommand, Failure> {
+) -> Result<SecretCommand, CommandError> {
     let value = |name: &str| Some((name.to_owned(), Zeroizing::new(std::env::var(name).ok()?)));
     let wanted = arguments.command_env.iter().map(|name| {
-        value(name.as_str()).ok_or_else(|| Failure::unable(format!("the variable {name} is not set")))
+        value(name.as_str()).ok_or_else(|| CommandError::failed(format!("the variable {name} is not set")))
     });
     let environment =
         USUAL_VARIABLES.into_iter().filter_map(value).map(Ok).chain(wanted).collect::<Result<_, _>>()?;
     let command = SecretCommand { line: line.to_owned().into(), environment };
 
     let tried =
-        unless_interrupted(postern_gateway::try_secret_command(&command, credential, arguments.reading()))
+        unless_interrupted(postern_daemon::try_secret_command(&command, credential, arguments.reading()))
             .await;
-    tried.map_err(Failure::unable)?.map_err(|why| {
-        Failure::refused(format!(
+    tried.map_err(CommandError::failed)?.map_err(|why| {
+        CommandError::refused(format!(
             "the command was tried, and {why}. It runs in /, without a terminal, and with few variables; \
              --command-env adds one. Nothing was changed"
         ))

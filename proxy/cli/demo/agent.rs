@@ -8,7 +8,7 @@ use http_body_util::BodyExt;
 use hyper::Request;
 use hyper::client::conn::http1::handshake;
 use hyper_util::rt::TokioIo;
-use postern_gateway::Failure;
+use postern_daemon::CommandError;
 use postern_types::Origin;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -19,8 +19,8 @@ use crate::output;
 
 pub(super) const VARIABLE: &str = "REPORTS_TOKEN";
 
-pub async fn act_as_agent(origin: &Origin) -> Result<(), Failure> {
-    let token = var(VARIABLE).map_err(Failure::unable)?;
+pub async fn act_as_agent(origin: &Origin) -> Result<(), CommandError> {
+    let token = var(VARIABLE).map_err(CommandError::failed)?;
     output::line(format!("agent: all I have is {VARIABLE}={token}"));
     for (method, path) in
         [("GET", "/whoami"), ("GET", "/reports"), ("DELETE", "/reports/draft"), ("DELETE", super::EVERYTHING)]
@@ -28,7 +28,7 @@ pub async fn act_as_agent(origin: &Origin) -> Result<(), Failure> {
         output::line(format!("agent: {method} {path}"));
         let answer = call(origin, method, path, &token).await;
         output::line(format!("agent:   {}", answer.as_ref().map_or_else(ToString::to_string, String::clone)));
-        answer.map_err(Failure::unable)?;
+        answer.map_err(CommandError::failed)?;
     }
     Ok(())
 }

@@ -11,9 +11,9 @@ use std::time::Duration;
 pub use agent::act_as_agent;
 use crossterm::event::KeyCode;
 use postern_audit::Record;
-use postern_gateway::config::Home;
-use postern_gateway::control::Operation;
-use postern_gateway::{Answer, Card, CardAnswer, Failure};
+use postern_daemon::config::Home;
+use postern_daemon::control::Operation;
+use postern_daemon::{Answer, Card, CardAnswer, CommandError};
 use postern_types::{SessionId, file};
 use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
@@ -21,7 +21,7 @@ use tokio::process::{Child, Command};
 use self::service::{HOST, Service};
 use crate::approvals::card::{add_card, add_choices};
 use crate::approvals::screen::{Keys, Page, Screen};
-use crate::link::Link;
+use crate::daemon_client::DaemonClient;
 use crate::output;
 use crate::presence::Presence;
 
@@ -34,16 +34,16 @@ struct Demo {
     is_interactive: bool,
 }
 
-pub async fn show() -> Result<(), Failure> {
-    let folder = tempfile::Builder::new().prefix("postern-demo-").tempdir().map_err(Failure::unable)?;
+pub async fn show() -> Result<(), CommandError> {
+    let folder = tempfile::Builder::new().prefix("postern-demo-").tempdir().map_err(CommandError::failed)?;
     let demo = Demo {
         folder: folder.path().to_owned(),
-        program: std::env::current_exe().map_err(Failure::unable)?,
+        program: std::env::current_exe().map_err(CommandError::failed)?,
         is_interactive: std::io::stdin().is_terminal() && std::io::stdout().is_terminal(),
     };
     tokio::select! {
         played = demo.play() => played,
-        _ = tokio::signal::ctrl_c() => Err(Failure::refused("the demo was interrupted")),
+        _ = tokio::signal::ctrl_c() => Err(CommandError::refused("the demo was interrupted")),
     }
 }
 
@@ -52,7 +52,7 @@ fn heading(text: &str) {
 }
 
 impl Demo {
-    async fn play(&self) -> Result<(), Failure> {
+    async fn play(&self) -> Result<(), CommandError> {
         heading("A vault, a gateway, and a local HTTPS service that demands a token");
         let service = Service::start().await?;
         // With no listed agents, the demo also works when a coding agent starts it.
@@ -65,7 +65,7 @@ impl Demo {
             ("service.pem", &service.root),
             ("passphrase", &SessionId::random().to_string()),
         ] {
-            file::replace(&self.folder.join(name), text.as_bytes()).map_err(Failure::unable)?;
+            file::replace(&self.folder.join(name), text.as_bytes()).map_err(CommandError::failed)?;
         }
         self.quietly(&["init"], "").await?;
         let url = service.origin.to_string();
@@ -78,15 +78,16 @@ impl Demo {
             .command(&["serve", "--listen", "127.0.0.1:0"])
             .stderr(Stdio::null())
             .spawn()
-            .map_err(Failure::unable)?;
-        let mut link = Link::new(Home::at(&self.folder), Presence::new(Some(self.folder.join("passphrase"))));
-        let started = link.await_gateway(|| !matches!(gateway.try_wait(), Ok(None))).await?;
-        started.ok_or_else(|| Failure::unable("the demo's gateway did not start"))?;
+            .map_err(CommandError::failed)?;
+        let mut daemon =
+            DaemonClient::new(Home::at(&self.folder), Presence::new(Some(self.folder.join("passphrase"))));
+        let started = daemon.await_gateway(|| !matches!(gateway.try_wait(), Ok(None))).await?;
+        started.ok_or_else(|| CommandError::failed("the demo's gateway did not start"))?;
         self.quietly(&["unlock"], "").await?;
 
         heading("An agent runs behind the gate");
         if self.is_interactive {
-            link.call::<()>(Operation::OpenConsole).await?;
+            daemon.call::<()>(Operation::OpenConsole).await?;
         } else {
             output::line(
                 "There is no terminal, so the demo answers the cards itself, with a passphrase file.",
@@ -99,8 +100,8 @@ impl Demo {
             .args(["demo", "--as-agent", &url])
             .stderr(Stdio::null())
             .spawn()
-            .map_err(Failure::unable)?;
-        self.answer_cards(&mut link, &mut agent).await?;
+            .map_err(CommandError::failed)?;
+        self.answer_cards(&mut daemon, &mut agent).await?;
         output::line(format!("The service received: {}", service.received().join(", ")));
 
         heading("The timeline");
@@ -111,7 +112,7 @@ impl Demo {
         output::line(format!("(flipping one bit in record {})", tamper(&self.folder.join("copy.jsonl"))?));
         self.expect(1, &["audit", "verify", "copy.jsonl"]).await?;
 
-        gateway.kill().await.map_err(Failure::unable)?;
+        gateway.kill().await.map_err(CommandError::failed)?;
         heading("That is all, and nothing is left behind. For real use, start with `postern init`.");
         Ok(())
     }
@@ -132,45 +133,45 @@ impl Demo {
         self.silent_command(arguments)
     }
 
-    async fn quietly(&self, arguments: &[&str], input: &str) -> Result<(), Failure> {
+    async fn quietly(&self, arguments: &[&str], input: &str) -> Result<(), CommandError> {
         let mut child = self
             .command(arguments)
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .spawn()
-            .map_err(Failure::unable)?;
+            .map_err(CommandError::failed)?;
         if let Some(mut stdin) = child.stdin.take() {
-            stdin.write_all(input.as_bytes()).await.map_err(Failure::unable)?;
+            stdin.write_all(input.as_bytes()).await.map_err(CommandError::failed)?;
         }
         ends_with(0, child).await
     }
 
-    async fn expect(&self, code: i32, arguments: &[&str]) -> Result<(), Failure> {
-        ends_with(code, self.command(arguments).spawn().map_err(Failure::unable)?).await
+    async fn expect(&self, code: i32, arguments: &[&str]) -> Result<(), CommandError> {
+        ends_with(code, self.command(arguments).spawn().map_err(CommandError::failed)?).await
     }
 
-    async fn answer_cards(&self, link: &mut Link, agent: &mut Child) -> Result<(), Failure> {
+    async fn answer_cards(&self, daemon: &mut DaemonClient, agent: &mut Child) -> Result<(), CommandError> {
         loop {
-            if let Some(status) = agent.try_wait().map_err(Failure::unable)? {
+            if let Some(status) = agent.try_wait().map_err(CommandError::failed)? {
                 return if status.success() {
                     Ok(())
                 } else {
-                    Err(Failure::unable(format!("the demo's agent failed: {status}")))
+                    Err(CommandError::failed(format!("the demo's agent failed: {status}")))
                 };
             }
-            if link.call::<Vec<Card>>(Operation::Cards).await?.is_empty() {
+            if daemon.call::<Vec<Card>>(Operation::Cards).await?.is_empty() {
                 tokio::time::sleep(Duration::from_millis(50)).await;
                 continue;
             }
-            let proof = (!self.is_interactive).then(|| link.presence.proof("")).transpose()?;
-            for card in link.client().await?.call::<Vec<Card>>(Operation::Cards, proof).await? {
+            let proof = (!self.is_interactive).then(|| daemon.presence.proof("")).transpose()?;
+            for card in daemon.client().await?.call::<Vec<Card>>(Operation::Cards, proof).await? {
                 let answer = self
                     .ask(&card)
-                    .map_err(Failure::unable)?
-                    .ok_or_else(|| Failure::refused("the demo was interrupted"))?;
+                    .map_err(CommandError::failed)?
+                    .ok_or_else(|| CommandError::refused("the demo was interrupted"))?;
                 let given =
                     CardAnswer { approval_id: card.approval_id, answer, revision: Some(card.revision) };
-                link.call::<Card>(Operation::Answer(given)).await?;
+                daemon.call::<Card>(Operation::Answer(given)).await?;
             }
         }
     }
@@ -205,21 +206,21 @@ impl Demo {
     }
 }
 
-async fn ends_with(code: i32, mut child: Child) -> Result<(), Failure> {
-    let status = child.wait().await.map_err(Failure::unable)?;
+async fn ends_with(code: i32, mut child: Child) -> Result<(), CommandError> {
+    let status = child.wait().await.map_err(CommandError::failed)?;
     if status.code() == Some(code) {
         Ok(())
     } else {
-        Err(Failure::unable(format!("a step of the demo ended unexpectedly: {status}")))
+        Err(CommandError::failed(format!("a step of the demo ended unexpectedly: {status}")))
     }
 }
 
 /// Changes one bit in the middle of a sealed export, and returns that record's sequence number.
-fn tamper(path: &Path) -> Result<u64, Failure> {
-    let text = std::fs::read_to_string(path).map_err(Failure::unable)?;
+fn tamper(path: &Path) -> Result<u64, CommandError> {
+    let text = std::fs::read_to_string(path).map_err(CommandError::failed)?;
     let line = text.lines().nth(text.lines().count() / 2).unwrap_or_default();
-    let mut record: Record = serde_json::from_str(line).map_err(Failure::unable)?;
+    let mut record: Record = serde_json::from_str(line).map_err(CommandError::failed)?;
     record.data.iter_mut().skip(100).take(1).for_each(|byte| *byte ^= 1);
-    let changed = text.replace(line, &serde_json::to_string(&record).map_err(Failure::unable)?);
-    std::fs::write(path, changed).map(|()| record.seq).map_err(Failure::unable)
+    let changed = text.replace(line, &serde_json::to_string(&record).map_err(CommandError::failed)?);
+    std::fs::write(path, changed).map(|()| record.seq).map_err(CommandError::failed)
 }

@@ -11,8 +11,8 @@ use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
-use postern_certs::Authority;
-use postern_gateway::Failure;
+use postern_certs::CertificateAuthority;
+use postern_daemon::CommandError;
 use postern_types::{Origin, Scheme, random};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
@@ -44,13 +44,14 @@ fn answer(request: &Request<Incoming>, token: &str) -> Response<String> {
 }
 
 impl Service {
-    pub async fn start() -> Result<Self, Failure> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(Failure::unable)?;
-        let port = listener.local_addr().map_err(Failure::unable)?.port();
-        let origin = Origin { scheme: Scheme::Https, host: HOST.parse().map_err(Failure::unable)?, port };
-        let authority = Authority::generate()?;
+    pub async fn start() -> Result<Self, CommandError> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(CommandError::failed)?;
+        let port = listener.local_addr().map_err(CommandError::failed)?.port();
+        let origin =
+            Origin { scheme: Scheme::Https, host: HOST.parse().map_err(CommandError::failed)?, port };
+        let authority = CertificateAuthority::generate()?;
         let tls = TlsAcceptor::from(
-            Authority::new(&authority.key)?.server_config(&origin.host, SystemTime::now())?,
+            CertificateAuthority::new(&authority.key)?.server_config(&origin.host, SystemTime::now())?,
         );
         let token: Arc<str> = format!("demo_{:x}", u128::from_be_bytes(random())).into();
         let ((note, received), expected) = (channel(), token.clone());

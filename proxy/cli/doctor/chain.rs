@@ -6,18 +6,17 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use postern_gateway::config::Home;
-use postern_gateway::control::{Operation, Status, VaultState};
-use postern_gateway::{Failure, FailureKind, SessionView};
+use postern_daemon::config::Home;
+use postern_daemon::control::{Operation, Status, VaultState};
+use postern_daemon::{CommandError, CommandErrorKind, SessionView};
 use postern_types::{Process, SessionId, file};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
-use super::probe::Calls;
+use super::probe::CallRuntime;
 use super::{Finding, Report, failed, ok, skipped};
-use crate::link::Link;
-use crate::link::PATIENCE;
+use crate::daemon_client::{DaemonClient, TIMEOUT};
 use crate::presence::Presence;
 
 /// With no listed agents, it can be unlocked when a coding agent runs the doctor.
@@ -27,26 +26,29 @@ const INSPECTION: &str =
 
 struct Chain {
     program: PathBuf,
-    link: Link,
+    daemon: DaemonClient,
 }
 
-pub async fn examine(home: &Home, status: Option<&Status>, report: &mut Report) -> Result<(), Failure> {
+pub async fn examine(home: &Home, status: Option<&Status>, report: &mut Report) -> Result<(), CommandError> {
     let program = crate::program::path()?;
-    let on = |home| Chain { program, link: Link::new(home, Presence::new(None)) };
+    let on = |home| Chain { program, daemon: DaemonClient::new(home, Presence::new(None)) };
     if status.is_some_and(|status| status.state == VaultState::Unlocked) {
         on(home.clone()).examine(report).await;
         return Ok(());
     }
-    let folder = tempfile::Builder::new().prefix("postern-doctor-").tempdir().map_err(Failure::unable)?;
+    let folder =
+        tempfile::Builder::new().prefix("postern-doctor-").tempdir().map_err(CommandError::failed)?;
     let mut chain = on(Home::at(folder.path()));
     match chain.stand_in(folder.path()).await {
         Ok(mut gateway) => {
             report.add("trial_gateway", ok("yours is not unlocked, so a temporary one takes the next calls"));
             chain.examine(report).await;
-            gateway.kill().await.map_err(Failure::unable)?;
+            gateway.kill().await.map_err(CommandError::failed)?;
         }
         // Nothing can be unlocked from below `postern run`.
-        Err(failure) if failure.kind == FailureKind::Refused => report.add("trial_gateway", skipped(failure)),
+        Err(failure) if failure.kind == CommandErrorKind::Refused => {
+            report.add("trial_gateway", skipped(failure))
+        }
         Err(failure) => report.add(
             "trial_gateway",
             failed(failure, "see that TMPDIR can be written and 127.0.0.1 listened on"),
@@ -58,52 +60,53 @@ pub async fn examine(home: &Home, status: Option<&Status>, report: &mut Report) 
 impl Chain {
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
-        command.args(arguments).envs(self.link.home.variable()).stdin(Stdio::null()).kill_on_drop(true);
+        command.args(arguments).envs(self.daemon.home.variable()).stdin(Stdio::null()).kill_on_drop(true);
         command
     }
 
-    async fn stand_in(&mut self, folder: &Path) -> Result<Child, Failure> {
+    async fn stand_in(&mut self, folder: &Path) -> Result<Child, CommandError> {
         let passphrase = SessionId::random().to_string();
         for (name, text) in [("config.toml", SETTINGS), ("passphrase", &passphrase)] {
-            file::replace(&folder.join(name), text.as_bytes()).map_err(Failure::unable)?;
+            file::replace(&folder.join(name), text.as_bytes()).map_err(CommandError::failed)?;
         }
-        self.link.presence = Presence::new(Some(folder.join("passphrase")));
+        self.daemon.presence = Presence::new(Some(folder.join("passphrase")));
         let init =
             self.command(&["init", "--passphrase-file", "passphrase"]).current_dir(folder).output().await;
-        let init = init.map_err(Failure::unable)?;
+        let init = init.map_err(CommandError::failed)?;
         if !init.status.success() {
-            return Err(Failure::unable(String::from_utf8_lossy(&init.stderr).trim()));
+            return Err(CommandError::failed(String::from_utf8_lossy(&init.stderr).trim()));
         }
         let gateway = self.command(&["serve", "--listen", "127.0.0.1:0"]).stderr(Stdio::null()).spawn();
-        let gateway = gateway.map_err(Failure::unable)?;
-        self.link
+        let gateway = gateway.map_err(CommandError::failed)?;
+        self.daemon
             .await_gateway(|| false)
             .await?
-            .ok_or_else(|| Failure::unable("a temporary gateway did not start"))?;
-        self.link.call::<()>(Operation::Unlock { accept_rollback: false }).await?;
+            .ok_or_else(|| CommandError::failed("a temporary gateway did not start"))?;
+        self.daemon.call::<()>(Operation::Unlock { accept_rollback: false }).await?;
         Ok(gateway)
     }
 
     async fn examine(&mut self, report: &mut Report) {
-        let hung = |_| Err(Failure::unable("a child under `postern run` got no answer"));
-        if let Err(failure) = timeout(PATIENCE * 2, self.try_calls(report)).await.unwrap_or_else(hung) {
+        let hung = |_| Err(CommandError::failed("a child under `postern run` got no answer"));
+        if let Err(failure) = timeout(TIMEOUT * 2, self.try_calls(report)).await.unwrap_or_else(hung) {
             report.add("proxy", failed(failure, "`postern run -- true` shows what is in the way"));
         }
     }
 
-    async fn try_calls(&mut self, report: &mut Report) -> Result<(), Failure> {
+    async fn try_calls(&mut self, report: &mut Report) -> Result<(), CommandError> {
         let mut run = self.command(&["run", "--"]);
         run.arg(&self.program).args(["doctor", "--as-agent"]);
         let run = run.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
-        let (mut run, mut line) = (run.map_err(Failure::unable)?, String::new());
+        let (mut run, mut line) = (run.map_err(CommandError::failed)?, String::new());
         if let Some(output) = run.stdout.take() {
-            BufReader::new(output).read_line(&mut line).await.map_err(Failure::unable)?;
+            BufReader::new(output).read_line(&mut line).await.map_err(CommandError::failed)?;
         }
-        let calls: Calls = serde_json::from_str(&line)
-            .map_err(|_| Failure::unable("`postern run` did not start its command"))?;
+        let calls: CallRuntime = serde_json::from_str(&line)
+            .map_err(|_| CommandError::failed("`postern run` did not start its command"))?;
         if let Err(why) = calls.plain {
-            let mend = if why.contains("unidentified") { INSPECTION } else { "`postern status` says more" };
-            report.add("proxy", failed(why, mend));
+            let normalize =
+                if why.contains("unidentified") { INSPECTION } else { "`postern status` says more" };
+            report.add("proxy", failed(why, normalize));
             return Ok(());
         }
         report.add("proxy", ok("a child under `postern run` was answered"));
@@ -130,7 +133,7 @@ impl Chain {
         let root = self.root(calls.pid).await?;
         report.add("attribution", self.attribution(root.as_ref()));
 
-        run.wait().await.map_err(Failure::unable)?;
+        run.wait().await.map_err(CommandError::failed)?;
         if root.is_some() {
             report.add("exit_watch", self.exit_watch(calls.pid).await);
         }
@@ -138,8 +141,8 @@ impl Chain {
     }
 
     /// The process with this PID, if it is the root of a session.
-    async fn root(&mut self, pid: u32) -> Result<Option<Process>, Failure> {
-        let sessions: Vec<SessionView> = self.link.call(Operation::Sessions).await?;
+    async fn root(&mut self, pid: u32) -> Result<Option<Process>, CommandError> {
+        let sessions: Vec<SessionView> = self.daemon.call(Operation::Sessions).await?;
         Ok(sessions.into_iter().map(|session| session.process).find(|root| root.key.pid == pid))
     }
 
@@ -165,9 +168,9 @@ impl Chain {
             while self.root(pid).await?.is_some() {
                 sleep(Duration::from_millis(20)).await;
             }
-            Ok::<_, Failure>(())
+            Ok::<_, CommandError>(())
         };
-        match timeout(PATIENCE, ended).await {
+        match timeout(TIMEOUT, ended).await {
             Ok(Ok(())) => ok("the child's session ended with it"),
             _ => failed(
                 "the child's session outlived it",

@@ -4,31 +4,31 @@ use std::net::TcpListener;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use postern_gateway::Failure;
-use postern_gateway::config::Home;
-use postern_gateway::control::{Operation, Status};
+use postern_daemon::CommandError;
+use postern_daemon::config::Home;
+use postern_daemon::control::{Operation, Status};
 use postern_types::file;
-use postern_vault::{Public, Sealed};
+use postern_vault::{SealedVault, VaultHeader};
 
 use super::{Finding, Report, failed, ok, skipped};
 use crate::ca;
-use crate::link::{Link, PATIENCE};
+use crate::daemon_client::{DaemonClient, TIMEOUT};
 
 const RESTART: &str = "restart the gateway with `postern service install`; or end its process, and \
                        `postern run` starts another";
 
 /// Returns the gateway's status, if one answers.
-pub async fn examine(link: &mut Link, report: &mut Report) -> Option<Status> {
-    let home = link.home.clone();
-    let public = match Sealed::read(&home.vault()) {
+pub async fn examine(daemon: &mut DaemonClient, report: &mut Report) -> Option<Status> {
+    let home = daemon.home.clone();
+    let public = match SealedVault::read(&home.vault()) {
         Ok(sealed) => sealed.public,
         Err(error) => {
-            let mend = match error {
+            let normalize = match error {
                 postern_vault::Error::Missing(_) => "run `postern init`",
                 postern_vault::Error::Newer(_) => "upgrade Postern",
                 _ => "make the file readable, or put a good copy of it back",
             };
-            report.add("vault", failed(error, mend));
+            report.add("vault", failed(error, normalize));
             return None;
         }
     };
@@ -38,17 +38,17 @@ pub async fn examine(link: &mut Link, report: &mut Report) -> Option<Status> {
     report.add("system_trust", system_trust(&public).unwrap_or_else(|why| failed(why, "make it readable")));
 
     let asking = async {
-        match link.connect().await? {
-            true => link.call::<Status>(Operation::Status).await.map(Some),
+        match daemon.connect().await? {
+            true => daemon.call::<Status>(Operation::Status).await.map(Some),
             false => Ok(None),
         }
     };
-    let silent = |_| Err(Failure::unable("the gateway does not answer"));
-    let status = tokio::time::timeout(PATIENCE, asking).await.unwrap_or_else(silent);
+    let silent = |_| Err(CommandError::failed("the gateway does not answer"));
+    let status = tokio::time::timeout(TIMEOUT, asking).await.unwrap_or_else(silent);
     report.add("gateway", gateway(&status, &public));
     let status = status.ok()??;
     for (name, problem) in status.problems() {
-        let mend = match name {
+        let normalize = match name {
             "log" => format!("make room on the disk, and make {} writable", home.audit().display()),
             "credential" => {
                 "correct the command's fault, or replace the command with `postern credential rotate`".into()
@@ -56,12 +56,15 @@ pub async fn examine(link: &mut Link, report: &mut Report) -> Option<Status> {
             "policy" => "have an administrator correct the managed policy that it names".into(),
             _ => "start the collector, or correct its settings and run `postern apply`".into(),
         };
-        report.add(name, failed(problem, mend));
+        report.add(name, failed(problem, normalize));
     }
     Some(status)
 }
 
-fn gateway(status: &Result<Option<Status>, Failure>, Public { listen, .. }: &Public) -> Finding {
+fn gateway(
+    status: &Result<Option<Status>, CommandError>,
+    VaultHeader { listen, .. }: &VaultHeader,
+) -> Finding {
     const VERSION: &str = env!("CARGO_PKG_VERSION");
     match status {
         Err(failure) => failed(failure, RESTART),
@@ -96,8 +99,8 @@ fn permissions(home: &Home) -> Finding {
     let fault = |(path, forbidden): (&std::path::PathBuf, u32)| {
         let (meta, word) = (path.metadata().ok()?, for_shell(path));
         if meta.uid() != postern_os::user_id() {
-            let mend = format!("sudo chown -R {} {word}", postern_os::account());
-            return Some((format!("{} belongs to another user", path.display()), mend));
+            let normalize = format!("sudo chown -R {} {word}", postern_os::account());
+            return Some((format!("{} belongs to another user", path.display()), normalize));
         }
         // Many systems give each user a group of the same number, with nobody else in it.
         let forbidden = if meta.gid() == meta.uid() { forbidden & 0o007 } else { forbidden };
@@ -121,7 +124,7 @@ fn for_shell(path: &Path) -> String {
     shlex::try_quote(&path.to_string_lossy()).unwrap_or_default().into_owned()
 }
 
-fn ca_files(home: &Home, public: &Public) -> Finding {
+fn ca_files(home: &Home, public: &VaultHeader) -> Finding {
     let is_right = |path: &Path| {
         file::read_text(path, 16 << 20).is_ok_and(|text| text.starts_with(&public.ca_certificate))
     };
@@ -134,7 +137,7 @@ fn ca_files(home: &Home, public: &Public) -> Finding {
     }
 }
 
-fn system_trust(public: &Public) -> Result<Finding, Failure> {
+fn system_trust(public: &VaultHeader) -> Result<Finding, CommandError> {
     let (own, trusted) = (ca::der(&public.ca_certificate)?, ca::trusted()?);
     let others = match trusted.iter().any(|other| *other != own) {
         true => {

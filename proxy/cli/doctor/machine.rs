@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use postern_gateway::Failure;
-use postern_gateway::config::{Home, skipped_policies};
-use postern_gateway::control::Status;
+use postern_daemon::CommandError;
+use postern_daemon::config::{Home, skipped_policies};
+use postern_daemon::control::Status;
 use postern_os::{Unavailable, has_no_new_privileges, privacy};
 use postern_types::file;
 
@@ -85,7 +85,7 @@ fn ssh_config() -> Finding {
     }
 }
 
-fn service(home: &Home) -> Result<Finding, Failure> {
+fn service(home: &Home) -> Result<Finding, CommandError> {
     let service = Service::of(home)?;
     let (state, pid) = service.state()?;
     let (detail, advice) = (service.describe(state, pid), service.advice(state, home));

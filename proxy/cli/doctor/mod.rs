@@ -5,21 +5,22 @@ mod home;
 mod machine;
 mod probe;
 
-use postern_gateway::Failure;
-use postern_types::words;
+use postern_daemon::CommandError;
 pub use probe::probe;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::link::Link;
+use crate::daemon_client::DaemonClient;
 use crate::output::{self, count};
 
-words! {
-    enum State {
-        Ok = "ok",
-        /// An optional part that is not set up, or one that cannot be tried now.
-        Skipped = "skipped",
-        Failed = "failed",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(strum::Display, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
+enum State {
+    Ok,
+    /// An optional part that is not set up, or one that cannot be tried now.
+    Skipped,
+    Failed,
 }
 
 #[derive(Serialize)]
@@ -27,19 +28,19 @@ struct Finding {
     state: State,
     detail: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    mend: Option<String>,
+    normalize: Option<String>,
 }
 
 fn ok(detail: impl ToString) -> Finding {
-    Finding { state: State::Ok, detail: detail.to_string(), mend: None }
+    Finding { state: State::Ok, detail: detail.to_string(), normalize: None }
 }
 
 fn skipped(detail: impl ToString) -> Finding {
     Finding { state: State::Skipped, ..ok(detail) }
 }
 
-fn failed(detail: impl ToString, mend: impl ToString) -> Finding {
-    Finding { state: State::Failed, mend: Some(mend.to_string()), ..ok(detail) }
+fn failed(detail: impl ToString, normalize: impl ToString) -> Finding {
+    Finding { state: State::Failed, normalize: Some(normalize.to_string()), ..ok(detail) }
 }
 
 /// Prints each finding as it comes.
@@ -60,19 +61,22 @@ impl Report {
         if self.json {
             return output::json(&Line { check, finding });
         }
-        let state = if finding.state == State::Failed { "FAILED" } else { finding.state.as_str() };
+        let state = if finding.state == State::Failed { "FAILED" } else { finding.state.into_str() };
         output::line(format!("{state:8} {check:14} {}", finding.detail));
-        finding.mend.iter().for_each(|mend| output::line(format!("{:23} To mend it: {mend}", "")));
+        finding
+            .normalize
+            .iter()
+            .for_each(|normalize| output::line(format!("{:23} To mend it: {normalize}", "")));
     }
 }
 
-pub async fn examine(link: &mut Link, json: bool) -> Result<(), Failure> {
+pub async fn examine(daemon: &mut DaemonClient, json: bool) -> Result<(), CommandError> {
     let mut report = Report { json, failures: 0 };
-    let status = home::examine(link, &mut report).await;
-    chain::examine(&link.home, status.as_ref(), &mut report).await?;
-    machine::examine(&link.home, status.as_ref(), &mut report);
+    let status = home::examine(daemon, &mut report).await;
+    chain::examine(&daemon.home, status.as_ref(), &mut report).await?;
+    machine::examine(&daemon.home, status.as_ref(), &mut report);
     match report.failures {
         0 => Ok(()),
-        failures => Err(Failure::refused(format!("{} failed", count(failures, "check")))),
+        failures => Err(CommandError::refused(format!("{} failed", count(failures, "check")))),
     }
 }

@@ -7,7 +7,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::{Command, Stdio};
 
-use postern_gateway::Failure;
+use postern_daemon::CommandError;
 use postern_types::Code;
 use rustls::{ClientConnection, StreamOwned};
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,7 @@ type Tried = Result<(), Box<dyn Error>>;
 
 /// How each call went.
 #[derive(Serialize, Deserialize)]
-pub struct Calls {
+pub struct CallRuntime {
     pub pid: u32,
     pub plain: Result<(), String>,
     pub tls: Result<(), String>,
@@ -29,15 +29,15 @@ pub struct Calls {
 }
 
 /// Reports, and then stays alive to be looked at until its input ends.
-pub fn probe() -> Result<(), Failure> {
-    let in_words = |tried: Tried| tried.map_err(|error| error.to_string());
-    output::json(&Calls {
+pub fn probe() -> Result<(), CommandError> {
+    let describe = |tried: Tried| tried.map_err(|error| error.to_string());
+    output::json(&CallRuntime {
         pid: std::process::id(),
-        plain: in_words(plain()),
-        tls: in_words(tls()),
+        plain: describe(plain()),
+        tls: describe(tls()),
         ssh: ssh(),
     });
-    std::io::stdin().read_to_end(&mut Vec::new()).map(drop).map_err(Failure::unable)
+    std::io::stdin().read_to_end(&mut Vec::new()).map(drop).map_err(CommandError::failed)
 }
 
 /// Sends a request without a body. Nobody has approved this process, so `policy_denied` is as good as 200:
@@ -48,7 +48,7 @@ fn ask(mut stream: impl Read + Write, request: &str) -> Tried {
     let head = lines.collect::<Result<Vec<_>, _>>()?;
     let refusal = head.iter().find(|line| line.to_ascii_lowercase().starts_with("postern-refusal"));
     match refusal.or(head.first()) {
-        Some(line) if line.starts_with("HTTP/1.1 200") || line.ends_with(Code::PolicyDenied.as_str()) => {
+        Some(line) if line.starts_with("HTTP/1.1 200") || line.ends_with(Code::PolicyDenied.into_str()) => {
             Ok(())
         }
         Some(line) => Err(format!("the proxy answered {line}").into()),
@@ -78,7 +78,7 @@ fn ssh() -> Option<Result<(), String>> {
     ssh.args(["-o", "BatchMode=yes", "-o", "CanonicalizeHostname=no", "-o", &format!("HostName={HOST}")]);
     let said = ssh.args(["-l", "doctor", HOST, "true"]).stdin(Stdio::null()).output().ok()?.stderr;
     let said = String::from_utf8_lossy(&said);
-    Some(match said.contains(Code::PolicyDenied.as_str()) {
+    Some(match said.contains(Code::PolicyDenied.into_str()) {
         true => Ok(()),
         false => Err(said.split_whitespace().collect::<Vec<_>>().join(" ")),
     })

@@ -52,18 +52,18 @@ pub enum PolicyCommand {
         /// The folder with the whole draft, which stands for all of your policies
         dir: PathBuf,
         #[command(flatten)]
-        calls: Calls,
+        calls: CallRuntime,
     },
     /// Draft policies that permit the calls that were sent, and little more
     Suggest {
         #[command(flatten)]
-        calls: Calls,
+        calls: CallRuntime,
     },
 }
 
 /// Without any of these, all calls in the log.
 #[derive(Args)]
-pub struct Calls {
+pub struct CallRuntime {
     /// Only this session's calls
     #[arg(long, value_name = "ID")]
     pub session: Option<SessionId>,

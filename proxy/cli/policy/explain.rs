@@ -3,16 +3,16 @@
 use std::path::PathBuf;
 
 use postern_audit::Subject;
-use postern_gateway::control::Operation;
-use postern_gateway::inspect::workbench::{Explanation, History, Setup, Supposed};
-use postern_gateway::{Failure, FailureKind};
-use postern_policy::{Need, Ruling};
+use postern_daemon::control::Operation;
+use postern_daemon::{CommandError, CommandErrorKind};
+use postern_policy::{RequiredApproval, Requirement};
 use postern_types::CallId;
+use postern_workbench::{CallHistory, CallSpec, Explanation, PolicySetup};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::{files, past};
-use crate::link::Link;
+use crate::daemon_client::DaemonClient;
 use crate::output;
 
 #[derive(Serialize)]
@@ -30,37 +30,40 @@ struct Report {
 
 /// The call that is to be explained.
 enum Asked {
-    Supposed(Box<Supposed>),
+    CallSpec(Box<CallSpec>),
     Logged(CallId),
 }
 
 /// What is in force, or why that cannot be had. A person is asked for the passphrase only if `may_ask`.
-async fn try_in_force(link: &mut Link, may_ask: bool) -> Result<Result<Setup, Failure>, Failure> {
-    let can_prove = link.presence.has_file() || may_ask && link.presence.is_available();
-    match async { link.client().await?.call(Operation::Policies, None).await }.await {
-        Err(failure) if failure.kind == FailureKind::NeedsProof && can_prove => {
-            link.call(Operation::Policies).await.map(Ok)
+async fn try_in_force(
+    daemon: &mut DaemonClient,
+    may_ask: bool,
+) -> Result<Result<PolicySetup, CommandError>, CommandError> {
+    let can_prove = daemon.presence.has_file() || may_ask && daemon.presence.is_available();
+    match async { daemon.client().await?.call(Operation::Policies, None).await }.await {
+        Err(failure) if failure.kind == CommandErrorKind::NeedsProof && can_prove => {
+            daemon.call(Operation::Policies).await.map(Ok)
         }
-        Err(failure) if failure.kind == FailureKind::NeedsProof => {
-            Ok(Err(Failure::refused("the vault is locked")))
+        Err(failure) if failure.kind == CommandErrorKind::NeedsProof => {
+            Ok(Err(CommandError::refused("the vault is locked")))
         }
         answer => Ok(answer),
     }
 }
 
 pub async fn explain(
-    link: &mut Link,
+    daemon: &mut DaemonClient,
     words: Vec<String>,
     dir: Option<PathBuf>,
     json: bool,
-) -> Result<(), Failure> {
+) -> Result<(), CommandError> {
     // The whole call may be one argument, as it stands in a file of cases.
     let words = if let [all] = words.as_slice() { shlex::split(all).unwrap_or(words) } else { words };
     let call = match words.as_slice() {
-        [id] if id.starts_with("call_") => Asked::Logged(id.parse().map_err(Failure::unable)?),
-        _ => Asked::Supposed(Supposed::parse(&words).map_err(Failure::unable)?.into()),
+        [id] if id.starts_with("call_") => Asked::Logged(id.parse().map_err(CommandError::failed)?),
+        _ => Asked::CallSpec(CallSpec::parse(&words).map_err(CommandError::failed)?.into()),
     };
-    let (own, setup) = (link.home.policies(), try_in_force(link, dir.is_none()).await?);
+    let (own, setup) = (daemon.home.policies(), try_in_force(daemon, dir.is_none()).await?);
     let source = match (&dir, &setup) {
         (Some(dir), _) => format!("These are the files in {}, and not the policies in force.", dir.display()),
         (None, Err(why)) => {
@@ -74,25 +77,25 @@ pub async fn explain(
         }
     };
     let is_in_force = dir.is_none() && setup.is_ok();
-    let setup = match (dir, setup.or_else(|_| Setup::on_disk(&link.home))) {
-        (Some(dir), setup) => Setup { files: files::read(&dir)?, ..setup.unwrap_or_default() },
+    let setup = match (dir, setup.or_else(|_| PolicySetup::on_disk(&daemon.home))) {
+        (Some(dir), setup) => PolicySetup { files: files::read(&dir)?, ..setup.unwrap_or_default() },
         (None, setup) => setup?,
     };
     let policies = files::as_in_the_gate(&setup.files)?;
     let (explanation, logged) = match call {
-        Asked::Supposed(call) => {
+        Asked::CallSpec(call) => {
             (call.explain(&policies, setup.credentials.as_deref(), &setup.endpoints), None)
         }
         Asked::Logged(id) => {
             let (operation, mut history, mut found) =
-                (Operation::Trace { subject: Subject::Call(id) }, History::default(), None);
-            past::read(link, operation, &mut history, |call| {
+                (Operation::Trace { subject: Subject::Call(id) }, CallHistory::default(), None);
+            past::read(daemon, operation, &mut history, |call| {
                 found = (call.id == id).then_some(call).or(found.take())
             })
             .await?;
             let call = found.ok_or_else(|| match history.skipped {
-                0 => Failure::refused(format!("the log has no {id}")),
-                _ => Failure::refused(format!(
+                0 => CommandError::refused(format!("the log has no {id}")),
+                _ => CommandError::refused(format!(
                     "the log has no facts of {id}: it was refused before policy was asked, or is unattested; see `postern audit trace {id}`"
                 )),
             })?;
@@ -115,21 +118,23 @@ pub async fn explain(
 }
 
 fn print(Report { explanation, logged, knows_credentials, .. }: &Report, source: &str) {
-    let Explanation { call, ruling, credential, masked, facts } = explanation;
-    let meaning = match ruling.needs {
+    let Explanation { call, requirement, credential, masked, facts } = explanation;
+    let meaning = match requirement.needs {
         None => "no approval is enough",
-        Some(Need::None) => "nobody is asked",
-        Some(Need::Process) => "any approval of the agent's process",
-        Some(Need::Session) => "a person approves the credential, or else the host, once for the session",
-        Some(Need::SessionVerified) => {
+        Some(RequiredApproval::None) => "nobody is asked",
+        Some(RequiredApproval::Process) => "any approval of the agent's process",
+        Some(RequiredApproval::Session) => {
+            "a person approves the credential, or else the host, once for the session"
+        }
+        Some(RequiredApproval::SessionVerified) => {
             "a verified person approves the credential, or else the host, once for the session"
         }
-        Some(Need::Call) => "a person approves this one call",
-        Some(Need::CallVerified) => "a verified person approves this one call",
+        Some(RequiredApproval::Call) => "a person approves this one call",
+        Some(RequiredApproval::CallVerified) => "a verified person approves this one call",
     };
     output::line(call);
-    output::line(format!("needs: {} ({meaning})", Need::word(ruling.needs)));
-    print_rules(ruling);
+    output::line(format!("needs: {} ({meaning})", RequiredApproval::name_or_denied(requirement.needs)));
+    print_rules(requirement);
     if let Some(credential) = credential.as_ref().filter(|credential| credential.per_call) {
         output::line(format!("  every use of the credential {} needs a call approval", credential.label));
     }
@@ -168,7 +173,7 @@ fn gather(value: &Value, name: &str, all: &mut Vec<(String, Vec<String>)>) {
     }
 }
 
-pub fn print_rules(Ruling { permits, forbids, refusal, .. }: &Ruling) {
+pub fn print_rules(Requirement { permits, forbids, refusal, .. }: &Requirement) {
     for (effect, rule) in
         forbids.iter().map(|rule| ("forbid", rule)).chain(permits.iter().map(|rule| ("permit", rule)))
     {

@@ -2,26 +2,26 @@
 
 use std::path::Path;
 
-use postern_gateway::Failure;
-use postern_gateway::config::{PolicyFolder, managed_policies, read_policies};
-use postern_gateway::inspect::workbench::{Cases, TestReport};
-use postern_policy::{Need, Policies, Problem};
+use postern_daemon::CommandError;
+use postern_daemon::config::{PolicyFolder, managed_policies, read_policies};
+use postern_policy::{Policies, Problem, RequiredApproval};
+use postern_workbench::{Cases, TestReport};
 use serde_json::json;
 
 use super::explain::print_rules;
 use crate::output::{self, count};
 
 /// The name and text of each policy file.
-pub type Files = Vec<(String, String)>;
+pub type ConfigFiles = Vec<(String, String)>;
 
 /// Tells the person about each file that looks like a policy and is not used.
-pub fn read(folder: &Path) -> Result<Files, Failure> {
+pub fn read(folder: &Path) -> Result<ConfigFiles, CommandError> {
     let PolicyFolder { files, skipped } = read_policies(folder)?;
     for sentence in skipped {
         output::note(sentence);
     }
     if files.is_empty() {
-        return Err(Failure::refused(format!(
+        return Err(CommandError::refused(format!(
             "there is no .cedar file in {}, so every call would be denied",
             folder.display()
         )));
@@ -29,17 +29,17 @@ pub fn read(folder: &Path) -> Result<Files, Failure> {
     Ok(Vec::from_iter(files))
 }
 
-fn compile(files: &Files) -> Result<Policies, Vec<Problem>> {
+fn compile(files: &ConfigFiles) -> Result<Policies, Vec<Problem>> {
     Policies::compile(files.iter().map(|(name, text)| (name.as_str(), text.as_str())))
 }
 
-fn invalid(problems: Vec<Problem>) -> Failure {
+fn invalid(problems: Vec<Problem>) -> CommandError {
     let each: String = problems.iter().map(|problem| format!("{problem}\n")).collect();
-    Failure::refused(format!("{each}{}", count(problems.len(), "problem")))
+    CommandError::refused(format!("{each}{}", count(problems.len(), "problem")))
 }
 
 /// The files as the gate would have them: together with any managed policies.
-pub fn as_in_the_gate(files: &Files) -> Result<Policies, Failure> {
+pub fn as_in_the_gate(files: &ConfigFiles) -> Result<Policies, CommandError> {
     let own = compile(files).map_err(invalid)?;
     Ok(match managed_policies()? {
         Some(managed) => own.with_managed(&managed),
@@ -47,7 +47,7 @@ pub fn as_in_the_gate(files: &Files) -> Result<Policies, Failure> {
     })
 }
 
-pub fn check(folder: &Path, strict: bool, json: bool) -> Result<(), Failure> {
+pub fn check(folder: &Path, strict: bool, json: bool) -> Result<(), CommandError> {
     let files = read(folder)?;
     let compiled = compile(&files);
     let problems = compiled.as_ref().err().map_or(&[][..], Vec::as_slice);
@@ -73,10 +73,10 @@ pub fn check(folder: &Path, strict: bool, json: bool) -> Result<(), Failure> {
         (_, warnings @ 1..) if strict => count(warnings, "warning"),
         _ => return Ok(()),
     };
-    Err(Failure::refused(format!("{found} in {}", folder.display())))
+    Err(CommandError::refused(format!("{found} in {}", folder.display())))
 }
 
-pub fn test(folder: &Path, strict: bool, json: bool) -> Result<(), Failure> {
+pub fn test(folder: &Path, strict: bool, json: bool) -> Result<(), CommandError> {
     let policies = compile(&read(folder)?).map_err(invalid)?;
     let found = Cases::find(folder)?;
     for sentence in &found.skipped {
@@ -85,7 +85,7 @@ pub fn test(folder: &Path, strict: bool, json: bool) -> Result<(), Failure> {
     let report = TestReport::of(&policies, &Cases::read(&found)?.map_err(invalid)?);
     let TestReport { cases, untouched } = &report;
     if cases.is_empty() {
-        return Err(Failure::refused(format!(
+        return Err(CommandError::refused(format!(
             "there is no case in {}; put lines such as `GET https://example.com/ needs: session` in a .cases file",
             folder.display()
         )));
@@ -103,9 +103,9 @@ pub fn test(folder: &Path, strict: bool, json: bool) -> Result<(), Failure> {
             output::line(format!(
                 "  expected {}{by}, found {}",
                 case.expected,
-                Need::word(case.found.ruling.needs)
+                RequiredApproval::name_or_denied(case.found.requirement.needs)
             ));
-            print_rules(&case.found.ruling);
+            print_rules(&case.found.requirement);
         }
         for rule in untouched {
             output::line(format!("{}:{}: no case touches {}", rule.file, rule.line, rule.name));
@@ -113,9 +113,9 @@ pub fn test(folder: &Path, strict: bool, json: bool) -> Result<(), Failure> {
         output::line(format!("{} of {} passed.", cases.len() - failed.len(), count(cases.len(), "case")));
     }
     match (failed.len(), untouched.len()) {
-        (failed @ 1.., _) => Err(Failure::refused(format!("{} failed", count(failed, "case")))),
+        (failed @ 1.., _) => Err(CommandError::refused(format!("{} failed", count(failed, "case")))),
         (_, untouched @ 1..) if strict => {
-            Err(Failure::refused(format!("no case touches {}", count(untouched, "rule"))))
+            Err(CommandError::refused(format!("no case touches {}", count(untouched, "rule"))))
         }
         _ => Ok(()),
     }

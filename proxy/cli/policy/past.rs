@@ -3,17 +3,17 @@
 use std::path::Path;
 
 use postern_audit::Filter;
-use postern_gateway::Failure;
-use postern_gateway::control::Operation;
-use postern_gateway::inspect::workbench::{Change, Group, History, PastCall, Period, Replay, Setup};
+use postern_daemon::CommandError;
+use postern_daemon::control::Operation;
 use postern_policy::{Policies, Suggestion};
 use postern_types::text::shorten;
+use postern_workbench::{CallHistory, Change, Group, PastCall, Period, PolicySetup, Replay};
 use serde_json::{Value, json};
 
-use super::args::Calls;
+use super::args::CallRuntime;
 use super::files;
 use crate::audit::insist_intact;
-use crate::link::Link;
+use crate::daemon_client::DaemonClient;
 use crate::output::{self, count};
 
 const CHANGES: [(Change, &str); 5] = [
@@ -26,43 +26,55 @@ const CHANGES: [(Change, &str); 5] = [
 
 /// Hands `each` the calls among the events that `operation` yields.
 pub async fn read(
-    link: &mut Link,
+    daemon: &mut DaemonClient,
     operation: Operation,
-    history: &mut History,
+    history: &mut CallHistory,
     mut each: impl FnMut(PastCall),
-) -> Result<(), Failure> {
+) -> Result<(), CommandError> {
     let take = |text: &str| {
-        history.push(serde_json::from_str(text).map_err(Failure::unable)?).into_iter().for_each(&mut each);
+        history
+            .push(serde_json::from_str(text).map_err(CommandError::failed)?)
+            .into_iter()
+            .for_each(&mut each);
         Ok(())
     };
-    insist_intact(&link.stream(operation, take).await?)?;
+    insist_intact(&daemon.stream(operation, take).await?)?;
     history.rest().for_each(each);
     Ok(())
 }
 
 /// Returns how many calls had to be left out.
-async fn read_period(link: &mut Link, calls: Calls, each: impl FnMut(PastCall)) -> Result<usize, Failure> {
-    let Calls { session, since, until } = calls;
+async fn read_period(
+    daemon: &mut DaemonClient,
+    calls: CallRuntime,
+    each: impl FnMut(PastCall),
+) -> Result<usize, CommandError> {
+    let CallRuntime { session, since, until } = calls;
     let (filter, mut history) =
-        (Filter { session, ..Filter::default() }, History::of(Period { since, until }));
-    read(link, Operation::Log { filter, follow: false }, &mut history, each).await?;
+        (Filter { session, ..Filter::default() }, CallHistory::of(Period { since, until }));
+    read(daemon, Operation::Log { filter, follow: false }, &mut history, each).await?;
     Ok(history.skipped)
 }
 
-async fn in_force(link: &mut Link) -> Result<Policies, Failure> {
-    files::as_in_the_gate(&link.call::<Setup>(Operation::Policies).await?.files)
+async fn in_force(daemon: &mut DaemonClient) -> Result<Policies, CommandError> {
+    files::as_in_the_gate(&daemon.call::<PolicySetup>(Operation::Policies).await?.files)
 }
 
-pub async fn replay(link: &mut Link, folder: &Path, calls: Calls, json: bool) -> Result<(), Failure> {
+pub async fn replay(
+    daemon: &mut DaemonClient,
+    folder: &Path,
+    calls: CallRuntime,
+    json: bool,
+) -> Result<(), CommandError> {
     let draft = files::as_in_the_gate(&files::read(folder)?)?;
-    let in_force = in_force(link).await?;
+    let in_force = in_force(daemon).await?;
     let mut replay = Replay::new(&in_force, &draft);
-    let skipped = read_period(link, calls, |call| replay.add(call)).await?;
+    let skipped = read_period(daemon, calls, |call| replay.add(call)).await?;
     if json {
         let counts = [("calls", replay.calls), ("unchanged", replay.unchanged), ("skipped", skipped)];
         let counts = counts.map(|(name, count)| (name, json!(count)));
         let groups =
-            CHANGES.map(|(change, _)| (change.as_str(), json!(Vec::from_iter(replay.groups(change)))));
+            CHANGES.map(|(change, _)| (change.into_str(), json!(Vec::from_iter(replay.groups(change)))));
         output::json(&Value::from_iter(counts.into_iter().chain(groups)));
         return Ok(());
     }
@@ -88,18 +100,18 @@ pub async fn replay(link: &mut Link, folder: &Path, calls: Calls, json: bool) ->
     Ok(())
 }
 
-fn print_group(Group { likeness, calls, sent, examples }: &Group) {
-    let (host, rules) = (&likeness.host, likeness.rules.join(", "));
+fn print_group(Group { key, calls, sent, examples }: &Group) {
+    let (host, rules) = (&key.host, key.rules.join(", "));
     output::line(format!(
         "  {host}: {} -> {}, {} ({sent} sent); {rules}",
-        likeness.before,
-        likeness.after,
+        key.before,
+        key.after,
         count(*calls, "call")
     ));
-    if !likeness.masked.is_empty() {
+    if !key.masked.is_empty() {
         output::line(format!(
             "    uncertain: a rule looks at {}, which the log has masked",
-            likeness.masked.join(" and ")
+            key.masked.join(" and ")
         ));
     }
     examples.iter().for_each(|example| {
@@ -107,15 +119,15 @@ fn print_group(Group { likeness, calls, sent, examples }: &Group) {
     });
 }
 
-pub async fn suggest(link: &mut Link, calls: Calls, json: bool) -> Result<(), Failure> {
-    let (in_force, mut suggestion, mut sent) = (in_force(link).await?, Suggestion::default(), 0);
+pub async fn suggest(daemon: &mut DaemonClient, calls: CallRuntime, json: bool) -> Result<(), CommandError> {
+    let (in_force, mut suggestion, mut sent) = (in_force(daemon).await?, Suggestion::default(), 0);
     let add = |call: PastCall| {
         call.add_to(&mut suggestion, &in_force);
         sent += usize::from(call.sent_under.is_some());
     };
-    let skipped = read_period(link, calls, add).await?;
+    let skipped = read_period(daemon, calls, add).await?;
     if sent == 0 {
-        return Err(Failure::refused("the log has no call that was sent in that session or period"));
+        return Err(CommandError::refused("the log has no call that was sent in that session or period"));
     }
     if json {
         output::json(&json!({ "calls": sent, "skipped": skipped, "cedar": suggestion.to_cedar() }));

@@ -2,13 +2,13 @@
 
 use std::net::SocketAddr;
 
-use postern_gateway::Failure;
-use postern_gateway::config::Home;
-use postern_gateway::control::{Operation, Status};
-use postern_vault::{Placeholder, Sealed, Variable};
+use postern_daemon::CommandError;
+use postern_daemon::config::Home;
+use postern_daemon::control::{Operation, Status};
+use postern_vault::{Placeholder, SealedVault, Variable};
 
 use self::Setting::{Bundle, Proxy, Text};
-use crate::link::Link;
+use crate::daemon_client::DaemonClient;
 use crate::output;
 
 /// Without brackets or ranges, on which httpx fails.
@@ -93,7 +93,7 @@ pub(super) fn variables(
     home: &Home,
     proxy: SocketAddr,
     placeholders: &[(Variable, Placeholder)],
-) -> Result<Vec<(String, String)>, Failure> {
+) -> Result<Vec<(String, String)>, CommandError> {
     let proxy = format!("http://{proxy}");
     let placeholders = placeholders
         .iter()
@@ -110,14 +110,15 @@ pub(super) fn variables(
     Ok(placeholders.chain(settings).chain([git]).chain(ssh).collect())
 }
 
-pub async fn print_environment(link: &mut Link, json: bool) -> Result<(), Failure> {
-    let (proxy, placeholders) = if link.connect().await? {
-        link.call(Operation::Status).await.map(|status: Status| (status.proxy, status.variables))?
+pub async fn print_environment(daemon: &mut DaemonClient, json: bool) -> Result<(), CommandError> {
+    let (proxy, placeholders) = if daemon.connect().await? {
+        daemon.call(Operation::Status).await.map(|status: Status| (status.proxy, status.variables))?
     } else {
         output::note("no gateway is running yet; `postern approvals` starts one at this address");
-        Sealed::read(&link.home.vault()).map(|Sealed { public, .. }| (public.listen, public.variables))?
+        SealedVault::read(&daemon.home.vault())
+            .map(|SealedVault { public, .. }| (public.listen, public.variables))?
     };
-    let variables = variables(&link.home, proxy, &placeholders)?;
+    let variables = variables(&daemon.home, proxy, &placeholders)?;
     if json {
         output::json(
             &variables
@@ -129,7 +130,7 @@ pub async fn print_environment(link: &mut Link, json: bool) -> Result<(), Failur
     }
     output::line("unset SSH_AUTH_SOCK");
     for (name, value) in variables {
-        output::line(format!("export {name}={}", shlex::try_quote(&value).map_err(Failure::unable)?));
+        output::line(format!("export {name}={}", shlex::try_quote(&value).map_err(CommandError::failed)?));
     }
     Ok(())
 }

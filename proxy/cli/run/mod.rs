@@ -1,55 +1,55 @@
 //! `postern run`: starts an agent behind the gate, and stays as its parent.
 
 mod environment;
+mod signal_probe;
 mod supervise;
-mod witness;
 
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 pub use environment::{NO_PROXY, print_environment};
-use postern_gateway::Failure;
-use postern_gateway::config::Home;
-use postern_gateway::control::{Client, Operation, RefusalCount, Status, VaultState};
+use postern_daemon::CommandError;
+use postern_daemon::config::Home;
+use postern_daemon::control::{Client, Operation, RefusalCount, Status, VaultState};
 use postern_types::text;
 
 use crate::args::RunArguments;
-use crate::link::Link;
+use crate::daemon_client::DaemonClient;
 use crate::output;
 
 pub async fn run(
-    mut link: Link,
+    mut daemon: DaemonClient,
     RunArguments { allow, task, command }: RunArguments,
-) -> Result<ExitCode, Failure> {
+) -> Result<ExitCode, CommandError> {
     let Some((program, arguments)) = command.split_first() else {
-        return Err(Failure::unable("name a command to run"));
+        return Err(CommandError::failed("name a command to run"));
     };
-    let status = link.start().await?;
+    let status = daemon.start().await?;
     if status.state == VaultState::Locked {
-        offer_unlock(&mut link, !allow.is_empty()).await?;
+        offer_unlock(&mut daemon, !allow.is_empty()).await?;
     }
-    link.call::<()>(Operation::Announce { task: task.clone() }).await?;
+    daemon.call::<()>(Operation::Announce { task: task.clone() }).await?;
     if !allow.is_empty() {
-        link.call::<()>(Operation::Allow { names: allow }).await?;
+        daemon.call::<()>(Operation::Allow { names: allow }).await?;
     }
-    link.presence.forget();
+    daemon.presence.forget();
     // Asked again, since the placeholders' names are authenticated only by an unlock.
-    let status: Status = link.call(Operation::Status).await?;
+    let status: Status = daemon.call(Operation::Status).await?;
     output::note(match status.consoles {
         0 => "prompts appear in `postern approvals`; open it in another terminal",
         _ => "prompts appear in the `postern approvals` that is open",
     });
 
     let mut command = Command::new(program);
-    command.args(arguments).envs(environment::variables(&link.home, status.proxy, &status.variables)?);
-    command.envs(link.home.variable()).env_remove("SSH_AUTH_SOCK");
+    command.args(arguments).envs(environment::variables(&daemon.home, status.proxy, &status.variables)?);
+    command.envs(daemon.home.variable()).env_remove("SSH_AUTH_SOCK");
     let child = supervise::Child::spawn(&mut command);
     let child =
-        child.map_err(|error| Failure::unable(format!("cannot run {}: {error}", program.display())))?;
+        child.map_err(|error| CommandError::failed(format!("cannot run {}: {error}", program.display())))?;
 
-    let (pid, home) = (child.pid(), link.home.clone());
+    let (pid, home) = (child.pid(), daemon.home.clone());
     let ended = tokio::select! {
-        ended = tokio::task::spawn_blocking(|| child.wait()) => ended.map_err(Failure::unable)?.map_err(Failure::unable)?,
+        ended = tokio::task::spawn_blocking(|| child.wait()) => ended.map_err(CommandError::failed)?.map_err(CommandError::failed)?,
         never = keep_announcing(&home, task, pid) => match never {},
     };
     // A gateway that hangs must not keep the command's exit status from whoever waits for it.
@@ -57,16 +57,16 @@ pub async fn run(
     Ok(ended.pass_on())
 }
 
-async fn offer_unlock(link: &mut Link, is_needed: bool) -> Result<(), Failure> {
-    if link.presence.is_available() || is_needed {
-        let is_typed = !link.presence.has_file();
+async fn offer_unlock(daemon: &mut DaemonClient, is_needed: bool) -> Result<(), CommandError> {
+    if daemon.presence.is_available() || is_needed {
+        let is_typed = !daemon.presence.has_file();
         if is_typed && !is_needed {
             output::note(
                 "the vault is locked; type the passphrase to unlock it, or press Enter to go on without",
             );
         }
-        match link.call::<()>(Operation::Unlock { accept_rollback: false }).await {
-            Err(_) if is_typed && !is_needed && link.presence.was_declined() => {}
+        match daemon.call::<()>(Operation::Unlock { accept_rollback: false }).await {
+            Err(_) if is_typed && !is_needed && daemon.presence.was_declined() => {}
             unlocked => return unlocked,
         }
     }

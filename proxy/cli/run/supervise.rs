@@ -13,7 +13,7 @@ use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level;
 use signal_hook::low_level::siginfo::Origin;
 
-use super::witness::Witness;
+use super::signal_probe::GroupSignalProbe;
 
 const PASSED_ON: [i32; 9] = [SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH];
 
@@ -22,7 +22,7 @@ const GRACE: Duration = Duration::from_millis(25);
 
 pub struct Child {
     pid: Pid,
-    witness: Witness,
+    signal_probe: GroupSignalProbe,
     signals: SignalsInfo<WithOrigin>,
 }
 
@@ -38,9 +38,9 @@ impl Child {
         postern_os::adopt_orphans()?;
         // A handler would undo, for the child too, what `nohup` has set up.
         let handled = PASSED_ON.into_iter().filter(|signal| !postern_os::ignores_signal(*signal));
-        let witness = Witness::start(&PASSED_ON)?;
+        let signal_probe = GroupSignalProbe::start(&PASSED_ON)?;
         let signals = SignalsInfo::new(handled.chain([SIGCHLD]))?;
-        Ok(Self { pid: Pid::from_child(&command.spawn()?), witness, signals })
+        Ok(Self { pid: Pid::from_child(&command.spawn()?), signal_probe, signals })
     }
 
     pub fn pid(&self) -> u32 {
@@ -77,7 +77,7 @@ impl Child {
         // Until both have told of the same signals, or one would be left over for the next time.
         let mut sent_to_group = Vec::new();
         for _ in 0..16 {
-            match self.witness.seen() {
+            match self.signal_probe.seen() {
                 Ok(seen) => sent_to_group.extend(seen),
                 Err(_) => self.replace_witness(),
             }
@@ -97,8 +97,8 @@ impl Child {
 
     /// Without a witness every signal is passed on: twice is better than never.
     fn replace_witness(&mut self) {
-        if let Ok(witness) = Witness::start(&PASSED_ON) {
-            self.witness = witness;
+        if let Ok(signal_probe) = GroupSignalProbe::start(&PASSED_ON) {
+            self.signal_probe = signal_probe;
         }
     }
 }

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use plist::{Dictionary, Value};
-use postern_gateway::Failure;
-use postern_gateway::config::Home;
+use postern_daemon::CommandError;
+use postern_daemon::config::Home;
 use postern_types::text::printable;
 
 use super::Manager;
@@ -20,10 +20,12 @@ pub struct Definition {
     diagnostics: String,
 }
 
-fn text(path: &Path) -> Result<String, Failure> {
+fn text(path: &Path) -> Result<String, CommandError> {
     path.to_str().filter(|text| printable(text) == *text).map(Into::into).ok_or_else(|| {
         let path = printable(&path.to_string_lossy()).into_owned();
-        Failure::unable(format!("a service cannot name {path}, which is not plain text on one line; move it"))
+        CommandError::failed(format!(
+            "a service cannot name {path}, which is not plain text on one line; move it"
+        ))
     })
 }
 
@@ -33,7 +35,7 @@ fn quoted(word: &str) -> String {
 }
 
 impl Definition {
-    pub fn new(program: &Path, home: &Home) -> Result<Self, Failure> {
+    pub fn new(program: &Path, home: &Home) -> Result<Self, CommandError> {
         let base = |folder: &Path| text(folder.parent().unwrap_or(folder));
         let variables = match home.variable() {
             Some((name, folder)) => vec![(name, text(folder)?)],
@@ -46,9 +48,9 @@ impl Definition {
         Ok(Self { program: text(program)?, variables, diagnostics: text(&home.diagnostics())? })
     }
 
-    pub fn text(&self, manager: Manager) -> Result<String, Failure> {
+    pub fn text(&self, manager: Manager) -> Result<String, CommandError> {
         match manager {
-            Manager::Launchd => self.launch_agent().map_err(Failure::unable),
+            Manager::Launchd => self.launch_agent().map_err(CommandError::failed),
             Manager::Systemd => Ok(format!("{UNIT}ExecStart={}\n{}", self.command_line(), self.settings())),
         }
     }

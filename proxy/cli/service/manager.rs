@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use postern_gateway::Failure;
+use postern_daemon::CommandError;
 
 const LABEL: &str = "local.postern.gateway";
 const UNIT: &str = "postern.service";
@@ -28,9 +28,9 @@ impl Manager {
     pub const OWN: Self = if cfg!(target_os = "macos") { Self::Launchd } else { Self::Systemd };
 
     /// Where the definition is installed.
-    pub fn file(self) -> Result<PathBuf, Failure> {
+    pub fn file(self) -> Result<PathBuf, CommandError> {
         let home =
-            std::env::home_dir().ok_or_else(|| Failure::unable("no home folder is known; set HOME"))?;
+            std::env::home_dir().ok_or_else(|| CommandError::failed("no home folder is known; set HOME"))?;
         let config = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
         Ok(match self {
             Self::Launchd => home.join(format!("Library/LaunchAgents/{LABEL}.plist")),
@@ -38,14 +38,14 @@ impl Manager {
         })
     }
 
-    fn ask(self, arguments: &[&str]) -> Result<String, Failure> {
+    fn ask(self, arguments: &[&str]) -> Result<String, CommandError> {
         let (program, scope): (_, &[_]) = match self {
             Self::Launchd => ("/bin/launchctl", &[]),
             Self::Systemd => ("systemctl", &["--user"]),
         };
         let arguments = [scope, arguments].concat();
         let failed = |why: &str| {
-            Failure::unable(format!("`{program} {}` failed: {}", arguments.join(" "), why.trim()))
+            CommandError::failed(format!("`{program} {}` failed: {}", arguments.join(" "), why.trim()))
         };
         let output = Command::new(program).args(&arguments).stdin(Stdio::null()).output();
         let output = output.map_err(|error| failed(&error.to_string()))?;
@@ -56,13 +56,13 @@ impl Manager {
     }
 
     /// Fails where this user has no manager, as in a container, or on a Mac over SSH.
-    pub fn reach(self) -> Result<(), Failure> {
+    pub fn reach(self) -> Result<(), CommandError> {
         let answer = match self {
             Self::Launchd => self.ask(&["print", &domain()]),
             Self::Systemd => self.ask(&["show", "--property=Version"]),
         };
         answer.map(drop).map_err(|failure| {
-            Failure::unable(format!(
+            CommandError::failed(format!(
                 "{failure}. A service needs a login session; without one, `postern run` starts the gateway itself"
             ))
         })
@@ -78,7 +78,7 @@ impl Manager {
     }
 
     /// Has it started at every login from now on.
-    pub fn enable(self, file: &Path) -> Result<(), Failure> {
+    pub fn enable(self, file: &Path) -> Result<(), CommandError> {
         match self {
             Self::Launchd => self.ask(&["enable", &job()]),
             // By its path, since the manager need not share this shell's XDG_CONFIG_HOME.
@@ -87,7 +87,7 @@ impl Manager {
         .map(drop)
     }
 
-    pub fn start(self, file: &Path) -> Result<(), Failure> {
+    pub fn start(self, file: &Path) -> Result<(), CommandError> {
         match self {
             Self::Launchd if self.ask(&["print", &job()]).is_ok() => self.ask(&["kickstart", &job()]),
             Self::Launchd => self.ask(&["bootstrap", &domain(), &file.to_string_lossy()]),
@@ -97,7 +97,7 @@ impl Manager {
     }
 
     /// Stops the service until it is started again, or until the next login.
-    pub fn stop(self) -> Result<(), Failure> {
+    pub fn stop(self) -> Result<(), CommandError> {
         match self {
             // launchd restarts a job that is kept alive for as long as the job is loaded.
             Self::Launchd => self.withdraw(),
@@ -106,7 +106,7 @@ impl Manager {
     }
 
     /// Returns once the service has stopped and the manager has let go of its definition.
-    pub fn withdraw(self) -> Result<(), Failure> {
+    pub fn withdraw(self) -> Result<(), CommandError> {
         if self == Self::Systemd {
             self.ask(&["daemon-reload"])?;
             // A unit that was never loaded cannot be stopped, and need not be.
@@ -116,8 +116,8 @@ impl Manager {
         // This returns before the job has gone, and fails for one that is not loaded.
         let (asked, began) = (self.ask(&["bootout", &job()]), Instant::now());
         while self.ask(&["print", &job()]).is_ok() {
-            if began.elapsed() > crate::link::PATIENCE {
-                return asked.and(Err(Failure::unable(format!("launchd has not stopped {LABEL}"))));
+            if began.elapsed() > crate::daemon_client::TIMEOUT {
+                return asked.and(Err(CommandError::failed(format!("launchd has not stopped {LABEL}"))));
             }
             std::thread::sleep(Duration::from_millis(100));
         }
@@ -125,7 +125,7 @@ impl Manager {
     }
 
     /// Where a service that does not start says why.
-    pub fn diagnostics(self, home: &postern_gateway::config::Home) -> String {
+    pub fn diagnostics(self, home: &postern_daemon::config::Home) -> String {
         match self {
             Self::Launchd => home.diagnostics().display().to_string(),
             Self::Systemd => format!("`journalctl --user --unit {UNIT}`"),

@@ -8,12 +8,13 @@ use std::path::PathBuf;
 use clap::Subcommand;
 use definition::Definition;
 pub use manager::Manager;
-use postern_gateway::Failure;
-use postern_gateway::config::Home;
-use postern_gateway::control::{Status, gateway_process};
-use postern_types::{file, words};
+use postern_daemon::CommandError;
+use postern_daemon::config::Home;
+use postern_daemon::control::{Status, gateway_process};
+use postern_types::file;
+use serde::{Deserialize, Serialize};
 
-use crate::link::Link;
+use crate::daemon_client::DaemonClient;
 use crate::{output, program, stop};
 
 /// What is wrong with a gateway that has the `no_new_privs` flag.
@@ -33,16 +34,18 @@ pub enum ServiceCommand {
     Status,
 }
 
-words! {
-    pub enum State {
-        NotInstalled = "not_installed",
-        /// It is installed for another `POSTERN_HOME`.
-        OtherHome = "other_home",
-        /// It names another binary, or was written by another version.
-        Outdated = "outdated",
-        Stopped = "stopped",
-        Running = "running",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(strum::Display, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum State {
+    NotInstalled,
+    /// It is installed for another `POSTERN_HOME`.
+    OtherHome,
+    /// It names another binary, or was written by another version.
+    Outdated,
+    Stopped,
+    Running,
 }
 
 /// This user's service, as it bears on one home.
@@ -51,11 +54,15 @@ pub struct Service {
     definition: Definition,
 }
 
-pub async fn perform(link: &mut Link, command: ServiceCommand, json: bool) -> Result<(), Failure> {
-    let service = Service::of(&link.home)?;
+pub async fn perform(
+    daemon: &mut DaemonClient,
+    command: ServiceCommand,
+    json: bool,
+) -> Result<(), CommandError> {
+    let service = Service::of(&daemon.home)?;
     match command {
         ServiceCommand::Install { print: Some(manager) } => output::lines(&service.definition.text(manager)?),
-        ServiceCommand::Install { print: None } => service.install(link).await?,
+        ServiceCommand::Install { print: None } => service.install(daemon).await?,
         ServiceCommand::Uninstall => service.uninstall()?,
         ServiceCommand::Status => {
             let (state, pid) = service.state()?;
@@ -66,7 +73,7 @@ pub async fn perform(link: &mut Link, command: ServiceCommand, json: bool) -> Re
                 false => output::line(service.describe(state, pid)),
             }
             if state != State::Running {
-                return Err(Failure::refused(service.advice(state, &link.home)));
+                return Err(CommandError::refused(service.advice(state, &daemon.home)));
             }
         }
     }
@@ -74,15 +81,15 @@ pub async fn perform(link: &mut Link, command: ServiceCommand, json: bool) -> Re
 }
 
 impl Service {
-    pub fn of(home: &Home) -> Result<Self, Failure> {
+    pub fn of(home: &Home) -> Result<Self, CommandError> {
         Ok(Self { file: Manager::OWN.file()?, definition: Definition::new(&program::path()?, home)? })
     }
 
-    fn failed(&self, verb: &str, error: std::io::Error) -> Failure {
-        Failure::unable(format!("cannot {verb} {}: {error}", self.file.display()))
+    fn failed(&self, verb: &str, error: std::io::Error) -> CommandError {
+        CommandError::failed(format!("cannot {verb} {}: {error}", self.file.display()))
     }
 
-    pub fn state(&self) -> Result<(State, Option<u32>), Failure> {
+    pub fn state(&self) -> Result<(State, Option<u32>), CommandError> {
         let installed = match file::read_text(&self.file, 1 << 20) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
                 return Ok((State::NotInstalled, None));
@@ -142,15 +149,15 @@ impl Service {
         Self::of(home).and_then(|service| service.state()).is_ok_and(|(_, running)| running == Some(pid))
     }
 
-    async fn install(&self, link: &mut Link) -> Result<(), Failure> {
+    async fn install(&self, daemon: &mut DaemonClient) -> Result<(), CommandError> {
         // This fails without a vault, for want of which the service would start and stop for ever.
-        postern_vault::Sealed::read(&link.home.vault())?;
+        postern_vault::SealedVault::read(&daemon.home.vault())?;
         let (state, _) = self.state()?;
         if state == State::OtherHome {
-            return Err(Failure::refused(format!(
+            return Err(CommandError::refused(format!(
                 "{}; {}",
                 self.describe(state, None),
-                self.advice(state, &link.home)
+                self.advice(state, &daemon.home)
             )));
         }
         Manager::OWN.reach()?;
@@ -163,15 +170,15 @@ impl Service {
             .and_then(|()| file::replace(&self.file, text.as_bytes()))
             .map_err(|error| self.failed("write", error))?;
         Manager::OWN.enable(&self.file)?;
-        stop_other_gateway(&link.home).await?;
+        stop_other_gateway(&daemon.home).await?;
         Manager::OWN.start(&self.file)?;
-        let Status { proxy, .. } = link.await_service().await?;
+        let Status { proxy, .. } = daemon.await_service().await?;
         output::line(format!("Installed {}.", self.file.display()));
         output::line(format!("The gateway listens on {proxy}, locked; `postern unlock` lets calls through."));
         Ok(())
     }
 
-    fn uninstall(&self) -> Result<(), Failure> {
+    fn uninstall(&self) -> Result<(), CommandError> {
         if !self.file.exists() {
             output::line("No service is installed.");
             return Ok(());
@@ -187,7 +194,7 @@ impl Service {
 }
 
 /// A gateway that a command started has the home, which the service needs.
-async fn stop_other_gateway(home: &Home) -> Result<(), Failure> {
+async fn stop_other_gateway(home: &Home) -> Result<(), CommandError> {
     let Some(gateway) = gateway_process(home).await? else { return Ok(()) };
     stop::terminate(gateway).await?;
     let pid = gateway.pid;

@@ -7,9 +7,9 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use postern_gateway::Failure;
-use postern_gateway::config::Home;
-use postern_gateway::ssh::{Wishes, keys};
+use postern_daemon::CommandError;
+use postern_daemon::config::Home;
+use postern_daemon::ssh::{ClientOptions, keys};
 use postern_types::file;
 
 use super::wrappers::real_client;
@@ -61,21 +61,21 @@ impl Arguments {
 }
 
 /// Asks `ssh` what these arguments would mean without Postern.
-fn wishes(ssh: &Path, arguments: &[OsString]) -> Result<Wishes, Failure> {
+fn read_client_options(ssh: &Path, arguments: &[OsString]) -> Result<ClientOptions, CommandError> {
     // The lines of `postern ssh-config` would hide a ProxyJump below them.
     let own = file::read_text(&user_settings(), 16 << 20).unwrap_or_default();
     let own: Vec<_> = own.lines().filter(|line| !line.contains(" ssh-proxy ")).collect();
-    let mut settings = tempfile::NamedTempFile::new().map_err(Failure::unable)?;
+    let mut settings = tempfile::NamedTempFile::new().map_err(CommandError::failed)?;
     writeln!(settings, "{}\nMatch all\nInclude {SYSTEM_SETTINGS}", own.join("\n"))
-        .map_err(Failure::unable)?;
+        .map_err(CommandError::failed)?;
     let mut asking = Command::new(ssh);
     asking.args(["-G", "-F"]).arg(settings.path()).args(arguments).stdin(Stdio::null());
-    let meant = asking.output().map_err(Failure::unable)?.stdout;
+    let meant = asking.output().map_err(CommandError::failed)?.stdout;
     let meant = String::from_utf8_lossy(&meant);
     let values = |name| meant.lines().filter_map(move |line| line.strip_prefix(name)?.strip_prefix(' '));
 
     let insists = Arguments::read(arguments).has_identity || values("identitiesonly").eq(["yes"]);
-    Ok(Wishes {
+    Ok(ClientOptions {
         jump: values("proxyjump")
             .chain(values("proxycommand"))
             .any(|way| way != "none" && !way.contains(" ssh-proxy ")),
@@ -95,22 +95,25 @@ fn public_key(identity: &str) -> Option<String> {
 }
 
 /// For the ProxyCommand: what the wrapper found or, without one, what the user's settings say of `alias`.
-pub(super) fn wishes_for(home: &Home, alias: &str) -> Result<Wishes, Failure> {
+pub(super) fn client_options_for(home: &Home, alias: &str) -> Result<ClientOptions, CommandError> {
     match (std::env::var(WISHES), real_client(home, "ssh")) {
-        (Ok(found), _) => serde_json::from_str(&found).map_err(Failure::unable),
-        (_, Some(ssh)) => wishes(&ssh, &["--".into(), alias.into()]),
-        _ => Ok(Wishes::default()),
+        (Ok(found), _) => serde_json::from_str(&found).map_err(CommandError::failed),
+        (_, Some(ssh)) => read_client_options(&ssh, &["--".into(), alias.into()]),
+        _ => Ok(ClientOptions::default()),
     }
 }
 
 /// Becomes `ssh`, and so returns only if that fails.
-pub fn client(home: &Home, ssh: &Path, arguments: Vec<OsString>) -> Result<(), Failure> {
+pub fn client(home: &Home, ssh: &Path, arguments: Vec<OsString>) -> Result<(), CommandError> {
     let mut command = Command::new(ssh);
-    command.env(WISHES, serde_json::to_string(&wishes(ssh, &arguments)?).map_err(Failure::unable)?);
+    command.env(
+        WISHES,
+        serde_json::to_string(&read_client_options(ssh, &arguments)?).map_err(CommandError::failed)?,
+    );
     // Coming first on the command line, these win over any later `-o` and any file of settings.
     command.args(options(home)?.into_iter().map(|(name, value)| format!("-o{name} {value}")));
     let error = command.arg("-F").arg(own_settings(home)).args(Arguments::read(&arguments).kept).exec();
-    Err(Failure::unable(format!("cannot run {}: {error}", ssh.display())))
+    Err(CommandError::failed(format!("cannot run {}: {error}", ssh.display())))
 }
 
 fn own_settings(home: &Home) -> PathBuf {
@@ -118,9 +121,9 @@ fn own_settings(home: &Home) -> PathBuf {
 }
 
 /// Writes a file that names the user's and the system's SSH settings, and holds nothing of Postern's.
-pub(super) fn write_settings(home: &Home) -> Result<(), Failure> {
+pub(super) fn write_settings(home: &Home) -> Result<(), CommandError> {
     let lines = [user_settings(), SYSTEM_SETTINGS.into()].map(|path| format!("Include {}\n", for_ssh(&path)));
-    file::update(&own_settings(home), &lines.concat()).map_err(Failure::unable)
+    file::update(&own_settings(home), &lines.concat()).map_err(CommandError::failed)
 }
 
 #[cfg(test)]

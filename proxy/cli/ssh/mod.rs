@@ -7,20 +7,20 @@ mod wrappers;
 use std::path::Path;
 
 pub use client::client;
-use postern_gateway::Failure;
-use postern_gateway::config::Home;
-use postern_gateway::ssh::{ALIAS, known_hosts_path};
+use postern_daemon::CommandError;
+use postern_daemon::config::Home;
+use postern_daemon::ssh::{ALIAS, known_hosts_path};
 pub use proxy::proxy;
 pub use wrappers::wrap_clients;
 
 use crate::output;
 
-fn for_shell(word: impl AsRef<Path>) -> Result<String, Failure> {
+fn for_shell(word: impl AsRef<Path>) -> Result<String, CommandError> {
     let word = word
         .as_ref()
         .to_str()
-        .ok_or_else(|| Failure::unable(format!("{} is not UTF-8", word.as_ref().display())))?;
-    Ok(shlex::try_quote(word).map_err(Failure::unable)?.into_owned())
+        .ok_or_else(|| CommandError::failed(format!("{} is not UTF-8", word.as_ref().display())))?;
+    Ok(shlex::try_quote(word).map_err(CommandError::failed)?.into_owned())
 }
 
 fn for_ssh(path: &Path) -> String {
@@ -28,7 +28,7 @@ fn for_ssh(path: &Path) -> String {
 }
 
 /// The shell's words for this program with this home, whatever the environment is by then.
-fn postern(home: &Home) -> Result<String, Failure> {
+fn postern(home: &Home) -> Result<String, CommandError> {
     let program = for_shell(crate::program::path()?)?;
     Ok(match home.variable() {
         Some((name, folder)) => format!("env {name}={} {program}", for_shell(folder)?),
@@ -37,7 +37,7 @@ fn postern(home: &Home) -> Result<String, Failure> {
 }
 
 /// Only the gate is talked to, with no key, agent or shared connection that could lead around it.
-fn options(home: &Home) -> Result<Vec<(&'static str, String)>, Failure> {
+fn options(home: &Home) -> Result<Vec<(&'static str, String)>, CommandError> {
     let fixed = [
         ("HostKeyAlias", ALIAS),
         ("StrictHostKeyChecking", "yes"),
@@ -61,7 +61,7 @@ fn options(home: &Home) -> Result<Vec<(&'static str, String)>, Failure> {
     Ok(own.into_iter().chain(fixed.map(|(name, value)| (name, value.to_owned()))).collect())
 }
 
-pub fn print_config(home: &Home) -> Result<(), Failure> {
+pub fn print_config(home: &Home) -> Result<(), CommandError> {
     output::line("# Put this first in ~/.ssh/config, and name the hosts that are to go through Postern.");
     output::line("# It takes the place of their ProxyJump: give those credentials a --jump.");
     output::line("Host *");

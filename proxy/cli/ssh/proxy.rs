@@ -4,23 +4,23 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 
-use postern_gateway::Failure;
-use postern_gateway::config::Home;
-use postern_gateway::control::{Client, Operation};
-use postern_gateway::ssh::Destination;
+use postern_daemon::CommandError;
+use postern_daemon::config::Home;
+use postern_daemon::control::{Client, Operation};
+use postern_daemon::ssh::Destination;
 
-use super::client::wishes_for;
+use super::client::client_options_for;
 
-pub async fn proxy(home: &Home, host: String, port: u16, alias: Option<String>) -> Result<(), Failure> {
+pub async fn proxy(home: &Home, host: String, port: u16, alias: Option<String>) -> Result<(), CommandError> {
     let absent = || {
-        Failure::unable(
+        CommandError::failed(
             "no gateway is running; ask the user to start one with `postern approvals`. Do not try to go around Postern.",
         )
     };
     let mut client = Client::connect(home).await?.ok_or_else(absent)?;
     let alias = alias.unwrap_or_else(|| host.clone());
-    let wishes = wishes_for(home, &alias)?;
-    client.call::<()>(Operation::Ssh(Destination { host, port, alias, wishes }), None).await?;
+    let options = client_options_for(home, &alias)?;
+    client.call::<()>(Operation::Ssh(Destination { host, port, alias, options }), None).await?;
 
     let carry = || {
         let (socket, unread) = client.into_socket()?;
@@ -36,7 +36,7 @@ pub async fn proxy(home: &Home, host: String, port: u16, alias: Option<String>) 
     };
     match carry() {
         Err(error) if !matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => {
-            Err(Failure::unable(error))
+            Err(CommandError::failed(error))
         }
         _ => Ok(()),
     }

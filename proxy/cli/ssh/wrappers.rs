@@ -4,8 +4,8 @@ use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use postern_gateway::Failure;
-use postern_gateway::config::Home;
+use postern_daemon::CommandError;
+use postern_daemon::config::Home;
 use postern_types::file;
 
 use super::client::write_settings;
@@ -35,12 +35,12 @@ pub(super) fn real_client(home: &Home, name: &str) -> Option<PathBuf> {
         .find(|path| path.is_absolute() && path.is_file())
 }
 
-fn write_script(folder: &Path, name: &str, body: &str) -> Result<PathBuf, Failure> {
+fn write_script(folder: &Path, name: &str, body: &str) -> Result<PathBuf, CommandError> {
     let path = folder.join(name);
     file::create_private_folder(folder)
         .and_then(|()| file::update(&path, &format!("#!/bin/sh\n{body}\n")))
         .and_then(|()| std::fs::set_permissions(&path, Permissions::from_mode(0o700)))
-        .map_err(|error| Failure::unable(format!("cannot write {}: {error}", path.display())))?;
+        .map_err(|error| CommandError::failed(format!("cannot write {}: {error}", path.display())))?;
     Ok(path)
 }
 
@@ -52,7 +52,7 @@ fn redirected(variable: &str, ours: &str) -> Option<String> {
 }
 
 /// Writes wrappers for the SSH clients that are installed, and returns the variables that lead to them.
-pub fn wrap_clients(home: &Home, git_parameters: &str) -> Result<Vec<(String, String)>, Failure> {
+pub fn wrap_clients(home: &Home, git_parameters: &str) -> Result<Vec<(String, String)>, CommandError> {
     let (folder, Some(real)) = (wrappers(home), real_client(home, "ssh")) else { return Ok(Vec::new()) };
     let ssh = write_script(
         &folder,
@@ -77,7 +77,7 @@ pub fn wrap_clients(home: &Home, git_parameters: &str) -> Result<Vec<(String, St
     let earlier = git_parameters.replace(&setting, "");
 
     let path =
-        std::env::join_paths([folder].into_iter().chain(search_path(home))).map_err(Failure::unable)?;
+        std::env::join_paths([folder].into_iter().chain(search_path(home))).map_err(CommandError::failed)?;
     let ssh = ssh.display().to_string();
     // A login shell resets PATH, and git and rsync still find the way then.
     let variables = [

@@ -5,6 +5,9 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
+use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum HostError {
     #[error("a host is a DNS name in ASCII, a dotted IPv4 address or an IPv6 address")]
@@ -18,7 +21,7 @@ pub enum HostError {
 }
 
 /// A lower-case DNS name without its final dot, or an address.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr)]
 pub struct Host(Kind);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -121,13 +124,14 @@ impl fmt::Display for Host {
     }
 }
 
-crate::serde_as_text!(Host);
-
-crate::words! {
-    pub enum Scheme {
-        Http = "http",
-        Https = "https",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(strum::Display, strum::IntoStaticStr, strum::EnumString, strum::VariantNames)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
+#[strum(parse_err_ty = String, parse_err_fn = crate::expected_one_of::<Scheme>)]
+pub enum Scheme {
+    Http,
+    Https,
 }
 
 impl Scheme {
@@ -140,7 +144,7 @@ impl Scheme {
 }
 
 /// Scheme, host and port: where an HTTP call goes.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, SerializeDisplay, DeserializeFromStr)]
 pub struct Origin {
     pub scheme: Scheme,
     pub host: Host,
@@ -179,8 +183,6 @@ impl fmt::Display for Origin {
         self.write_authority(f)
     }
 }
-
-crate::serde_as_text!(Origin);
 
 #[cfg(test)]
 mod tests {

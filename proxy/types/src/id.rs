@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
 /// Bytes from the system's secure generator.
 #[expect(clippy::expect_used, reason = "without randomness no key, nonce or id is safe to make")]
 pub fn random<const N: usize>() -> [u8; N] {
@@ -20,7 +22,7 @@ pub struct IdError {
 
 macro_rules! id {
     ($name:ident, $what:literal, $prefix:literal) => {
-        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr)]
         pub struct $name([u8; 10]);
 
         impl $name {
@@ -52,8 +54,6 @@ macro_rules! id {
                 bytes.map(Self).ok_or(IdError { what: $what, prefix: $prefix })
             }
         }
-
-        crate::serde_as_text!($name);
     };
 }
 

@@ -7,6 +7,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::{HostError, Origin};
 
@@ -25,7 +26,7 @@ pub enum PathError {
     Layers,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub struct RequestPath {
     sent: String,
     /// Percent-decoded once.
@@ -46,10 +47,10 @@ impl RequestPath {
     }
 
     /// Each distinct reading, the one that is sent first.
-    pub fn readings(&self) -> Vec<&str> {
-        let mut readings = self.all().to_vec();
-        readings.dedup();
-        readings
+    pub fn interpretations(&self) -> Vec<&str> {
+        let mut interpretations = self.all().to_vec();
+        interpretations.dedup();
+        interpretations
     }
 
     /// Whether this path is `prefix` or lies below it, on a segment boundary, however it is read.
@@ -113,8 +114,6 @@ impl fmt::Display for RequestPath {
     }
 }
 
-crate::serde_as_text!(RequestPath);
-
 /// Reads a URL that stands for a path and what lies below it. The error never repeats it: it may hold a secret.
 pub fn origin_and_path(url: &str) -> Result<(Origin, RequestPath), String> {
     if url.contains(['?', '#', '*']) {
@@ -170,7 +169,7 @@ mod tests {
         ] {
             assert_eq!(path(text).as_str(), text);
         }
-        assert_eq!(path("/a/b/").readings(), ["/a/b/"]);
+        assert_eq!(path("/a/b/").interpretations(), ["/a/b/"]);
     }
 
     #[test]
@@ -197,7 +196,7 @@ mod tests {
                     _ => spelling.push(c),
                 }
             }
-            assert!(path(&spelling).readings().contains(&"/admin/users"), "{spelling}");
+            assert!(path(&spelling).interpretations().contains(&"/admin/users"), "{spelling}");
         }
     }
 }

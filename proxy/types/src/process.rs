@@ -24,17 +24,18 @@ pub struct Program {
     pub signature: Option<Box<Signature>>,
 }
 
-crate::words! {
-    pub enum SignatureState {
-        Unsigned = "unsigned",
-        /// Signed without a certificate, as the linker does.
-        AdHoc = "ad_hoc",
-        /// Intact, but made with a certificate that Apple did not issue.
-        Untrusted = "untrusted",
-        /// Broken, revoked, or impossible to check.
-        Invalid = "invalid",
-        Valid = "valid",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum SignatureState {
+    Unsigned,
+    /// Signed without a certificate, as the linker does.
+    AdHoc,
+    /// Intact, but made with a certificate that Apple did not issue.
+    Untrusted,
+    /// Broken, revoked, or impossible to check.
+    Invalid,
+    Valid,
 }
 
 /// The code signature of a running process. Only a valid one has details: any other could claim anything.

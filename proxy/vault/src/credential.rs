@@ -3,15 +3,16 @@
 use std::fmt;
 use std::str::FromStr;
 
-use postern_types::{CredentialId, Host, Origin, RequestPath, Scheme, random, serde_as_text};
+use postern_types::{CredentialFacts, CredentialId, Host, Origin, RequestPath, Scheme, random};
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::{Error, Source, SshAccess};
 
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $rule:literal, $is_valid:expr) => {
         $(#[$doc])*
-        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
         pub struct $name(String);
 
         impl $name {
@@ -34,8 +35,6 @@ macro_rules! checked_text {
                 self.0.fmt(f)
             }
         }
-
-        serde_as_text!($name);
     };
 }
 
@@ -312,6 +311,11 @@ impl Credential {
             }
             _ => Vec::new(),
         }
+    }
+
+    /// Returns what policy and the log are told about this credential.
+    pub fn facts(&self) -> CredentialFacts {
+        CredentialFacts { label: self.label.to_string(), kind: self.kind().into(), per_call: self.per_call }
     }
 
     pub fn kind(&self) -> &'static str {

@@ -5,13 +5,12 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use argon2::{Algorithm, Argon2, Params, Version};
-use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use chacha20poly1305::aead::{Aead, Payload};
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
 use postern_audit::{Checkpoint, PublicKeys};
-use postern_types::{file, random};
+use postern_types::{file, format_version, random, sha256_hex};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use zeroize::Zeroizing;
@@ -25,7 +24,7 @@ const MAX_FILE_BYTES: u64 = 64 << 20;
 /// What a locked gateway, and a command without the passphrase, may know. An edit to it goes unnoticed
 /// only until the vault is next opened.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Public {
+pub struct VaultHeader {
     pub log: PublicKeys,
     /// How far the log had been signed, at most a second ago.
     pub checkpoint: Checkpoint,
@@ -40,7 +39,7 @@ pub struct Public {
 
 /// What unwraps the vault's key.
 #[derive(Clone, Copy)]
-pub enum Opener<'a> {
+pub enum UnlockKey<'a> {
     Passphrase(&'a Passphrase),
     Keychain(&'a Key),
 }
@@ -85,7 +84,7 @@ impl Wrapping {
     }
 
     pub fn opens_with(&self, passphrase: &Passphrase) -> bool {
-        self.unwrap_key(Opener::Passphrase(passphrase)).is_some()
+        self.unwrap_key(UnlockKey::Passphrase(passphrase)).is_some()
     }
 
     pub fn has_keychain(&self) -> bool {
@@ -98,13 +97,13 @@ impl Wrapping {
         Ok(())
     }
 
-    fn unwrap_key(&self, opener: Opener<'_>) -> Option<Key> {
+    fn unwrap_key(&self, opener: UnlockKey<'_>) -> Option<Key> {
         let key = match opener {
-            Opener::Passphrase(passphrase) => passphrase
+            UnlockKey::Passphrase(passphrase) => passphrase
                 .spellings()
                 .iter()
                 .find_map(|spelling| unseal(&self.derive(spelling)?, &self.wrapped_key, &[])),
-            Opener::Keychain(outer) => unseal(outer, &self.for_keychain, &[]),
+            UnlockKey::Keychain(outer) => unseal(outer, &self.for_keychain, &[]),
         };
         key?.as_slice().try_into().ok().map(Zeroizing::new)
     }
@@ -128,7 +127,7 @@ fn unseal(key: &Key, sealed: &[u8], aad: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
 struct Header {
     passphrase: Wrapping,
     #[serde(flatten)]
-    public: Public,
+    public: VaultHeader,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -141,23 +140,19 @@ struct Envelope {
 }
 
 fn checksum(header: &RawValue, body: &str) -> String {
-    hex::encode(digest(&SHA256, [header.get(), body].concat().as_bytes()))
+    sha256_hex([header.get(), body].concat())
 }
 
 /// A vault that has been read and not opened.
-pub struct Sealed {
-    pub public: Public,
+pub struct SealedVault {
+    pub public: VaultHeader,
     pub(crate) path: PathBuf,
     pub(crate) wrapping: Wrapping,
     envelope: Envelope,
 }
 
-impl Sealed {
+impl SealedVault {
     pub fn read(path: &Path) -> Result<Self, Error> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
         let damaged = |cause| Error::Damaged { path: path.to_owned(), cause };
         let text = file::read_text(path, MAX_FILE_BYTES).map_err(|cause| match cause.kind() {
             io::ErrorKind::NotFound if spare_of(path).exists() => damaged("it is missing"),
@@ -166,10 +161,10 @@ impl Sealed {
             _ => Error::Io { path: path.to_owned(), cause },
         })?;
         let unreadable = |_| damaged("it cannot be parsed");
-        match serde_json::from_str(&text).map_err(unreadable)? {
-            Versioned { format: FORMAT } => {}
-            Versioned { format: 0 } => return Err(damaged("it names no format")),
-            Versioned { format } => return Err(Error::Newer(format)),
+        match format_version(text.as_bytes()).map_err(unreadable)? {
+            FORMAT => {}
+            0 => return Err(damaged("it names no format")),
+            format => return Err(Error::Newer(format)),
         }
         let envelope: Envelope = serde_json::from_str(&text).map_err(unreadable)?;
         if envelope.sha256 != checksum(&envelope.header, &envelope.body) {
@@ -184,7 +179,7 @@ impl Sealed {
         self.wrapping.has_keychain()
     }
 
-    pub(crate) fn unseal(&self, opener: Opener<'_>) -> Result<(Key, Zeroizing<Vec<u8>>), Error> {
+    pub(crate) fn unseal(&self, opener: UnlockKey<'_>) -> Result<(Key, Zeroizing<Vec<u8>>), Error> {
         let key = self.wrapping.unwrap_key(opener).ok_or(Error::WrongPassphrase)?;
         let sealed = BASE64_STANDARD.decode(&self.envelope.body).unwrap_or_default();
         let body = unseal(&key, &sealed, self.envelope.header.get().as_bytes());
@@ -196,7 +191,12 @@ pub(crate) fn spare_of(path: &Path) -> PathBuf {
     path.with_added_extension("spare")
 }
 
-pub(crate) fn encode(key: &Key, wrapping: &Wrapping, public: &Public, body: &[u8]) -> Result<Vec<u8>, Error> {
+pub(crate) fn encode(
+    key: &Key,
+    wrapping: &Wrapping,
+    public: &VaultHeader,
+    body: &[u8],
+) -> Result<Vec<u8>, Error> {
     let invalid = |error: serde_json::Error| Error::Invalid(error.to_string());
     let header = Header { passphrase: wrapping.clone(), public: public.clone() };
     let header = serde_json::value::to_raw_value(&header).map_err(invalid)?;

@@ -26,16 +26,16 @@ use std::path::PathBuf;
 pub use aws::AwsKey;
 pub use contents::{Contents, Managed};
 pub use credential::{Access, Credential, Label, Place, Placeholder, Site, Variable};
-pub use file::{Opener, Public, Sealed};
-pub use live::Turn;
+pub use file::{SealedVault, UnlockKey, VaultHeader};
+pub use live::RefreshGuard;
 pub use mask::Masker;
 pub use passphrase::Passphrase;
 pub use paste::Reading;
 pub use rotation::Rotation;
-pub use secret::{Opened, Secret, Secrets};
+pub use secret::{Secret, Secrets, UnsealedSecret};
 pub use source::{Endpoint, Oauth, OauthSecrets, SecretCommand, Source};
 pub use ssh::{HostKey, SshAccess};
-pub use vault::{Keys, Marks, Vault};
+pub use vault::{Keys, LogCursors, Vault};
 
 /// The version of the vault file.
 pub const FORMAT: u32 = 1;

@@ -10,7 +10,7 @@ use zeroize::Zeroizing;
 
 use crate::mask::SecretKind;
 use crate::secret::{parts_to_send, stored_parts};
-use crate::{Credential, Opened, Secret};
+use crate::{Credential, Secret, UnsealedSecret};
 
 /// For how long a failure answers other calls too, and a token is kept whatever the server says of it.
 /// Otherwise a burst of calls would become a burst of token requests.
@@ -32,7 +32,7 @@ struct State {
 
 #[derive(Default)]
 pub(crate) struct Live {
-    turn: Arc<tokio::sync::Mutex<()>>,
+    guard: Arc<tokio::sync::Mutex<()>>,
     state: Mutex<State>,
 }
 
@@ -42,28 +42,28 @@ impl Live {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.turn.try_lock().is_err()
+        self.guard.try_lock().is_err()
     }
 }
 
 /// The right to obtain a credential's next token, which one task has at a time.
-pub struct Turn {
-    stored: Opened,
+pub struct RefreshGuard {
+    stored: UnsealedSecret,
     _guard: OwnedMutexGuard<()>,
 }
 
-impl Opened {
+impl UnsealedSecret {
     /// The token that is still good, or the failure that is still recent.
-    pub fn obtained(&self, now: Duration) -> Option<Result<Opened, String>> {
+    pub fn cached_token(&self, now: Duration) -> Option<Result<UnsealedSecret, String>> {
         let state = self.live.state.lock();
         let token = state.token.as_ref().filter(|token| now < token.until);
         let failure = || state.failure.clone().filter(|(_, at)| now < *at + PAUSE).map(|(why, _)| Err(why));
         token.map(|token| Ok(self.with_secret(&token.secret))).or_else(failure)
     }
 
-    pub async fn turn(&self) -> Turn {
+    pub async fn begin_refresh(&self) -> RefreshGuard {
         let stored = self.with_secret(&self.secret);
-        Turn { stored, _guard: self.live.turn.clone().lock_owned().await }
+        RefreshGuard { stored, _guard: self.live.guard.clone().lock_owned().await }
     }
 
     /// The server no longer takes this secret. If it was obtained, the next call obtains another.
@@ -76,7 +76,7 @@ impl Opened {
     }
 }
 
-impl Turn {
+impl RefreshGuard {
     /// The stored secret, as it is now.
     pub fn expose(&self) -> Zeroizing<String> {
         self.stored.live.renewed().unwrap_or_else(|| self.stored.expose().to_owned().into())
@@ -84,12 +84,18 @@ impl Turn {
 
     /// Replaces the stored secret, which is on disk after [`crate::Vault::save_renewals`].
     pub fn renew(&self, secret: Secret) {
-        let Opened { credential, known, live, .. } = &self.stored;
+        let UnsealedSecret { credential, known, live, .. } = &self.stored;
         known.remember(credential, SecretKind::Stored, stored_parts(credential, &secret.0));
         live.state.lock().renewed = Some(secret.0);
     }
 
-    pub fn keep(self, credential: &Credential, secret: Secret, now: Duration, lifetime: Duration) -> Opened {
+    pub fn keep(
+        self,
+        credential: &Credential,
+        secret: Secret,
+        now: Duration,
+        lifetime: Duration,
+    ) -> UnsealedSecret {
         self.stored.known.remember(credential, SecretKind::Obtained, parts_to_send(credential, &secret.0));
         let secret = Arc::new(secret.0);
         let opened = self.stored.with_secret(&secret);

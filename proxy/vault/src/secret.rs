@@ -72,14 +72,14 @@ pub(crate) fn stored_parts(credential: &Credential, secret: &Zeroizing<String>) 
 }
 
 /// A secret that one recorded dispatch has opened.
-pub struct Opened {
+pub struct UnsealedSecret {
     pub(crate) secret: Arc<Zeroizing<String>>,
     pub(crate) credential: Arc<Credential>,
     pub(crate) live: Arc<Live>,
     pub(crate) known: Arc<KnownSecrets>,
 }
 
-impl Opened {
+impl UnsealedSecret {
     pub fn expose(&self) -> &str {
         &self.secret
     }
@@ -97,7 +97,7 @@ impl Opened {
 
 /// The secrets of an open vault.
 pub struct Secrets {
-    stored: BTreeMap<CredentialId, Opened>,
+    stored: BTreeMap<CredentialId, UnsealedSecret>,
     known: Arc<KnownSecrets>,
     proxies: Vec<(Origin, Zeroizing<String>)>,
     fingerprint_key: hmac::Key,
@@ -116,7 +116,7 @@ impl Secrets {
                 proxies.push((proxy.clone(), format!("Basic {pair}").into()));
             }
             known.remember(credential, SecretKind::Stored, stored_parts(credential, secret));
-            let opened = Opened {
+            let opened = UnsealedSecret {
                 secret: Arc::new(secret.clone()),
                 credential: Arc::new(credential.clone()),
                 live,
@@ -133,7 +133,7 @@ impl Secrets {
     }
 
     /// The secret whose use `receipt` records, if it records one. A receipt opens it once.
-    pub fn open(&self, receipt: Receipt) -> Option<Opened> {
+    pub fn open(&self, receipt: Receipt) -> Option<UnsealedSecret> {
         self.stored.get(&receipt.credential_id()?).map(|stored| stored.with_secret(&stored.secret))
     }
 

@@ -12,11 +12,11 @@ use zeroize::Zeroizing;
 use crate::file::{Key, Wrapping, encode, spare_of};
 use crate::live::Live;
 use crate::mask::KnownSecrets;
-use crate::{Contents, Credential, Error, Managed, Opener, Passphrase, Public, Sealed, Secrets};
+use crate::{Contents, Credential, Error, Managed, Passphrase, SealedVault, Secrets, UnlockKey, VaultHeader};
 
 /// The gateway's places in the log. They move without a person, and without raising the generation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Marks {
+pub struct LogCursors {
     /// Where an unlock starts to read, to learn about earlier sessions and calls.
     pub history_from: u64,
     /// The last event that the collector has taken.
@@ -37,7 +37,7 @@ struct Body {
     reading_seed: Key,
     fingerprint_key: Key,
     contents: Contents,
-    marks: Marks,
+    marks: LogCursors,
 }
 
 /// The key that seals the vault, and its wrapping under the passphrase.
@@ -78,7 +78,7 @@ impl Vault {
     /// A vault with new keys, at generation 0. It reaches the disk with its first change.
     pub fn new(path: &Path, passphrase: &Passphrase, contents: Contents) -> Result<Self, Error> {
         let [identity_seed, reading_seed, fingerprint_key] = [(); 3].map(|()| Zeroizing::new(random()));
-        let marks = Marks::default();
+        let marks = LogCursors::default();
         let body = Body {
             generation: 0,
             last_change: None,
@@ -101,9 +101,9 @@ impl Vault {
     }
 
     /// Takes as long as Argon2id does.
-    pub fn open(sealed: Sealed, opener: Opener<'_>) -> Result<Self, Error> {
+    pub fn open(sealed: SealedVault, opener: UnlockKey<'_>) -> Result<Self, Error> {
         let (key, body) = sealed.unseal(opener)?;
-        let Sealed { public, path, wrapping, .. } = sealed;
+        let SealedVault { public, path, wrapping, .. } = sealed;
         let Ok(body) = serde_json::from_slice::<Body>(&body) else {
             return Err(Error::Damaged { path, cause: "its contents cannot be parsed" });
         };
@@ -136,7 +136,7 @@ impl Vault {
         self.body.last_change.as_ref()
     }
 
-    pub fn marks(&self) -> Marks {
+    pub fn cursors(&self) -> LogCursors {
         self.body.marks
     }
 
@@ -144,13 +144,13 @@ impl Vault {
         self.log_keys.clone()
     }
 
-    pub fn public(&self) -> Public {
+    pub fn public(&self) -> VaultHeader {
         self.public_of(&self.body, self.checkpoint)
     }
 
-    fn public_of(&self, body: &Body, checkpoint: Checkpoint) -> Public {
+    fn public_of(&self, body: &Body, checkpoint: Checkpoint) -> VaultHeader {
         let contents = &body.contents;
-        Public {
+        VaultHeader {
             log: self.log_keys.public(),
             checkpoint,
             generation: Some(body.generation),
@@ -253,7 +253,7 @@ impl Vault {
     }
 
     /// Seals the log's newest checkpoint, and the marks, unless they are sealed already.
-    pub fn mark(&mut self, checkpoint: Checkpoint, marks: Marks) -> Result<(), Error> {
+    pub fn set_cursors(&mut self, checkpoint: Checkpoint, marks: LogCursors) -> Result<(), Error> {
         if (checkpoint, marks) != (self.checkpoint, self.body.marks) {
             self.save(Body { marks, ..self.body.clone() }, checkpoint)?;
         }

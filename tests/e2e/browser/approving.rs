@@ -1,7 +1,7 @@
 //! Signing in, cards, passkeys and sessions.
 
 use postern_audit::{Entry, Event, Log};
-use postern_vault::{Opener, Passphrase, Sealed, Vault};
+use postern_vault::{Passphrase, SealedVault, UnlockKey, Vault};
 use rustix::process::Signal;
 
 use super::*;
@@ -148,8 +148,8 @@ fn a_passkey_signs_in_and_signs_for_one_card_and_the_log_can_prove_that() {
     // Even whoever has the log's own keys cannot move the signature to another call.
     postern.stop(Signal::TERM);
     let vault = Vault::open(
-        Sealed::read(&postern.path("home/vault.json")).unwrap(),
-        Opener::Passphrase(&Passphrase::new(PASSPHRASE)),
+        SealedVault::read(&postern.path("home/vault.json")).unwrap(),
+        UnlockKey::Passphrase(&Passphrase::new(PASSPHRASE)),
     )
     .unwrap();
     let forger = Log::open(
@@ -159,7 +159,7 @@ fn a_passkey_signs_in_and_signs_for_one_card_and_the_log_can_prove_that() {
         postern_types::BootId::random(),
     )
     .unwrap();
-    forger.attest(vault.log_keys(), None).unwrap();
+    forger.start_signing(vault.log_keys(), None).unwrap();
     let mut moved = approval.clone();
     moved["call_id"] = other["call_id"].clone();
     forger.append(serde_json::from_value::<Entry<Event>>(moved).unwrap().event);

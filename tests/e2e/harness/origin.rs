@@ -16,7 +16,7 @@ use hyper::service::service_fn;
 use hyper::{HeaderMap, Request, Response, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
-use postern_certs::{Authority, NewAuthority};
+use postern_certs::{CertificateAuthority, GeneratedAuthority};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
 use tokio::runtime::Runtime;
 use tokio::task::{AbortHandle, JoinSet};
@@ -24,7 +24,8 @@ use tokio_rustls::TlsAcceptor;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 /// The CA of the test servers.
-pub(super) static ROOT: LazyLock<NewAuthority> = LazyLock::new(|| Authority::generate().unwrap());
+pub(super) static ROOT: LazyLock<GeneratedAuthority> =
+    LazyLock::new(|| CertificateAuthority::generate().unwrap());
 
 pub trait Io: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Io for T {}
@@ -159,7 +160,7 @@ impl Origin {
         let listener = TcpListener::bind(if host == "[::1]" { "[::1]:0" } else { "127.0.0.1:0" }).unwrap();
         listener.set_nonblocking(true).unwrap();
         let (port, memory) = (listener.local_addr().unwrap().port(), Arc::<Memory>::default());
-        let config = Authority::new(&ROOT.key)
+        let config = CertificateAuthority::new(&ROOT.key)
             .unwrap()
             .server_config(&host.parse().unwrap(), SystemTime::now())
             .unwrap();

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use base64::prelude::*;
-use postern_vault::{Opener, Passphrase, Sealed, Vault};
+use postern_vault::{Passphrase, SealedVault, UnlockKey, Vault};
 
 use super::in_namespace;
 use crate::harness::*;
@@ -136,8 +136,8 @@ fn the_cas_key_is_nowhere_on_disk_in_the_clear() {
     let used = "export TMPDIR=$PWD; postern init --passphrase-file passphrase && \
                 postern run --passphrase-file passphrase -- curl -sS https://postern.internal/calls && postern lock";
     postern.sh(used).ok();
-    let sealed = Sealed::read(&postern.path("home/vault.json")).unwrap();
-    let vault = Vault::open(sealed, Opener::Passphrase(&Passphrase::new(PASSPHRASE))).unwrap();
+    let sealed = SealedVault::read(&postern.path("home/vault.json")).unwrap();
+    let vault = Vault::open(sealed, UnlockKey::Passphrase(&Passphrase::new(PASSPHRASE))).unwrap();
     let lines: Vec<_> = vault.contents().ca().1.lines().filter(|line| !line.starts_with("-----")).collect();
     // In PKCS #8, a P-256 key's secret is the first string of 32 bytes.
     let der = BASE64_STANDARD.decode(lines.concat()).unwrap();

@@ -5,7 +5,7 @@ use super::*;
 struct Panicking;
 
 impl Projection for Panicking {
-    fn learn(&mut self, _: u64, _: jiff::Timestamp, _: BootId, _: &Event) {
+    fn apply(&mut self, _: u64, _: jiff::Timestamp, _: BootId, _: &Event) {
         panic!("a bug in a projection");
     }
 
@@ -18,14 +18,14 @@ impl Projection for Panicking {
 fn a_panic_on_the_writers_thread_fails_every_later_commit_and_is_announced() {
     let (folder, keys) = (Place::new(), keys());
     let log = open(folder.path(), &keys);
-    log.attest(keys.clone(), None).unwrap();
+    log.start_signing(keys.clone(), None).unwrap();
     log.project(Box::new(Panicking), log.reader(keys.clone(), 1).unwrap()).unwrap();
     log.append(event("written before the panic"));
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     let patience = std::time::Duration::from_secs(60);
     runtime.block_on(async { tokio::time::timeout(patience, log.writer_failure()).await }).unwrap();
-    assert!(matches!(log.admit_call(), Err(Error::WriterPanicked)));
+    assert!(matches!(log.check_writable(), Err(Error::WriterPanicked)));
     assert!(matches!(log.flush(), Err(Error::WriterPanicked)));
     assert!(matches!(log.stop_signing(), Err(Error::WriterPanicked)));
     drop(log);

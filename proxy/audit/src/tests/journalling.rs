@@ -47,7 +47,7 @@ fn journal_in(place: &Place) -> PathBuf {
 
 fn verified(place: &Place, checkpoints: Vec<Checkpoint>) -> Report {
     let folder = Folder::new(place.path(), |_, _| Err(Error::Io("no gateway".into())));
-    verify(&folder, &Pins { identity: None, checkpoints }).unwrap()
+    verify(&folder, &TrustAnchors { identity: None, checkpoints }).unwrap()
 }
 
 #[test]
@@ -185,7 +185,7 @@ fn a_lost_journal_is_reported_until_a_person_accepts_it_and_is_listed_afterwards
             let log = open(crashed.path(), &keys);
             let mismatch = log.compare(&keys, keys.first_checkpoint(), 0, 1).unwrap().1.unwrap();
             assert!(mismatch.to_string().contains("journal"), "{case}");
-            log.attest(keys.clone(), Some((mismatch, Method::Passphrase))).unwrap();
+            log.start_signing(keys.clone(), Some((mismatch, Method::Passphrase))).unwrap();
             assert!(log.compare(&keys, keys.first_checkpoint(), 0, 1).unwrap().1.is_none(), "{case}");
             let report = report(&log);
             let lost = Range { first_seq: first_lost, last_seq: first_lost + journal::SKIPPED_SEQS - 1 };

@@ -41,14 +41,14 @@ fn event(text: &str) -> Event {
 
 fn report(log: &Log) -> Report {
     log.flush().unwrap();
-    verify(&log.folder(), &Pins::default()).unwrap()
+    verify(&log.folder(), &TrustAnchors::default()).unwrap()
 }
 
 #[test]
 fn what_waits_is_committed_together_and_files_stay_bounded() {
     let (folder, keys) = (Place::new(), keys());
     let log = open(folder.path(), &keys);
-    log.attest(keys.clone(), None).unwrap();
+    log.start_signing(keys.clone(), None).unwrap();
     (0..1000).for_each(|_| log.append(event("small")));
     log.flush().unwrap();
     assert!(log.segment(1, 0).unwrap().records.len() < 100);
@@ -69,9 +69,9 @@ fn what_waits_is_committed_together_and_files_stay_bounded() {
 fn records_and_notes_forged_at_the_end_are_never_vouched_for() {
     let (folder, keys) = (Place::new(), keys());
     let log = open(folder.path(), &keys);
-    log.attest(keys.clone(), None).unwrap();
+    log.start_signing(keys.clone(), None).unwrap();
     log.append(event("inconvenient"));
-    log.end_file().unwrap();
+    log.rotate_file().unwrap();
     log.append(event("kept"));
     drop(log);
 
@@ -84,7 +84,7 @@ fn records_and_notes_forged_at_the_end_are_never_vouched_for() {
 
     let log = open(folder.path(), &keys);
     log.append(event("written while locked"));
-    log.attest(keys, None).unwrap();
+    log.start_signing(keys, None).unwrap();
     let report = report(&log);
     assert_eq!(
         (report.first_bad_seq, report.unattested),
@@ -97,15 +97,15 @@ fn losing_the_note_that_disowned_a_forgery_does_not_make_it_genuine() {
     let (folder, keys) = (Place::new(), keys());
     open(folder.path(), &keys).append(event("forged"));
     let log = open(folder.path(), &keys);
-    log.end_file().unwrap();
-    log.attest(keys.clone(), None).unwrap();
+    log.rotate_file().unwrap();
+    log.start_signing(keys.clone(), None).unwrap();
     let anchor = log.health().borrow().checkpoint;
     drop(log);
 
     std::fs::remove_file(segment::path_of(folder.path(), 2)).unwrap();
     let log = Log::open(folder.path(), keys.public(), anchor, BootId::random()).unwrap();
     let (_, mismatch) = log.compare(&keys, anchor, 0, 1).unwrap();
-    log.attest(keys, Some((mismatch.unwrap(), Method::Passphrase))).unwrap();
+    log.start_signing(keys, Some((mismatch.unwrap(), Method::Passphrase))).unwrap();
     let (report, only) = (report(&log), |seq| vec![Range { first_seq: seq, last_seq: seq }]);
     assert_eq!((report.state, report.unattested, report.lost), (State::Intact, only(1), only(2)));
 }
@@ -128,13 +128,15 @@ fn a_record_sealed_to_another_key_is_reported_and_the_rest_is_read() {
 fn a_damaged_file_is_a_finding_and_never_a_panic() {
     let (folder, keys) = (Place::new(), keys());
     let log = open(folder.path(), &keys);
-    log.attest(keys.clone(), None).unwrap();
+    log.start_signing(keys.clone(), None).unwrap();
     for index in 0..40 {
         log.append(event(&index.to_string()));
         log.flush().unwrap();
     }
-    let pins =
-        Pins { identity: Some(keys.public().identity), checkpoints: vec![log.health().borrow().checkpoint] };
+    let pins = TrustAnchors {
+        identity: Some(keys.public().identity),
+        checkpoints: vec![log.health().borrow().checkpoint],
+    };
     let records = log.segment(1, 0).unwrap().records;
     drop(log);
 
@@ -162,7 +164,7 @@ fn a_flood_that_makes_room_cannot_get_far_ahead_of_the_writer() {
     let log = open(folder.path(), &keys);
     tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
         for appended in 0..10_000 {
-            log.make_room().await;
+            log.wait_for_capacity().await;
             // What is queued, and what is being written.
             assert!(appended - log.health().borrow().last_seq < 5000);
             log.append(event("refused"));

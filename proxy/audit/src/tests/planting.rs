@@ -23,7 +23,7 @@ fn a_planted_record_is_unattested_and_hides_no_real_one() {
     for seq in [2, 1 << 52] {
         let (folder, keys) = (Place::new(), keys());
         let log = open(folder.path(), &keys);
-        log.attest(keys.clone(), None).unwrap();
+        log.start_signing(keys.clone(), None).unwrap();
         let mut reader = log.reader(keys.clone(), 1).unwrap();
         log.append(event("real"));
         assert_eq!(read_on(&mut reader, &log), [(1, false)]);
@@ -39,7 +39,7 @@ fn a_planted_record_is_unattested_and_hides_no_real_one() {
 fn a_planted_note_disowns_nothing() {
     let (folder, keys) = (Place::new(), keys());
     let log = open(folder.path(), &keys);
-    log.attest(keys.clone(), None).unwrap();
+    log.start_signing(keys.clone(), None).unwrap();
     log.append(event("inconvenient"));
     log.flush().unwrap();
     plant(folder.path(), &keys, 9, 9, Event::LogUnattested { range: Range { first_seq: 1, last_seq: 8 } });
@@ -52,12 +52,12 @@ fn what_was_written_while_locked_is_vouched_for_across_files() {
     let log = open(folder.path(), &keys);
     for _ in 0..3 {
         log.append(event("locked"));
-        log.end_file().unwrap();
+        log.rotate_file().unwrap();
     }
     let doubted =
         |mut reader| read_on(&mut reader, &log).iter().filter(|(_, unattested)| *unattested).count();
     assert_eq!(doubted(Reader::new(keys.clone(), 1, Vec::new())), 3);
-    log.attest(keys.clone(), None).unwrap();
+    log.start_signing(keys.clone(), None).unwrap();
     assert_eq!(doubted(log.reader(keys.clone(), 1).unwrap()), 0);
     log.append(event("signed"));
     assert_eq!(doubted(Reader::new(keys, 1, Vec::new())), 0);
@@ -69,7 +69,7 @@ fn the_index_does_not_vouch_for_a_file_that_was_edited_while_open() {
     for is_edited in [false, true] {
         let (folder, keys) = (Place::new(), keys());
         let log = open(folder.path(), &keys);
-        log.attest(keys.clone(), None).unwrap();
+        log.start_signing(keys.clone(), None).unwrap();
         for _ in 0..20 {
             log.append(event(&hex::encode(postern_types::random::<4096>())));
             log.flush().unwrap();
@@ -83,13 +83,13 @@ fn the_index_does_not_vouch_for_a_file_that_was_edited_while_open() {
             .enumerate()
             .filter(|(_, window)| is_edited && *window == &first.data[2000..2032]);
         copies.for_each(|(at, _)| file.write_all_at(&[0; 32], at as u64).unwrap());
-        log.end_file().unwrap();
+        log.rotate_file().unwrap();
         log.append(event("later"));
         log.flush().unwrap();
 
         let folder = log.folder().with_cache(&keys);
         assert_eq!(folder.known_span(1).is_none(), is_edited);
-        assert_eq!(verify(&folder, &Pins::default()).unwrap().first_bad_seq, is_edited.then_some(1));
+        assert_eq!(verify(&folder, &TrustAnchors::default()).unwrap().first_bad_seq, is_edited.then_some(1));
     }
 }
 
@@ -97,9 +97,9 @@ fn the_index_does_not_vouch_for_a_file_that_was_edited_while_open() {
 fn a_copy_of_a_real_file_leads_no_reader_astray() {
     let (folder, keys) = (Place::new(), keys());
     let (log, path) = (open(folder.path(), &keys), |name| segment::path_of(folder.path(), name));
-    log.attest(keys.clone(), None).unwrap();
+    log.start_signing(keys.clone(), None).unwrap();
     for count in [1, 3, 1, 1] {
-        log.end_file().unwrap();
+        log.rotate_file().unwrap();
         (0..count).for_each(|_| log.append(event("real")));
     }
     std::fs::copy(path(5), path(3)).unwrap();

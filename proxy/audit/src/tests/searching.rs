@@ -11,7 +11,7 @@ use crate::index::{Stamp, Summary, Word, Words};
 /// Calls that overlap one another and the ends of files, and all their events.
 fn busy_log(place: &Place, keys: &Arc<LogKeys>) -> (Log, Vec<Entry>) {
     let (log, mut rng) = (open(place.path(), keys), fastrand::Rng::with_seed(8));
-    log.attest(keys.clone(), None).unwrap();
+    log.start_signing(keys.clone(), None).unwrap();
     let add = |fields: Value| log.append(serde_json::from_value(fields).unwrap());
     let grants = [(); 4].map(|()| (SessionId::random(), ApprovalId::random(), CredentialId::random()));
     let mut open = Vec::new();
@@ -34,7 +34,7 @@ fn busy_log(place: &Place, keys: &Arc<LogKeys>) -> (Log, Vec<Entry>) {
             add(json!({ "event": event, "call_id": call, "session_id": session }));
         }
         match rng.u8(..40) {
-            0 => log.end_file().unwrap(),
+            0 => log.rotate_file().unwrap(),
             1..8 => log.flush().unwrap(),
             _ => {}
         }
@@ -113,7 +113,7 @@ fn a_file_that_was_found_sound_is_checked_again_once_it_has_changed() {
     let (place, keys) = (Place::new(), keys());
     let (log, _) = busy_log(&place, &keys);
     let (folder, names) = (log.folder().with_cache(&keys), log.folder().names().unwrap());
-    let first_bad = || verify(&folder, &Pins::default()).unwrap().first_bad_seq;
+    let first_bad = || verify(&folder, &TrustAnchors::default()).unwrap().first_bad_seq;
     assert!(first_bad().is_none() && folder.known_span(names[2]).is_some());
 
     let path = segment::path_of(place.path(), names[2]);

@@ -3,7 +3,7 @@
 mod folder;
 mod walk;
 
-use postern_types::{LogId, words};
+use postern_types::LogId;
 use serde::{Deserialize, Serialize};
 
 use self::walk::{Fault, Notes, Walk};
@@ -55,16 +55,18 @@ pub enum Stretch<'a> {
 
 /// What the investigator knows from elsewhere.
 #[derive(Clone, Debug, Default)]
-pub struct Pins {
+pub struct TrustAnchors {
     pub identity: Option<Identity>,
     pub checkpoints: Vec<Checkpoint>,
 }
 
-words! {
-    pub enum State {
-        Intact = "intact",
-        Broken = "broken",
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(strum::Display, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum State {
+    Intact,
+    Broken,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -87,7 +89,7 @@ pub struct Report {
 
 impl Report {
     /// The events that cannot be taken for Postern's own. Past a break, that is all of them.
-    pub fn in_doubt(&self) -> Vec<Range> {
+    pub fn unattested_ranges(&self) -> Vec<Range> {
         let rest = self.first_bad_seq.map(|first_seq| Range { first_seq, last_seq: u64::MAX });
         self.unattested.iter().copied().chain(rest).collect()
     }
@@ -113,7 +115,7 @@ fn first_unsigned_seq(evidence: &dyn Evidence, identity: Option<Identity>, limit
 }
 
 /// The steps are those of "Verification" in `docs/log-format.md`.
-pub fn verify(evidence: &dyn Evidence, pins: &Pins) -> Result<Report, Error> {
+pub fn verify(evidence: &dyn Evidence, pins: &TrustAnchors) -> Result<Report, Error> {
     let claim = evidence.claim()?;
     let identity = pins.identity.or(claim.map(|claim| claim.identity));
     let log_id = claim.map(|claim| claim.log_id).or(pins.checkpoints.first().map(|pin| pin.log_id));

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use aws_lc_rs::digest::{SHA256, digest};
+use postern_types::sha256_hex;
 
 /// Whom a trusted certificate affects.
 pub const STORE: &str = "the trust store of this machine, for all its users";
@@ -38,7 +38,7 @@ impl Layout {
     }
 
     fn path_of(&self, certificate: &[u8]) -> PathBuf {
-        let name = format!("{}{:.16}.crt", prefix(), hex::encode(digest(&SHA256, certificate)));
+        let name = format!("{}{:.16}.crt", prefix(), sha256_hex(certificate));
         Path::new(self.anchors).join(name)
     }
 

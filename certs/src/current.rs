@@ -1,0 +1,21 @@
+//! The certificate authority that is in use.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::authority::CertificateAuthority;
+
+/// It is empty until the vault is first opened. It is kept through a lock, so that calls can be refused inside TLS.
+#[derive(Default)]
+pub struct CurrentAuthority(Mutex<Option<Arc<CertificateAuthority>>>);
+
+impl CurrentAuthority {
+    pub fn get(&self) -> Option<Arc<CertificateAuthority>> {
+        self.0.lock().clone()
+    }
+
+    pub fn set(&self, authority: CertificateAuthority) {
+        *self.0.lock() = Some(authority.into());
+    }
+}

@@ -1,0 +1,120 @@
+//! The facts of a call that belong to its protocol.
+
+use postern_types::{Git, GitOperation, Graphql, Mcp, Scheme, expected_one_of};
+use strum::{Display, EnumString, IntoStaticStr, VariantNames};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, IntoStaticStr, VariantNames)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+#[strum(parse_err_ty = String, parse_err_fn = expected_one_of::<SshKind>)]
+pub enum SshKind {
+    Exec,
+    /// A terminal, or a shell without a command.
+    Shell,
+    Sftp,
+    Forward,
+    /// The gateway's own login at a credential's jump host.
+    Jump,
+}
+
+/// One thing that an HTTP request asks of the service behind it. `None` stands for a body that could not be parsed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Content {
+    Git(Git),
+    Graphql(Option<Graphql>),
+    Mcp(Option<Mcp>),
+}
+
+impl Content {
+    pub fn is_unreadable(&self) -> bool {
+        matches!(self, Self::Graphql(None) | Self::Mcp(None))
+    }
+
+    /// Returns the name of the field of `context` under which rules see this content.
+    pub(crate) fn fact_name(&self) -> &'static str {
+        match self {
+            Self::Git(_) => "git",
+            Self::Graphql(_) => "graphql",
+            Self::Mcp(_) => "mcp",
+        }
+    }
+}
+
+/// One interpretation of a call: a Cedar action, with the facts that only this action has.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    Http {
+        scheme: Scheme,
+        method: String,
+        path: String,
+        read_only: bool,
+        foreign_credential: bool,
+        content: Option<Content>,
+    },
+    Ssh {
+        user: String,
+        kind: SshKind,
+        command: String,
+        /// The command's first word, if the command is one program with literal arguments.
+        program: Option<String>,
+        git: Option<Git>,
+    },
+    Tunnel,
+}
+
+impl Action {
+    /// Returns the interpretations of an SSH call: one for each entry of `git`, or a single one if that is empty.
+    pub fn for_ssh(
+        user: &str,
+        kind: SshKind,
+        command: &str,
+        program: Option<&str>,
+        git: &[Git],
+    ) -> Vec<Self> {
+        let action = |git| Self::Ssh {
+            user: user.to_owned(),
+            kind,
+            command: command.to_owned(),
+            program: program.map(str::to_owned),
+            git,
+        };
+        if git.is_empty() { vec![action(None)] } else { git.iter().cloned().map(Some).map(action).collect() }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Http { .. } => "http",
+            Self::Ssh { .. } => "ssh",
+            Self::Tunnel => "tunnel",
+        }
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        match self {
+            Self::Http { read_only, .. } => *read_only,
+            Self::Ssh { kind, git, .. } => {
+                *kind == SshKind::Exec && git.as_ref().is_some_and(|git| git.operation == GitOperation::Fetch)
+            }
+            Self::Tunnel => false,
+        }
+    }
+
+    pub fn git(&self) -> Option<&Git> {
+        match self {
+            Self::Http { content: Some(Content::Git(git)), .. } | Self::Ssh { git: Some(git), .. } => {
+                Some(git)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn content(&self) -> Option<&Content> {
+        match self {
+            Self::Http { content, .. } => content.as_ref(),
+            _ => None,
+        }
+    }
+
+    pub fn is_unreadable(&self) -> bool {
+        self.content().is_some_and(Content::is_unreadable)
+    }
+}

@@ -1,0 +1,129 @@
+//! Finding comparisons with values that the gate never produces, such as a method in lower case.
+
+use cedar_policy::pst::{BinaryOp, Expr, Literal, PatternElem};
+use postern_types::{GitOperation, GraphqlOperation, Host, Scheme};
+
+use crate::action::SshKind;
+use crate::conditions::{FactAccess, collect_from, split_clause};
+use crate::rule::{CompiledRule, HostScope};
+
+/// A comparison that can never be true.
+pub(super) struct Impossible {
+    /// The value as it stands in the rule's source.
+    pub quoted_text: String,
+    pub message: String,
+    pub help: String,
+}
+
+pub(super) fn impossible_in(rule: &CompiledRule) -> impl Iterator<Item = Impossible> {
+    comparisons_in(rule).into_iter().filter_map(|comparison| {
+        let help = comparison.why_impossible()?;
+        let Comparison { fact, text, is_pattern } = comparison;
+        let operator = if is_pattern { "like " } else { "" };
+        Some(Impossible {
+            quoted_text: format!("{text:?}"),
+            message: format!("{fact} is never {operator}{text:?}"),
+            help,
+        })
+    })
+}
+
+/// A text with which a rule compares a fact.
+#[derive(Clone)]
+struct Comparison {
+    fact: String,
+    text: String,
+    /// The comparison uses `like`, so a `*` in the text matches anything.
+    is_pattern: bool,
+}
+
+fn comparisons_in(rule: &CompiledRule) -> Vec<Comparison> {
+    let entity = |entity_type: &str, name: &str| Comparison {
+        fact: format!("a {entity_type}"),
+        text: name.into(),
+        is_pattern: false,
+    };
+    let equality = |fact: &Expr, text: &Expr| match (FactAccess::from_expr(fact), text) {
+        (Some(access), Expr::Literal(Literal::String(text))) => {
+            Some(Comparison { fact: access.name(), text: text.to_string(), is_pattern: false })
+        }
+        _ => None,
+    };
+    let select = |expr: &Expr| match expr {
+        Expr::Literal(Literal::EntityUID(uid)) => Some(vec![entity(&uid.ty.to_string(), &uid.eid)]),
+        Expr::BinaryOp { op: BinaryOp::Eq | BinaryOp::NotEq, left, right } => {
+            equality(left, right).or_else(|| equality(right, left)).map(|one| vec![one])
+        }
+        Expr::BinaryOp { op: BinaryOp::Contains, left, right } => match &**left {
+            Expr::Set(items) => items.iter().map(|item| equality(right, item)).collect(),
+            _ => None,
+        },
+        Expr::Like { expr, pattern } => {
+            let text =
+                pattern.iter().map(|one| if let PatternElem::Char(c) = one { *c } else { '*' }).collect();
+            Some(vec![Comparison { fact: FactAccess::from_expr(expr)?.name(), text, is_pattern: true }])
+        }
+        _ => None,
+    };
+    let in_scope = match &rule.hosts {
+        HostScope::Any => None,
+        HostScope::Domain(name) => Some(entity("Domain", name)),
+        HostScope::Host(name) => Some(entity("Host", name)),
+    };
+    let in_conditions = rule.clauses.iter().flat_map(|clause| collect_from(split_clause(clause).0, &select));
+    in_scope.into_iter().chain(in_conditions).collect()
+}
+
+impl Comparison {
+    /// Returns the reason why the gate never gives the fact this value, if it never does.
+    fn why_impossible(&self) -> Option<String> {
+        let text = self.text.as_str();
+        let has_wildcard = self.is_pattern && text.contains('*');
+        let literal_start = text.split('*').next().filter(|_| self.is_pattern).unwrap_or(text);
+        let may_start_with = |prefix: &str| {
+            literal_start.starts_with(prefix) || has_wildcard && prefix.starts_with(literal_start)
+        };
+        let require = |is_possible: bool, help: &str| (!is_possible).then(|| help.to_owned());
+        let is_lower_case = text == text.to_lowercase();
+        match self.fact.as_str() {
+            "resource.name" if has_wildcard => require(is_lower_case, "a host is in lower case"),
+            "a Host" | "a Domain" | "resource.name" => self.why_no_host(),
+            "context.path" | "context.git.ref" | "context.git.repository"
+                if !self.is_pattern && text.contains('*') =>
+            {
+                Some("`*` is a wildcard only with `like`".into())
+            }
+            "context.method" => require(text == text.to_uppercase(), "a method is in upper case"),
+            "context.path" => {
+                require(may_start_with("/") && !text.contains('?'), "a path starts with / and has no query")
+            }
+            "context.git.ref" => require(
+                text.is_empty() || may_start_with("refs/"),
+                "a ref is written in full, such as \"refs/heads/main\"",
+            ),
+            "context.git.repository" => require(
+                is_lower_case && !text.starts_with('/') && !text.ends_with(".git") && !text.ends_with('/'),
+                "a repository is in lower case, without .git or outer slashes, such as \"acme/shop\"",
+            ),
+            _ if has_wildcard => None,
+            "context.scheme" => text.parse::<Scheme>().err(),
+            "context.kind" => text.parse::<SshKind>().err(),
+            "context.git.operation" => text.parse::<GitOperation>().err(),
+            "context.graphql.operation" => text.parse::<GraphqlOperation>().err(),
+            _ => None,
+        }
+    }
+
+    fn why_no_host(&self) -> Option<String> {
+        if self.text.contains('*') {
+            return Some("write `resource in Domain::\"example.com\"` for all hosts below it".into());
+        }
+        match self.text.parse::<Host>() {
+            Ok(host) if self.fact == "a Domain" && host.address().is_some() => {
+                Some(format!("an address is in no domain; write `resource == Host::\"{host}\"`"))
+            }
+            Ok(host) => (host.to_string() != self.text).then(|| format!("write \"{host}\"")),
+            Err(error) => Some(format!("{error}, without scheme, port or path")),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! What the log says of how a person's presence was shown.
+
+use postern_types::{ApprovalId, PasskeyId};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// How a person's presence was shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(strum::Display, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Method {
+    Click,
+    Passphrase,
+    PassphraseFile,
+    TouchId,
+    Passkey,
+}
+
+impl Method {
+    /// Whether policy may count this as a verified person.
+    pub fn is_verified(self) -> bool {
+        matches!(self, Self::Passphrase | Self::TouchId | Self::Passkey)
+    }
+
+    pub fn proves(self) -> &'static str {
+        match self {
+            Self::Click => "a key was pressed in a console that a verified person had opened",
+            Self::Passphrase => "the passphrase was typed",
+            Self::Passkey => {
+                "an enrolled passkey signed, and its authenticator says that it verified its user"
+            }
+            Self::TouchId => "a finger that is enrolled for this account touched the sensor",
+            Self::PassphraseFile => "a program could read the passphrase; no person was shown to be present",
+        }
+    }
+}
+
+/// Where and how presence was shown. Never who: Postern cannot know that.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PresenceEvidence {
+    pub method: Method,
+    pub account: String,
+    pub device: String,
+    pub proves: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passkey_id: Option<PasskeyId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub assertion: Option<Box<Assertion>>,
+    /// For an approval of a card that is known to have been shown: who wanted which calls on it at that moment.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shown: Option<String>,
+}
+
+impl PresenceEvidence {
+    /// Returns the evidence for presence that `account` has proved on `device`, without a passkey's details.
+    pub fn new(method: Method, account: String, device: String) -> Self {
+        let proves = method.proves().into();
+        Self { method, account, device, proves, passkey_id: None, assertion: None, shown: None }
+    }
+}
+
+/// An enrolled passkey. None of it is secret.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Passkey {
+    pub passkey_id: PasskeyId,
+    pub label: String,
+    /// Its WebAuthn id and public key.
+    pub credential: Value,
+}
+
+/// A passkey's signature for one prompt, with all that is needed to check it again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Assertion {
+    pub approval_id: ApprovalId,
+    /// Of the card as it was shown, with what the log leaves out.
+    pub card_sha256: String,
+    pub nonce: String,
+    pub origin: String,
+    /// As the browser gave it.
+    pub response: Value,
+}

@@ -1,0 +1,223 @@
+//! What the browser's console shows, already in words, so that the page has nothing to work out.
+
+use std::time::Duration;
+
+use postern_audit::{EndReason, Entry, Event, Filter};
+use postern_gate::CommandError;
+use postern_gate::authority::{CallState, Card, wording};
+use postern_types::{ApprovalId, Process, text};
+use postern_vault::{Source, presets};
+use postern_workbench::{CallSpec, Explanation};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Connection, json};
+use crate::presence::Requester;
+use crate::protocol::Reply;
+
+const GLANCE: Duration = Duration::from_millis(200);
+const ROWS: usize = 100;
+const ENDED_SESSIONS: usize = 50;
+
+/// An event, with what its reader has found out.
+#[derive(Serialize)]
+pub(super) struct Shown {
+    #[serde(flatten)]
+    pub entry: Entry,
+    /// The logged passkey signature is that of the enrolled key, for this very approval.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signature_holds: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sentence: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call: Option<String>,
+}
+
+impl Shown {
+    pub fn plain(entry: Entry) -> Self {
+        Self { entry, signature_holds: None, sentence: None, call: None }
+    }
+
+    pub fn worded(entry: Entry) -> Self {
+        let call = if let Event::CallRequested(call) = &entry.event {
+            call.target.as_ref().map(ToString::to_string)
+        } else {
+            None
+        };
+        Self { sentence: Some(entry.event.to_string()), call, ..Self::plain(entry) }
+    }
+}
+
+fn process(process: &Process) -> Value {
+    let program = &process.program;
+    json!({
+        "name": program.name(),
+        "path": program.path,
+        "sha256": program.sha256,
+        "signing": program.signing(),
+        "pid": process.key.pid,
+    })
+}
+
+/// Text of the agent's choice: cut in the middle, so that no padding hides its end, and then also whole.
+fn quote(text: &str, limit: usize) -> Value {
+    let whole = text::printable(text);
+    let short = text::shorten(&whole, limit);
+    json!({ "short": short, "whole": (short != whole).then_some(&whole) })
+}
+
+fn card(card: &Card) -> Option<Value> {
+    let details = card.details.as_deref()?;
+    let resume = details.resume.as_ref().map(|resume| {
+        let calls = resume.calls.iter().rev().map(|call| {
+            json!({
+                "time": call.time,
+                "words": wording::earlier_call(call),
+                "is_unknown": call.state == CallState::Unknown,
+            })
+        });
+        json!({
+            "session_id": resume.session_id,
+            "ended_at": resume.ended_at,
+            "ended": wording::ending(resume.ended_by),
+            "was_revoked": resume.ended_by == EndReason::Revoked,
+            "then": wording::work(&resume.work),
+            "now": wording::work(&details.work),
+            "calls": calls.collect::<Vec<_>>(),
+        })
+    });
+    let choices = card
+        .choices()
+        .into_iter()
+        .map(|(key, answer, grants)| json!({ "key": key, "answer": answer, "grants": grants }));
+    let other_calls: Vec<_> =
+        details.other_calls.iter().map(|other| json!({ "call": other.call, "body": other.body })).collect();
+    Some(json!({
+        "approval_id": card.approval_id,
+        "revision": card.revision,
+        "scope": card.scope,
+        "question": card.question(),
+        "host": card.host,
+        "call": quote(&details.call, 240),
+        "body": details.body.as_ref().map(|body| quote(body, 240)),
+        "credential": card.credential,
+        "binding": details.binding,
+        "why": card.why(details),
+        "is_unusual": !details.why.is_empty(),
+        "note": card.note(details).map(|(words, is_warning)| json!({ "words": words, "is_warning": is_warning })),
+        "root": process(&card.root),
+        "caller": (card.caller.key != card.root.key).then(|| process(&card.caller)),
+        "claims": quote(&details.claimed_command, 80),
+        "folder": details.work.folder,
+        "task": details.work.task,
+        "resume": resume,
+        "choices": choices.collect::<Vec<_>>(),
+        "waiting": card.describe_waiting(),
+        "waiting_calls": card.waiting_calls,
+        "other_calls": other_calls,
+        "brief_list": wording::BRIEF_LIST,
+        "seconds": card.expires_in_seconds,
+    }))
+}
+
+impl Connection {
+    fn live(&mut self) -> Result<Value, CommandError> {
+        let (cards, sessions, ended) = self.unlocked(|authority| {
+            (authority.cards(), authority.session_views(), authority.ended_sessions(ENDED_SESSIONS))
+        })?;
+        self.open_console_now().ok_or_else(CommandError::locked)?;
+        let sessions = sessions.iter().map(|session| {
+            json!({
+                "session_id": session.session_id,
+                "process": process(&session.process),
+                "work": session.work,
+                "approved": session.approved,
+                "grants": session.grants,
+            })
+        });
+        let ended = ended.iter().map(|session| {
+            json!({
+                "session_id": session.session_id,
+                "process": process(&session.process),
+                "work": session.work,
+                "ended": wording::ending(session.ended_by),
+                "ended_at": session.ended_at,
+            })
+        });
+        Ok(json!({
+            "cards": cards.iter().filter_map(card).collect::<Vec<_>>(),
+            "sessions": sessions.collect::<Vec<_>>(),
+            "ended": ended.collect::<Vec<_>>(),
+            "problems": self.status().problems().map(|(part, why)| format!("The {part} is failing: {why}")).collect::<Vec<_>>(),
+            "last_seq": self.services.gate.log().health().borrow().last_seq,
+        }))
+    }
+
+    /// Ends with the page, or with the epoch.
+    pub(super) async fn watch(&mut self) -> Result<(), CommandError> {
+        let mut sent = Value::Null;
+        loop {
+            let live = self.live()?;
+            if live != sent {
+                self.send(&[Reply::Item(json(&live)?)]).await.map_err(CommandError::failed)?;
+                sent = live;
+            }
+            if tokio::time::timeout(GLANCE, self.closed()).await.is_ok() {
+                return Ok(());
+            }
+        }
+    }
+
+    pub(super) async fn timeline(
+        &mut self,
+        requester: Requester,
+        filter: Filter,
+        approval: Option<ApprovalId>,
+        before: Option<u64>,
+    ) -> Result<Value, CommandError> {
+        let (page, report) = self
+            .in_archive(requester, move |archive| {
+                archive.timeline(&filter, approval, before.unwrap_or(u64::MAX), ROWS)
+            })
+            .await?;
+        let rows: Vec<Vec<_>> =
+            page.rows.into_iter().map(|row| row.into_iter().map(Shown::worded).collect()).collect();
+        Ok(json!({ "rows": rows, "before": page.before, "report": report }))
+    }
+
+    pub(super) async fn usage(&mut self, requester: Requester) -> Result<Value, CommandError> {
+        let credentials = self.unlocked(|authority| authority.snapshot().credentials.clone())?;
+        let describing = self.in_archive(requester, move |archive| {
+            let described = credentials.iter().map(|credential| {
+                Ok(json!({
+                    "credential_id": credential.id,
+                    "label": credential.label,
+                    "kind": credential.kind(),
+                    "binding": credential.binding(),
+                    "variables": credential.variables().into_iter().map(|(variable, _)| variable).collect::<Vec<_>>(),
+                    "source": (!matches!(credential.source(), Source::Vault)).then(|| credential.source().to_string()),
+                    "has_command": matches!(credential.source(), Source::Command { .. }),
+                    "has_certificate": credential.ssh().is_some_and(|access| access.certificate.is_some()),
+                    "per_call": credential.per_call,
+                    "is_disabled": credential.disabled.is_some(),
+                    "last_used": archive.last_use(credential.id)?,
+                }))
+            });
+            described.collect::<Result<Vec<_>, _>>()
+        });
+        Ok(json!({
+            "credentials": describing.await?.0,
+            "presets": presets::all().map(|(name, _)| name).collect::<Vec<_>>(),
+        }))
+    }
+
+    pub(super) fn explain(&self, call: &str) -> Result<Explanation, CommandError> {
+        let words = shlex::split(call).ok_or_else(|| CommandError::refused("a quotation is not closed"))?;
+        let snapshot = self.unlocked(|authority| authority.snapshot().clone())?;
+        Ok(CallSpec::parse(&words).map_err(CommandError::refused)?.explain(
+            &snapshot.policies,
+            Some(&snapshot.credentials),
+            &snapshot.settings.endpoints,
+        ))
+    }
+}

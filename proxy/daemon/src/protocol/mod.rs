@@ -1,0 +1,289 @@
+//! The messages of the control socket. They are Postern's own affair, and change between versions.
+
+mod credential_edit;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+pub use credential_edit::{CredentialEdit, NewSecret};
+use jiff::Timestamp;
+use postern_audit::{Filter, Subject};
+use postern_gate::CommandError;
+use postern_gate::authority::CardAnswer;
+use postern_ssh::Destination;
+use postern_types::{ApprovalId, BootId, PasskeyId, SessionId, sha256_hex};
+use postern_vault::{Passphrase, Placeholder, Variable};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+pub(crate) const MAX_REQUEST_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Proof {
+    pub passphrase: Passphrase,
+    /// It was read from a file, which proves no person.
+    pub from_file: bool,
+}
+
+/// A browser's answer to a challenge.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Signed {
+    pub nonce: String,
+    pub response: Value,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Request {
+    pub operation: Operation,
+    pub proof: Option<Proof>,
+    #[serde(default)]
+    pub signed: Option<Signed>,
+    /// A person may be asked for a fingerprint.
+    #[serde(default)]
+    pub is_attended: bool,
+}
+
+/// Each names what it is answered with, if that is anything.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Operation {
+    /// A [`Status`].
+    Status,
+    /// Does nothing else, so that `postern passphrase` asks for a new one only after the old.
+    CheckPassphrase,
+    Unlock {
+        accept_rollback: bool,
+    },
+    Lock,
+    RotateCa,
+    ChangePassphrase {
+        new: Passphrase,
+    },
+    /// A [`postern_gate::config::Draft`].
+    Draft,
+    Apply {
+        digest: String,
+    },
+    /// The CA's certificate in PEM, from the opened vault: the copies in the clear can be edited.
+    CaCertificate,
+    /// The [`postern_workbench::PolicySetup`] that is in force.
+    Policies,
+    /// A list of [`postern_vault::Credential`].
+    Credentials,
+    /// A list of [`crate::CommandFailure`].
+    CommandFailures,
+    /// The [`postern_vault::Credential`] as it is afterwards.
+    EditCredential(CredentialEdit),
+    /// Lets this connection approve by click, until the next lock.
+    OpenConsole,
+    /// The address of the browser's console, which is started if need be.
+    ServeConsole,
+    /// Items that show all that is live, each time that it changes. For an open console.
+    Watch,
+    /// The challenge with which a passkey can prove presence for this.
+    Challenge(Box<Operation>),
+    Passkeys,
+    BeginEnrolment,
+    Enrol {
+        label: String,
+        made: Signed,
+    },
+    RemovePasskey {
+        passkey_id: PasskeyId,
+    },
+    /// Rows of the timeline, the newest first.
+    Timeline {
+        filter: Filter,
+        approval: Option<ApprovalId>,
+        before: Option<u64>,
+    },
+    /// How many calls ended in each minute.
+    Tallies {
+        since: Timestamp,
+    },
+    /// The credentials with their last use, and the presets.
+    Usage,
+    /// What the policies in force say of a call, given in words.
+    Explain {
+        call: String,
+    },
+    /// A list of [`postern_gate::authority::Card`].
+    Cards,
+    /// The [`postern_gate::authority::Card`] that was answered.
+    Answer(CardAnswer),
+    /// A list of [`postern_gate::authority::SessionView`].
+    Sessions,
+    Revoke {
+        session_id: SessionId,
+    },
+    /// The asking process is a `postern run`, and is about to start its command.
+    Announce {
+        task: Option<String>,
+    },
+    Allow {
+        names: Vec<String>,
+    },
+    Started {
+        pid: u32,
+    },
+    /// A list of [`super::RefusalCount`].
+    Refusals,
+    /// Items of [`postern_audit::Entry`], then a [`postern_audit::Report`].
+    Log {
+        filter: Filter,
+        follow: bool,
+    },
+    /// As for `Log`.
+    Trace {
+        subject: Subject,
+    },
+    /// A [`super::Pruned`].
+    Prune {
+        before: Option<Timestamp>,
+        #[serde(default)]
+        include_refused: bool,
+    },
+    /// After the answer, the connection carries SSH.
+    Ssh(Destination),
+    /// A [`postern_audit::Segment`]: sealed records, which anyone may check.
+    Segment {
+        name: u64,
+        from: u64,
+    },
+}
+
+impl Operation {
+    /// What Touch ID's dialog says that Postern is trying to do. None where only the passphrase counts.
+    pub(crate) fn touch_id_reason(&self) -> Option<String> {
+        Some(match self {
+            Self::CheckPassphrase | Self::ChangePassphrase { .. } | Self::Enrol { .. } => return None,
+            Self::Unlock { accept_rollback: false } => "unlock the vault".into(),
+            Self::Unlock { accept_rollback: true } => {
+                "unlock the vault, and accept that it or the log was rolled back".into()
+            }
+            Self::Draft => "show how the settings and policies on disk differ".into(),
+            Self::Apply { .. } => "put the settings and policies on disk in force".into(),
+            Self::EditCredential(edit) => edit.describe(),
+            Self::OpenConsole => "open a console that approves by click".into(),
+            Self::Allow { names } => {
+                format!("allow {} for the agent that is being started", names.join(", "))
+            }
+            other => format!("run `postern {}`", other.command()),
+        })
+    }
+
+    /// What a passkey signs for this. A prompt's answer has a statement of its own.
+    pub(crate) fn statement(&self) -> Option<String> {
+        self.touch_id_reason().map(|_| format!("operation {}", json_digest(self)))
+    }
+
+    /// The command that asks for it.
+    pub(crate) fn command(&self) -> &'static str {
+        match self {
+            Self::Status => "status",
+            Self::CheckPassphrase => "passphrase",
+            Self::Unlock { .. } => "unlock",
+            Self::Lock => "lock",
+            Self::RotateCa => "ca rotate",
+            Self::ChangePassphrase { .. } => "passphrase",
+            Self::Draft | Self::Apply { .. } => "apply",
+            Self::CaCertificate => "ca trust",
+            Self::Policies => "policy",
+            Self::Credentials | Self::EditCredential(_) => "credential",
+            Self::CommandFailures => "credential errors",
+            Self::OpenConsole | Self::Cards => "approvals",
+            Self::ServeConsole
+            | Self::Watch
+            | Self::Challenge(_)
+            | Self::Timeline { .. }
+            | Self::Tallies { .. }
+            | Self::Usage
+            | Self::Explain { .. } => "console",
+            Self::Passkeys | Self::BeginEnrolment | Self::Enrol { .. } | Self::RemovePasskey { .. } => {
+                "console, for passkeys"
+            }
+            Self::Answer(_) => "approve",
+            Self::Sessions => "sessions",
+            Self::Revoke { .. } => "revoke",
+            Self::Announce { .. } | Self::Started { .. } | Self::Refusals => "run",
+            Self::Allow { .. } => "run --allow",
+            Self::Log { .. } => "audit log",
+            Self::Trace { .. } => "audit trace",
+            Self::Prune { .. } => "audit prune",
+            Self::Ssh(_) => "ssh-proxy",
+            Self::Segment { .. } => "audit verify",
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Reply {
+    Item(Box<RawValue>),
+    Done(Box<RawValue>),
+    Failed(CommandError),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum VaultState {
+    Locked,
+    Unlocked,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub state: VaultState,
+    pub proxy: SocketAddr,
+    pub ca_bundle: PathBuf,
+    pub ca_certificate: PathBuf,
+    pub version: String,
+    pub pid: u32,
+    pub boot_id: BootId,
+    pub epoch: u64,
+    pub sessions: usize,
+    pub waiting: usize,
+    pub consoles: usize,
+    /// Why the log cannot be written.
+    pub log_failure: Option<String>,
+    /// Why the managed policies on disk are not the ones in force.
+    pub policy_failure: Option<String>,
+    /// Why the collector is not taking events.
+    pub export_failure: Option<String>,
+    /// Which events the collector has refused for good.
+    pub export_refused: Option<String>,
+    /// Which credentials' commands gave no secret when they last ran.
+    pub credential_failure: Option<String>,
+    /// The latest connection that macOS may have blocked for lack of Local Network access.
+    pub local_network_failure: Option<String>,
+    /// A folder that macOS keeps the gateway from reading.
+    pub folder_failure: Option<String>,
+    pub variables: Vec<(Variable, Placeholder)>,
+}
+
+impl Status {
+    /// Each part that is failing, and why.
+    pub fn problems(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        let parts = [
+            ("log", &self.log_failure),
+            ("policy", &self.policy_failure),
+            ("credential", &self.credential_failure),
+            ("collector", &self.export_failure),
+        ];
+        parts.into_iter().filter_map(|(name, failure)| Some((name, failure.as_ref()?)))
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Pruned {
+    pub files: usize,
+    /// The last event that was removed.
+    pub through_seq: Option<u64>,
+}
+
+/// Returns the SHA-256 of a value's JSON form. It is what a passkey's statement commits to.
+pub(crate) fn json_digest(value: &impl Serialize) -> String {
+    sha256_hex(serde_json::to_vec(value).unwrap_or_default())
+}

@@ -1,0 +1,197 @@
+//! Changes to what is in force, and among them those to settings and policies.
+
+use postern_audit::{Change, Event, LockCause, PresenceEvidence};
+use postern_certs::{CertificateAuthority, GeneratedAuthority};
+use postern_gate::config::{ConfigFiles, Draft, REMEMBERED, managed};
+use postern_gate::snapshot::ConfigSnapshot;
+use postern_gate::{CommandError, CommandErrorKind};
+use postern_types::{Host, file, sha256_hex};
+use postern_vault::{Contents, Keys, Passphrase, Vault};
+
+use super::VaultService;
+use super::lock::write_trust_files;
+use crate::presence::VerifiedPresence;
+
+/// Puts validated files into the vault's contents, and gives the event for that.
+pub(super) fn adopt(
+    contents: &mut Contents,
+    files: ConfigFiles,
+    change: Change,
+) -> Result<Event, CommandError> {
+    let (settings, policy_digest) =
+        (files.settings()?, managed::bind(files.policies()?, &contents.managed)?.digest().to_owned());
+    let event =
+        Event::SettingsApplied { policy_digest, files: files.against(&contents.files).changed, change };
+    contents.listen = settings.proxy.listen.unwrap_or(contents.listen);
+    (contents.agents, contents.files) = (settings.sessions.agents, files.0);
+    Ok(event)
+}
+
+impl VaultService {
+    /// Saves a change, logs it and puts it in force. If the log fails just then, the event waits in its
+    /// queue and in the vault, and no call is sent before it has been written. [`Gate::confirm_logged`]
+    /// reports that, once the caller has done whatever else the change needs.
+    pub(super) fn change(
+        &self,
+        vault: &mut Vault,
+        evidence: PresenceEvidence,
+        edit: impl FnOnce(&mut Contents, Change) -> Result<Event, CommandError>,
+    ) -> Result<(), CommandError> {
+        let (mut contents, generation) = (vault.contents().clone(), vault.generation() + 1);
+        let event = edit(&mut contents, Change { generation, evidence })?;
+        vault.change(contents, generation, event.clone())?;
+        let (snapshot, made) =
+            match self.gate.is_unlocked().then(|| ConfigSnapshot::from_vault(vault)).transpose() {
+                Ok(snapshot) => (snapshot, Ok(())),
+                Err(failure) => {
+                    // Nothing goes on under rules that a person has replaced.
+                    self.gate.end_epoch(LockCause::Fault);
+                    (None, Err(failure))
+                }
+            };
+        self.store.set_header(vault.public());
+        let _ = self.gate.log().record_change_with(generation, || match snapshot {
+            Some(snapshot) => self.gate.replace_snapshot(snapshot, event),
+            None => self.gate.log().append(event),
+        });
+        self.save_cursors(vault);
+        made
+    }
+
+    /// Fails if a change that has been saved is not in the log on disk.
+    pub(super) fn confirm_logged(&self) -> Result<(), CommandError> {
+        self.gate
+            .log()
+            .flush()
+            .map_err(|error| CommandError::unrecorded("the change is saved in the vault", &error))
+    }
+
+    /// Takes what the managed folder has now into the vault. If that is new, gives the rules and their event.
+    pub(super) fn take_managed(
+        &self,
+        vault: &mut Vault,
+    ) -> Result<Option<(ConfigSnapshot, Event)>, CommandError> {
+        let managed = managed::reread(&vault.contents().managed);
+        if managed == vault.contents().managed {
+            return Ok(None);
+        }
+        let (files, problem) = (managed.files.keys().cloned().collect(), managed::trouble(&managed));
+        // If the disk fails, it is saved with the next mark, and no call is sent meanwhile.
+        if let Err(error) = vault.set_managed(managed) {
+            tracing::warn!("the managed policies are in force, but not saved yet: {error}");
+        }
+        let snapshot = ConfigSnapshot::from_vault(vault)?;
+        let event =
+            Event::PolicyReloaded { policy_digest: snapshot.policies.digest().into(), files, problem };
+        Ok(Some((snapshot, event)))
+    }
+
+    /// Puts a change in the managed folder in force. If that fails, nothing goes on under the old rules.
+    pub(crate) fn reload_managed(&self) {
+        let mut slot = self.store.slot();
+        match slot.as_mut().filter(|_| self.gate.is_unlocked()).map(|vault| self.take_managed(vault)) {
+            Some(Ok(Some((snapshot, event)))) => self.gate.replace_snapshot(snapshot, event),
+            Some(Err(failure)) => {
+                tracing::error!("cannot put the managed policies in force: {failure}");
+                self.gate.end_epoch(LockCause::Fault);
+            }
+            Some(Ok(None)) | None => {}
+        }
+    }
+
+    /// A change that follows from a prompt's answer, and so is made only while unlocked.
+    pub(super) fn change_unlocked(
+        &self,
+        evidence: PresenceEvidence,
+        edit: impl FnOnce(&mut Contents, Change) -> Result<Event, CommandError>,
+    ) -> Result<(), CommandError> {
+        let mut slot = self.store.slot();
+        let vault = slot.as_mut().filter(|_| self.gate.is_unlocked()).ok_or_else(CommandError::locked)?;
+        self.gate.log().flush()?;
+        self.change(vault, evidence, edit)?;
+        self.confirm_logged()
+    }
+
+    pub(crate) fn change_passphrase(
+        &self,
+        presence: VerifiedPresence,
+        new: &Passphrase,
+    ) -> Result<(), CommandError> {
+        let (keys, evidence) = (Keys::new(new)?, presence.evidence());
+        self.with_vault(presence, |vault| {
+            vault.remove_copies()?;
+            let (generation, old) = (vault.generation(), vault.replace_keys(keys));
+            let method = evidence.method;
+            let changed = self.change(vault, evidence, |_, change| Ok(Event::PassphraseChanged(change)));
+            if vault.generation() == generation {
+                vault.replace_keys(old);
+            }
+            self.sync_keychain(vault, method);
+            changed
+        })
+    }
+
+    pub(crate) fn rotate_ca(&self, presence: VerifiedPresence) -> Result<(), CommandError> {
+        let (GeneratedAuthority { certificate, key }, evidence) =
+            (CertificateAuthority::generate()?, presence.evidence());
+        let (ca, sha256) = (CertificateAuthority::new(&key)?, sha256_hex(&certificate));
+        self.with_vault(presence, |vault| {
+            self.change(vault, evidence, |contents, change| {
+                contents.set_ca(certificate, key);
+                Ok(Event::CaRotated { sha256, change })
+            })?;
+            self.ca.set(ca);
+            write_trust_files(self.store.home(), vault.contents())
+        })
+    }
+
+    pub(crate) fn draft(&self, presence: &VerifiedPresence) -> Result<Draft, CommandError> {
+        let files = ConfigFiles::read(self.store.home())?;
+        self.read_vault(presence, |vault| files.against(&vault.contents().files))
+    }
+
+    /// Applies the files on disk, if they are still those of the draft with this `digest`.
+    pub(crate) fn apply(&self, presence: VerifiedPresence, digest: &str) -> Result<(), CommandError> {
+        let (files, evidence) = (ConfigFiles::read(self.store.home())?, presence.evidence());
+        self.with_vault(presence, |vault| {
+            if files.against(&vault.contents().files).digest != digest {
+                return Err(CommandError::refused(
+                    "the files changed after the difference was shown; nothing was applied. \
+                     Look at the difference again",
+                ));
+            }
+            let method = evidence.method;
+            self.change(vault, evidence, |contents, change| adopt(contents, files, change))?;
+            self.sync_keychain(vault, method);
+            write_trust_files(self.store.home(), vault.contents())
+        })
+    }
+
+    /// Adds the rule behind "always" or "never" to the text in force. Whatever else the file on disk
+    /// holds by now is not applied with it.
+    pub(crate) fn remember(
+        &self,
+        evidence: PresenceEvidence,
+        host: &Host,
+        allow: bool,
+    ) -> Result<(), CommandError> {
+        let rule = if allow { postern_policy::always_rule(host) } else { postern_policy::never_rule(host) };
+        let changed = self.change_unlocked(evidence, |contents, change| {
+            let mut files = ConfigFiles(contents.files.clone());
+            files.0.entry(REMEMBERED.into()).or_default().push_str(&format!("\n{rule}"));
+            adopt(contents, files, change)
+        });
+        if changed.as_ref().is_err_and(|failure| failure.kind != CommandErrorKind::Unrecorded) {
+            return changed;
+        }
+        // Also on disk, or the next `apply` would take the rule out again.
+        let path = self.store.home().config.join(REMEMBERED);
+        let text = match file::read_text(&path, 1 << 20) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(String::new()),
+            text => text,
+        };
+        text.and_then(|text| file::replace(&path, format!("{text}\n{rule}").as_bytes()))
+            .map_err(CommandError::file("write", &path))?;
+        changed
+    }
+}

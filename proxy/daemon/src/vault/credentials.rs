@@ -1,0 +1,212 @@
+//! Changes to credentials.
+
+use postern_audit::{Change, CredentialChange, Event, PresenceEvidence};
+use postern_gate::CommandError;
+use postern_gate::snapshot::CommandFailure;
+use postern_ssh::keys;
+use postern_vault::{Access, Contents, Credential, HostKey, Reading, Secret, Source, presets};
+use zeroize::Zeroizing;
+
+use super::VaultService;
+use crate::presence::VerifiedPresence;
+use crate::protocol::{CredentialEdit, NewSecret};
+
+impl NewSecret {
+    /// Fails as storing it for `credential` would, so that a fault is named before the passphrase is asked for.
+    pub fn check(&self, credential: &Credential) -> Result<(), CommandError> {
+        secret_for(&mut credential.clone(), self.clone()).map(drop)
+    }
+}
+
+impl VaultService {
+    /// Returns the credential as it is afterwards.
+    pub(crate) fn edit_credential(
+        &self,
+        presence: VerifiedPresence,
+        edit: CredentialEdit,
+    ) -> Result<Option<Credential>, CommandError> {
+        let (evidence, mut edited) = (presence.evidence(), None);
+        self.with_vault(presence, |vault| {
+            self.change(vault, evidence, |contents, change| {
+                let (event, credential) = edit.apply(contents, change.generation)?;
+                Ok(event(describe(edited.insert(credential), change)))
+            })
+        })?;
+        Ok(edited)
+    }
+
+    /// Pins the key that a person has confirmed on a card, unless another has been pinned meanwhile.
+    pub(crate) fn pin_first(
+        &self,
+        evidence: PresenceEvidence,
+        label: &str,
+        key: HostKey,
+    ) -> Result<(), CommandError> {
+        self.change_unlocked(evidence, |contents, change| {
+            let credential = contents.credential_mut(label)?;
+            if credential.ssh().is_some_and(|access| access.host_keys.iter().any(|pinned| *pinned != key)) {
+                return Err(CommandError::refused(format!(
+                    "another host key has been pinned for {label} meanwhile"
+                )));
+            }
+            pin(credential, vec![key])?;
+            Ok(Event::CredentialPinned(describe(credential, change)))
+        })
+    }
+
+    pub(crate) fn command_failures(
+        &self,
+        _present: &VerifiedPresence,
+    ) -> Result<Vec<CommandFailure>, CommandError> {
+        Ok(self.gate.snapshot().map_err(|_| CommandError::locked())?.command_failures.details())
+    }
+
+    pub(crate) fn credentials(&self, presence: &VerifiedPresence) -> Result<Vec<Credential>, CommandError> {
+        self.read_vault(presence, |vault| vault.contents().credentials().to_vec())
+    }
+}
+
+fn describe(credential: &Credential, change: Change) -> CredentialChange {
+    CredentialChange {
+        credential_id: credential.id,
+        label: credential.label.to_string(),
+        kind: credential.kind().into(),
+        binding: credential.binding(),
+        source: Some(credential.source())
+            .filter(|source| !matches!(source, Source::Vault))
+            .map(Source::to_string),
+        host_keys: credential
+            .ssh()
+            .iter()
+            .flat_map(|access| &access.host_keys)
+            .map(HostKey::to_string)
+            .collect(),
+        change,
+    }
+}
+
+fn pin(credential: &mut Credential, host_keys: Vec<HostKey>) -> Result<(), CommandError> {
+    let Access::Ssh(access) = &mut credential.access else {
+        return Err(CommandError::refused("only an SSH credential has a host key"));
+    };
+    access.host_keys = host_keys;
+    Ok(())
+}
+
+/// Checks a new secret for `credential`, and notes there what may be known of it.
+fn secret_for(credential: &mut Credential, new: NewSecret) -> Result<Secret, CommandError> {
+    match (new, &mut credential.access) {
+        (NewSecret::Text(text), _) => secret_in_text(credential, text, Reading::Pasted),
+        (NewSecret::Verbatim(text), _) => secret_in_text(credential, text, Reading::Verbatim),
+        (NewSecret::GeneratedKey, Access::Ssh(access)) => {
+            let key = keys::generate()?;
+            keys::describe(access, &key)?;
+            Ok(Secret::key(key))
+        }
+        (NewSecret::GeneratedKey, _) => Err(CommandError::refused("only an SSH key can be generated")),
+        (
+            NewSecret::Command(command),
+            Access::Http { source: source @ (Source::Vault | Source::Command { .. }), .. },
+        ) => {
+            *source = Source::Command { program: command.program() };
+            Ok(Secret::of_parts(&command)?)
+        }
+        (NewSecret::Command(_), _) => {
+            Err(CommandError::refused("only a token or an AWS key can come from a command"))
+        }
+    }
+}
+
+fn secret_in_text(
+    credential: &mut Credential,
+    text: Zeroizing<String>,
+    reading: Reading,
+) -> Result<Secret, CommandError> {
+    match &mut credential.access {
+        Access::Ssh(access) => {
+            let key = keys::import(&text, None)?;
+            keys::describe(access, &key)?;
+            return Ok(Secret::key(key));
+        }
+        Access::Http { source: Source::GithubApp { .. }, .. } => {
+            postern_gate::tokens::check_key(&text).map_err(CommandError::refused)?;
+            return Ok(Secret::key(text));
+        }
+        Access::Http { source: source @ Source::Command { .. }, .. } => *source = Source::Vault,
+        Access::Http { .. } | Access::Proxy { .. } => {}
+    }
+    Ok(Secret::from_person(credential, &text, reading)?)
+}
+
+type EventFor = fn(CredentialChange) -> Event;
+
+impl CredentialEdit {
+    fn apply(self, contents: &mut Contents, generation: u64) -> Result<(EventFor, Credential), CommandError> {
+        Ok(match self {
+            Self::Add { mut credential, secret, jump } => {
+                if let (Access::Ssh(access), Some(jump)) = (&mut credential.access, jump) {
+                    access.jump = Some(contents.credential_mut(&jump)?.id);
+                }
+                let secret = secret_for(&mut credential, secret)?;
+                contents.add((*credential).clone(), secret)?;
+                (Event::CredentialAdded, *credential)
+            }
+            Self::AddTyped { label, at, place, variable, per_call, secret } => {
+                let label = label.trim().parse().map_err(CommandError::refused)?;
+                let mut credential = match place {
+                    Some(place) => Credential::for_urls(label, &[at], &place)?,
+                    None => presets::named(&at)
+                        .ok_or_else(|| CommandError::refused("there is no such preset"))?
+                        .credential(label)?,
+                };
+                let variables = variable.split_whitespace().map(str::parse).collect::<Result<Vec<_>, _>>();
+                credential.use_variables(&variables.map_err(CommandError::refused)?);
+                credential.per_call = per_call;
+                return Self::Add {
+                    credential: credential.into(),
+                    secret: NewSecret::Text(secret),
+                    jump: None,
+                }
+                .apply(contents, generation);
+            }
+            Self::Rotate { name, secret, certificate, accept_loss } => {
+                let mut rotated = contents.credential_mut(&name)?.clone();
+                match &mut rotated.access {
+                    Access::Ssh(access) => access.certificate = certificate,
+                    _ if certificate.is_some() => {
+                        return Err(CommandError::refused("only an SSH credential has a certificate"));
+                    }
+                    _ => {}
+                }
+                let secret = secret_for(&mut rotated, secret)?;
+                let rotation = contents.plan_rotation(rotated, secret)?;
+                if !rotation.losses().is_empty() && !accept_loss {
+                    tracing::debug!(credential = name, "a rotation would drop a part, and needs consent");
+                    let message = format!("this rotation drops {}", rotation.losses().join(" and "));
+                    return Err(CommandError::needs_consent(message));
+                }
+                (Event::CredentialRotated, contents.rotate(rotation)?)
+            }
+            Self::Pin { name, host_keys } => {
+                let credential = contents.credential_mut(&name)?;
+                pin(credential, host_keys)?;
+                (Event::CredentialPinned, credential.clone())
+            }
+            Self::Disable { name } => {
+                let credential = contents.credential_mut(&name)?;
+                credential.disabled = Some(generation);
+                (Event::CredentialDisabled, credential.clone())
+            }
+            Self::Enable { name } => {
+                let credential = contents.credential_mut(&name)?;
+                credential.disabled = None;
+                (Event::CredentialEnabled, credential.clone())
+            }
+            Self::Remove { name } => {
+                let credential = contents.credential_mut(&name)?.clone();
+                contents.remove(credential.id)?;
+                (Event::CredentialRemoved, credential)
+            }
+        })
+    }
+}

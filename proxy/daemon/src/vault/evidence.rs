@@ -1,0 +1,72 @@
+//! Reading and pruning the log.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use postern_audit::{LogKeys, Range, Report, TrustAnchors, verify};
+use postern_gate::CommandError;
+use postern_gate::config::ConfigFiles;
+
+use super::VaultService;
+use crate::presence::VerifiedPresence;
+use crate::protocol::Pruned;
+
+impl VaultService {
+    /// The reading key, and what verification says of the log that it opens. Anyone can encrypt to the
+    /// log, so nothing is read without knowing which events a signature vouches for.
+    pub(crate) fn open_evidence(
+        &self,
+        presence: &VerifiedPresence,
+    ) -> Result<(Arc<LogKeys>, Report), CommandError> {
+        let (keys, public) = self.read_vault(presence, |vault| (vault.log_keys(), vault.public()))?;
+        // A failing disk must not keep a person from what is already on it.
+        let _ = self.gate.log().flush();
+        let pins = TrustAnchors { identity: Some(public.log.identity), checkpoints: vec![public.checkpoint] };
+        let report = verify(&self.gate.log().folder().with_cache(&keys), &pins)?;
+        Ok((keys, report))
+    }
+
+    /// Removes the files whose events are all older than `before`, or else than the retention setting.
+    /// Events that the collector does not have stay, unless it refused them for good and `include_refused` is set.
+    pub(crate) fn prune(
+        &self,
+        presence: VerifiedPresence,
+        before: Option<Timestamp>,
+        include_refused: bool,
+    ) -> Result<Pruned, CommandError> {
+        let (keys, report) = self.open_evidence(&presence)?;
+        let (settings, marks) = self.read_vault(&presence, |vault| {
+            (ConfigFiles(vault.contents().files.clone()).settings(), self.export.applied_to(vault.cursors()))
+        })?;
+        let settings = settings?;
+        let retention = SignedDuration::from_hours(24 * i64::from(settings.audit.retention_days));
+        let cutoff = before.unwrap_or(Timestamp::now() - retention);
+        let Some(through_seq) = self.gate.log().folder().last_seq_before(keys, cutoff)? else {
+            return Ok(Pruned::default());
+        };
+        if settings.telemetry.is_some() && marks.exported_through.max(marks.answered_through) < through_seq {
+            return Err(CommandError::refused(
+                "the collector has not taken those events yet; `postern status` says why. Nothing was removed",
+            ));
+        }
+        let refused = marks
+            .refused
+            .filter(|range| range.first_seq <= through_seq)
+            .map(|range| Range { last_seq: range.last_seq.min(through_seq), ..range });
+        if let Some(range) = refused.filter(|_| !include_refused) {
+            return Err(CommandError::refused(format!(
+                "the collector refused some or all of events {range} for good, so this log may have the only copy. \
+                 Nothing was removed. Keep what you need with `postern audit log --json`, then prune with \
+                 --include-refused, which is recorded"
+            )));
+        }
+        let (was_intact, method) =
+            (report.first_bad_seq.is_none_or(|seq| seq > through_seq), presence.evidence().method);
+        let files = self.with_vault(presence, |vault| {
+            let files = self.gate.log().prune(through_seq, was_intact, refused, method)?;
+            self.export.forget_refused_through(through_seq, vault.cursors());
+            Ok(files)
+        })?;
+        Ok(Pruned { files, through_seq: Some(through_seq) })
+    }
+}

@@ -1,0 +1,23 @@
+//! Which calls are harmless to repeat, and how the others are recognised when they come again.
+
+use postern_policy::Action;
+use postern_vault::{Credential, Secrets};
+
+/// The fingerprint of a call, or none if sending it twice does no more than sending it once.
+///
+/// `identity` is the same text for like calls. An adapter gives none for a call that its own protocol defines
+/// as idempotent, or that it cannot tell from others. Fingerprints are compared with those in the log, so the
+/// form of that text must not change.
+pub fn repeat_fingerprint(
+    identity: Option<String>,
+    interpretations: &[Action],
+    credential: Option<&Credential>,
+    secrets: &Secrets,
+) -> Option<String> {
+    // Repeating a read is harmless, and git itself refuses to repeat an update.
+    let is_harmless = interpretations.iter().all(|action| action.is_read_only() || action.git().is_some());
+    if is_harmless || credential.is_some_and(|credential| credential.safe_to_repeat) {
+        return None;
+    }
+    Some(secrets.fingerprint(&identity?))
+}

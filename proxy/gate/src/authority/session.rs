@@ -1,0 +1,238 @@
+//! Sessions: opening one for a root, and the ways in which one ends.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use postern_audit::{EndReason, Event, PromptReason, RootedBy, SessionOpened, Workspace};
+use postern_os::Instance;
+use postern_types::{ApprovalId, Process, ProcessKey, SessionId};
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+
+use super::{AuthState, CallSummary, GrantTarget};
+use crate::attribution::{Caller, Root};
+use crate::refusal::RefusalReason;
+
+const MAX_SESSIONS: usize = 4096;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Grant {
+    pub approval_id: ApprovalId,
+    pub verified: bool,
+}
+
+impl Grant {
+    /// This grant, unless an `earlier` one is worth as much: a click must not undo a verified approval.
+    pub fn or_stronger(self, earlier: Option<Self>) -> Self {
+        earlier.filter(|earlier| earlier.verified || !self.verified).unwrap_or(self)
+    }
+}
+
+/// A denial that still answers for like calls, so that a retry loop cannot flood the person.
+pub(super) struct DenialCooldown {
+    pub grant_target: GrantTarget,
+    /// The call, if only that was denied.
+    pub call: Option<String>,
+    pub until: Duration,
+    pub refusal: RefusalReason,
+}
+
+pub(super) struct Session {
+    pub root: Root,
+    pub work: Workspace,
+    pub previous: Option<SessionId>,
+    pub reauth: Option<PromptReason>,
+    /// The approval of the process itself.
+    pub approved: Option<Grant>,
+    pub grants: HashMap<GrantTarget, Grant>,
+    pub cooldowns: Vec<DenialCooldown>,
+    /// Holds the reason once the session has ended.
+    signal: watch::Sender<Option<EndReason>>,
+}
+
+impl Session {
+    /// Tells the session's calls that something which concerns them may have changed.
+    pub fn wake(&self) {
+        self.signal.send_modify(|_| {});
+    }
+}
+
+/// A call's tie to its session.
+#[derive(Clone)]
+pub(crate) struct SessionHandle {
+    pub id: SessionId,
+    signal: watch::Receiver<Option<EndReason>>,
+}
+
+impl SessionHandle {
+    pub fn check(&self) -> Result<(), RefusalReason> {
+        self.signal
+            .borrow()
+            .map_or(Ok(()), |reason| Err(RefusalReason::SessionEnded { session_id: self.id, reason }))
+    }
+
+    /// Returns when something has changed since the last time, and at once if the session has ended.
+    pub async fn changed(&mut self) {
+        let _ = self.signal.changed().await;
+    }
+
+    pub async fn ended(&mut self) {
+        let _ = self.signal.wait_for(Option::is_some).await;
+    }
+}
+
+/// A live session, as `postern sessions` lists it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SessionView {
+    pub session_id: SessionId,
+    pub process: Process,
+    pub rooted_by: RootedBy,
+    pub work: Workspace,
+    pub approved: bool,
+    /// Credential labels and hosts.
+    pub grants: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct EndedSession {
+    pub session_id: SessionId,
+    pub process: Process,
+    pub work: Workspace,
+    pub ended_by: EndReason,
+    pub ended_at: jiff::Timestamp,
+}
+
+impl AuthState {
+    /// The latest first.
+    pub fn ended_sessions(&self, limit: usize) -> Vec<EndedSession> {
+        let mut ended: Vec<_> =
+            self.history.sessions().filter_map(|record| Some((record.ended?, &record.opened))).collect();
+        ended.sort_by_key(|((_, time), _)| std::cmp::Reverse(*time));
+        let view = |((ended_by, ended_at), opened): (_, &SessionOpened)| EndedSession {
+            session_id: opened.session_id,
+            process: opened.process.clone(),
+            work: opened.work.clone(),
+            ended_by,
+            ended_at,
+        };
+        ended.into_iter().take(limit).map(view).collect()
+    }
+
+    /// The session that `caller` acts under, if one is open.
+    pub(crate) fn find_session(&mut self, caller: &Caller) -> Result<Option<SessionHandle>, RefusalReason> {
+        if let Some(session_id) = self.history.revocation_of(caller) {
+            return Err(RefusalReason::SessionEnded { session_id, reason: EndReason::Revoked });
+        }
+        let root = &caller.root;
+        let id = self.roots.get(&(root.instance.key, root.run));
+        let Some((&id, session)) = id.and_then(|id| self.sessions.get_key_value(id)) else { return Ok(None) };
+        if session.root.instance == root.instance
+            && session.root.process.program.sha256 == root.process.program.sha256
+        {
+            return Ok(Some(SessionHandle { id, signal: session.signal.subscribe() }));
+        }
+        self.end_session(id, EndReason::ProcessChanged);
+        Ok(None)
+    }
+
+    /// Opens a session without any grant, unless another call just has. Says whether it is new.
+    pub(crate) fn open_session(
+        &mut self,
+        caller: &Caller,
+        work: Workspace,
+    ) -> Result<(SessionHandle, bool), RefusalReason> {
+        if let Some(handle) = self.find_session(caller)? {
+            return Ok((handle, false));
+        }
+        if self.sessions.len() >= MAX_SESSIONS {
+            return Err(RefusalReason::Limit("4096 sessions are open"));
+        }
+        let (id, root) = (SessionId::random(), caller.root.clone());
+        let mut opened = SessionOpened {
+            session_id: id,
+            process: root.process.clone(),
+            claimed_script: root.script.as_deref().map(|script| self.snapshot.secrets.redact(script)),
+            rooted_by: root.rooted_by,
+            host_boot_id: self.epoch_id.host_boot_id.clone(),
+            epoch: self.epoch_id.epoch,
+            work: work.clone(),
+            previous_session_id: None,
+        };
+        let (previous, reauth) = self.history.predecessor(&opened, self.epoch_id.boot_id).unzip();
+        opened.previous_session_id = previous;
+        self.emit(Event::SessionOpened(opened.into()));
+
+        let (signal, receiver) = watch::channel(None);
+        self.roots.insert((root.instance.key, root.run), id);
+        let (grants, cooldowns) = Default::default();
+        self.sessions
+            .insert(id, Session { root, work, previous, reauth, approved: None, grants, cooldowns, signal });
+        Ok((SessionHandle { id, signal: receiver }, true))
+    }
+
+    pub fn end_session(&mut self, id: SessionId, reason: EndReason) {
+        let Some(session) = self.sessions.remove(&id) else { return };
+        self.roots.remove(&(session.root.instance.key, session.root.run));
+        session.signal.send_replace(Some(reason));
+        self.withdraw_prompts(&reason.to_string(), |prompt| prompt.approval.session_id == id);
+        self.emit(Event::SessionEnded { session_id: id, reason });
+    }
+
+    /// Ends a session, and any other whose root is among its `descendants`, and bars all those processes.
+    /// `exited` are those of [`AuthState::barred_processes`] that are known to have exited. They are forgotten
+    /// here, so that revocations do not pile up.
+    pub fn revoke(&mut self, id: SessionId, descendants: &[ProcessKey], exited: Vec<ProcessKey>) {
+        let Some(root) = self.sessions.get(&id).map(|session| session.root.clone()) else { return };
+        self.end_session(id, EndReason::Revoked);
+        let processes = [root.instance.key].into_iter().chain(descendants.iter().copied()).collect();
+        self.emit(Event::SessionBarred { session_id: id, processes, run: root.run, exited });
+        let is_below = |key| key == root.instance.key || descendants.contains(&key);
+        let below = self.roots.iter().filter(|((key, _), _)| is_below(*key)).map(|(_, id)| *id);
+        for id in below.collect::<Vec<_>>() {
+            self.end_session(id, EndReason::Revoked);
+        }
+    }
+
+    pub fn barred_processes(&self) -> Vec<ProcessKey> {
+        self.history.barred_processes()
+    }
+
+    pub fn roots(&self) -> Vec<(SessionId, Instance)> {
+        self.sessions.iter().map(|(id, session)| (*id, session.root.instance)).collect()
+    }
+
+    pub fn session_views(&self) -> Vec<SessionView> {
+        let view = |(id, session): (&SessionId, &Session)| {
+            let grants = session.grants.keys().filter_map(|grant_target| match grant_target {
+                GrantTarget::Credential(id) => {
+                    self.snapshot.credential(*id).map(|credential| credential.label.to_string())
+                }
+                GrantTarget::Host(host) => Some(host.to_string()),
+            });
+            let mut grants: Vec<_> = grants.collect();
+            grants.sort();
+            let Root { process, rooted_by, .. } = session.root.clone();
+            SessionView {
+                session_id: *id,
+                process,
+                rooted_by,
+                work: session.work.clone(),
+                approved: session.approved.is_some(),
+                grants,
+            }
+        };
+        let mut views: Vec<_> = self.sessions.iter().map(view).collect();
+        views.sort_by_key(|view| (view.process.key.start_time, view.process.key.pid));
+        views
+    }
+
+    /// The recent calls of an approved session and of those that it follows, oldest first.
+    pub fn recent_calls(&self, id: SessionId) -> Result<Vec<CallSummary>, RefusalReason> {
+        match self.sessions.get(&id).and_then(|session| session.approved) {
+            Some(_) => Ok(self.history.calls_up_to(id)),
+            None => Err(RefusalReason::Forbidden(
+                "only an agent that a person has approved may list calls; make a harmless call, such as a GET, to be asked about".into(),
+            )),
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! The files that a person applies: settings, policies and extra roots, as text by name.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+
+use postern_policy::Policies;
+use postern_types::folder::{self, FileKind, SearchError};
+use postern_types::{file, sha256_hex};
+use rustls::pki_types::CertificateDer;
+use serde::{Deserialize, Serialize};
+
+use super::{Home, MANAGED_FOLDER, Settings};
+use crate::CommandError;
+
+pub const SETTINGS: &str = "config.toml";
+/// Where "always" and "never" put their rules.
+pub const REMEMBERED: &str = "policies/remembered.cedar";
+const POLICIES: &str = "policies/";
+const ROOTS: &str = "extra_roots/";
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_POLICY_BYTES: usize = 4 << 20;
+
+/// The difference between what is in force and what is on disk.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Draft {
+    pub changed: Vec<String>,
+    pub difference: String,
+    /// Names this very text, so that what is applied is what was shown.
+    pub digest: String,
+}
+
+pub struct ConfigFiles(pub BTreeMap<String, String>);
+
+pub(super) fn read(path: &Path) -> Result<String, CommandError> {
+    file::read_text(path, MAX_FILE_BYTES)
+        .map_err(|error| CommandError::refused(format!("{}: {error}", path.display())))
+}
+
+const POLICY_FILE: FileKind = FileKind { extension: ".cedar", accepts_txt: false, recognises: is_policy };
+
+fn is_policy(text: &str) -> bool {
+    (text.contains("permit") || text.contains("forbid"))
+        && Policies::compile([("", text)]).is_ok_and(|policies| policies.count() > 0)
+}
+
+impl From<SearchError> for CommandError {
+    fn from(error: SearchError) -> Self {
+        match error {
+            SearchError::Unreadable { .. } => Self::failed(error),
+            _ => Self::refused(error),
+        }
+    }
+}
+
+/// The policies in and below one folder.
+pub struct PolicyFolder {
+    /// The text of each `.cedar` file, by its path from the folder.
+    pub files: BTreeMap<String, String>,
+    /// A sentence for each file that looks like a policy and was set aside.
+    pub skipped: Vec<String>,
+}
+
+/// Fails if anything that seems to be meant as a policy would be passed over.
+pub fn read_policies(folder: &Path) -> Result<PolicyFolder, CommandError> {
+    let found = folder::search(folder, &POLICY_FILE)?;
+    let mut files = BTreeMap::new();
+    let mut total = 0;
+    for (name, path) in found.files {
+        let text = read(&path)?;
+        total += text.len();
+        if total > MAX_POLICY_BYTES {
+            return Err(CommandError::refused("the policies are larger than the limit of 4 MiB in all"));
+        }
+        files.insert(name, text);
+    }
+    Ok(PolicyFolder { files, skipped: found.skipped })
+}
+
+/// A sentence for each file that looks like a policy and is not used, in or beside `folder`.
+pub(super) fn skipped_around(folder: &Path) -> Vec<String> {
+    let mut skipped = match folder::search(folder, &POLICY_FILE) {
+        Ok(found) => found.skipped,
+        // Whatever reads the policies reports this.
+        Err(_) => Vec::new(),
+    };
+    if let Some(Ok(neighbours)) = folder.parent().map(Path::read_dir) {
+        for path in neighbours.flatten().map(|entry| entry.path()) {
+            if POLICY_FILE.is_name_of(&path) {
+                skipped.push(format!(
+                    "{} is not used, because it is outside {}",
+                    path.display(),
+                    folder.display()
+                ));
+            }
+        }
+    }
+    skipped
+}
+
+/// A sentence for each file of the user's or of the machine's that looks like a policy and is not used.
+pub fn skipped_policies(home: &Home) -> Vec<String> {
+    [skipped_around(&home.policies()), skipped_around(Path::new(MANAGED_FOLDER))].concat()
+}
+
+impl ConfigFiles {
+    /// Reads what is on disk now. Fails unless all of it is valid.
+    pub fn read(home: &Home) -> Result<Self, CommandError> {
+        let path = home.config.join(SETTINGS);
+        let is_missing = path.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
+        let mut files = Self(BTreeMap::from([(
+            SETTINGS.to_owned(),
+            if is_missing { String::new() } else { read(&path)? },
+        )]));
+        for name in files.settings()?.network.extra_roots {
+            let text = read(&home.config.join(&name))?;
+            // Only the certificates are kept: the same file may hold a private key, and differences are shown.
+            let roots = postern_certs::parse_roots(&text)
+                .map_err(|error| CommandError::refused(format!("{name}: {error}")))?;
+            files.0.insert(format!("{ROOTS}{name}"), postern_certs::bundle("", &roots));
+        }
+        files.0.extend(
+            read_policies(&home.policies())?
+                .files
+                .into_iter()
+                .map(|(name, text)| (format!("{POLICIES}{name}"), text)),
+        );
+        files.policies()?;
+        Ok(files)
+    }
+
+    fn below(&self, prefix: &'static str) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().filter_map(move |(name, text)| Some((name.strip_prefix(prefix)?, text.as_str())))
+    }
+
+    pub fn settings(&self) -> Result<Settings, CommandError> {
+        let text = self.0.get(SETTINGS).map_or("", String::as_str);
+        Settings::parse(text).map_err(|error| {
+            CommandError::refused(format!("{SETTINGS}: {error}\nMend it; nothing was changed."))
+        })
+    }
+
+    pub fn policies(&self) -> Result<Policies, CommandError> {
+        Policies::compile(self.below(POLICIES)).map_err(|problems| {
+            let problems: String = problems.iter().map(|problem| format!("{problem}\n")).collect();
+            CommandError::refused(format!(
+                "{problems}Mend the policies (`postern policy check` tests them); nothing was changed."
+            ))
+        })
+    }
+
+    /// The system's roots and the extra ones.
+    pub fn roots(&self) -> Vec<CertificateDer<'static>> {
+        let extra =
+            self.below(ROOTS).flat_map(|(_, text)| postern_certs::parse_roots(text).unwrap_or_default());
+        postern_certs::system_roots().into_iter().chain(extra).collect()
+    }
+
+    pub fn against(&self, applied: &BTreeMap<String, String>) -> Draft {
+        let names: std::collections::BTreeSet<_> = applied.keys().chain(self.0.keys()).collect();
+        let changed: Vec<String> =
+            names.into_iter().filter(|name| applied.get(*name) != self.0.get(*name)).cloned().collect();
+        let difference = changed.iter().map(|name| {
+            let [old, new] = [applied, &self.0].map(|files| files.get(name).map_or("", String::as_str));
+            let name = postern_types::text::printable(name);
+            // A lone carriage return ends a comment in Cedar, so it has to show as the line break that it is.
+            let [old, new] = [old, new].map(|text| text.replace('\r', "\n"));
+            let diff = similar::TextDiff::from_lines(&old, &new);
+            diff.unified_diff()
+                .header(&format!("{name} (in force)"), &format!("{name} (on disk)"))
+                .to_string()
+        });
+        let whole = serde_json::to_vec(&(applied, &self.0)).unwrap_or_default();
+        let digest = sha256_hex(&whole);
+        Draft { difference: difference.collect(), changed, digest }
+    }
+}

@@ -1,0 +1,169 @@
+//! The `[network]` table of `config.toml`.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use postern_types::{Host, Origin, Scheme};
+use serde::Deserialize;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Network {
+    pub private_hosts: Vec<Host>,
+    pub tunnel_hosts: Vec<Host>,
+    pub extra_roots: Vec<String>,
+    hosts: BTreeMap<Host, Addresses>,
+    proxy: Option<Proxy>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(untagged, expecting = "expected an IP address, or a list of them")]
+enum Addresses {
+    One(IpAddr),
+    Several(Vec<IpAddr>),
+}
+
+/// The upstream proxy.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Proxy {
+    url: ProxyUrl,
+    #[serde(default)]
+    no_proxy: Vec<Exception>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+struct ProxyUrl(Origin);
+
+impl TryFrom<String> for ProxyUrl {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let origin = text.trim().trim_end_matches('/').parse::<Origin>().ok();
+        let origin = origin.filter(|origin| origin.scheme == Scheme::Http);
+        origin.map(Self).ok_or("the proxy is given as http://HOST:PORT; no other kind is supported")
+    }
+}
+
+/// Hosts that are reached directly.
+#[derive(Debug, Deserialize)]
+#[serde(try_from = "String")]
+enum Exception {
+    /// A name with all below it, or one address.
+    Host(Host),
+    Range(IpAddr, u32),
+}
+
+/// An address as a number whose highest bit is its first, and how many bits it has.
+fn bits(address: IpAddr) -> (u128, u32) {
+    match address {
+        IpAddr::V4(address) => (u128::from(address.to_bits()) << 96, 32),
+        IpAddr::V6(address) => (address.to_bits(), 128),
+    }
+}
+
+impl TryFrom<String> for Exception {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let text = text.trim();
+        let exception = match text.split_once('/') {
+            None => text.trim_start_matches("*.").trim_start_matches('.').parse().ok().map(Self::Host),
+            Some((start, length)) => {
+                let range = start.parse().ok().zip(length.parse().ok());
+                range
+                    .filter(|(start, length)| *length <= bits(*start).1)
+                    .map(|(start, length)| Self::Range(start, length))
+            }
+        };
+        exception.ok_or(
+            "each entry of no_proxy is one domain, address or range such as 10.0.0.0/8, without a port",
+        )
+    }
+}
+
+impl Exception {
+    fn covers(&self, host: &Host) -> bool {
+        match self {
+            Self::Host(named) => {
+                host == named || host.domains().any(|domain| named.domains().next() == Some(domain))
+            }
+            Self::Range(start, length) => host.address().is_some_and(|address| {
+                address.is_ipv4() == start.is_ipv4()
+                    && (bits(address).0 ^ bits(*start).0).leading_zeros() >= *length
+            }),
+        }
+    }
+}
+
+impl Network {
+    /// To be asked before the settings are parsed, since the parser's errors quote the line.
+    pub fn refuse_password(settings: &str) -> Result<(), &'static str> {
+        let table = settings.parse::<toml::Table>().unwrap_or_default();
+        let proxy = table.get("network").and_then(|network| network.get("proxy"));
+        let has_userinfo = |url: &toml::Value| url.as_str().is_some_and(|url| url.contains('@'));
+        if proxy.is_some_and(|proxy| {
+            proxy.get("password").is_some() || has_userinfo(proxy.get("url").unwrap_or(proxy))
+        }) {
+            return Err(
+                "network.proxy has a user or a password, and an agent can read this file. Take them out, and \
+                        store them with `postern credential add corp --proxy http://HOST:PORT --basic USER`",
+            );
+        }
+        Ok(())
+    }
+
+    /// The addresses that stand in for a look-up of `host`, if there are any.
+    pub(crate) fn addresses_of(&self, host: &Host) -> Option<Vec<IpAddr>> {
+        host.address().map(|address| vec![address]).or_else(|| match self.hosts.get(host)? {
+            Addresses::One(address) => Some(vec![*address]),
+            Addresses::Several(addresses) => Some(addresses.clone()),
+        })
+    }
+
+    /// The upstream proxy through which `host` is reached. Loopback would mean the proxy's own machine there.
+    pub fn proxy_for(&self, host: &Host) -> Option<&Origin> {
+        let Proxy { url, no_proxy } = self.proxy.as_ref()?;
+        let is_local = host.address().is_some_and(|address| address.is_loopback())
+            || host.domains().last() == Some("localhost");
+        (!is_local && !no_proxy.iter().any(|exception| exception.covers(host))).then_some(&url.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn exceptions_match_on_label_boundaries_and_by_range() {
+        let network: Network = toml::from_str(
+            r#"proxy = { url = "HTTP://proxy.test:3128/", no_proxy = ["a.test", ".B.test", "*.c.test", "10.8.0.0/13", "fd00::/8", "192.0.2.1"] }"#,
+        )
+        .unwrap();
+        let is_proxied = |host: &str| network.proxy_for(&host.parse().unwrap()).is_some();
+        for host in
+            "a.test x.a.test b.test x.y.c.test 10.15.255.255 fd12::1 192.0.2.1 localhost 127.0.0.9 ::1"
+                .split(' ')
+        {
+            assert!(!is_proxied(host), "{host}");
+        }
+        for host in "xa.test test a.test.example 10.16.0.0 fc00::1 a08:: 192.0.2.2 localhost.test".split(' ')
+        {
+            assert!(is_proxied(host), "{host}");
+        }
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (text, words) in [
+            (r#"proxy.url = "socks5://p.test:1""#, "http://HOST:PORT"),
+            (r#"proxy.url = "https://p.test:1""#, "http://HOST:PORT"),
+            (r#"proxy = { url = "http://p.test", no_proxy = ["a.test,b.test"] }"#, "one domain"),
+            (r#"proxy = { url = "http://p.test", no_proxy = ["10.0.0.0/33"] }"#, "one domain"),
+            (r#"hosts."a.test" = ["b.test"]"#, "an IP address, or a list"),
+        ] {
+            assert!(toml::from_str::<Network>(text).unwrap_err().to_string().contains(words), "{text}");
+        }
+    }
+}

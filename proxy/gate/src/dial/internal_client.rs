@@ -1,0 +1,51 @@
+//! Requests that the gateway makes for itself, to servers that a person has named.
+
+use bytes::Bytes;
+use http::header::HOST;
+use http::{HeaderValue, Request, Response};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper_util::rt::TokioIo;
+use postern_types::Origin;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{OwnPorts, connect_via_proxy, dial_checked, with_connect_timeout};
+use crate::config::AlpnPreference;
+use crate::refusal::RefusalReason;
+use crate::snapshot::ConfigSnapshot;
+
+const MAX_RESPONSE_BYTES: usize = 1 << 20;
+
+/// Sends `request`, whose target is a path, on a connection of its own.
+pub async fn exchange(
+    snapshot: &ConfigSnapshot,
+    origin: &Origin,
+    mut request: Request<Full<Bytes>>,
+) -> Result<Response<Bytes>, RefusalReason> {
+    let broke = |error: &dyn std::fmt::Display| {
+        RefusalReason::Upstream(format!("the exchange with {origin} broke off ({error})"))
+    };
+    let exchanging = async {
+        request
+            .headers_mut()
+            .insert(HOST, HeaderValue::try_from(origin.authority()).map_err(|error| broke(&error))?);
+        let (mut stream, _) = dial_checked(
+            &snapshot.settings.network,
+            &origin.host,
+            origin.port,
+            true,
+            &OwnPorts::default(),
+            None,
+        )
+        .await?;
+        connect_via_proxy(snapshot, &mut stream, &origin.host, origin.port).await?;
+        let (stream, _) = snapshot.tls.secure(stream, origin, AlpnPreference::Http1Only).await?;
+        let (mut sender, driver) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
+            .await
+            .map_err(|error| broke(&error))?;
+        let _driver = AbortOnDropHandle::new(tokio::spawn(driver));
+        let (head, body) = sender.send_request(request).await.map_err(|error| broke(&error))?.into_parts();
+        let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await.map_err(|error| broke(&error))?;
+        Ok(Response::from_parts(head, body.to_bytes()))
+    };
+    with_connect_timeout("waiting for the server", exchanging).await
+}

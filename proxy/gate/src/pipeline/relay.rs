@@ -1,0 +1,106 @@
+//! Relays the bytes of an admitted call in both directions, whatever their protocol, and records how it ended.
+
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
+use postern_audit::EndReason;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio_util::io::ReaderStream;
+
+use super::Call;
+use crate::refusal::RefusalReason;
+
+const READ_SIZE: usize = 64 << 10;
+
+/// What one side sends, as the other may have it. An error cuts the call.
+pub type Pieces = BoxStream<'static, Result<Bytes, RefusalReason>>;
+
+/// The client or the server of a relayed call.
+pub struct Side {
+    incoming: Pieces,
+    outgoing: Box<dyn AsyncWrite + Send + Unpin>,
+}
+
+impl Side {
+    pub fn new(incoming: Pieces, outgoing: impl AsyncWrite + Send + Unpin + 'static) -> Self {
+        Self { incoming, outgoing: Box::new(outgoing) }
+    }
+}
+
+/// The bytes of `reader` as they come. A failed read ends them as a close does, because how a connection
+/// has ended says nothing of what was done in it.
+pub fn unchecked(reader: impl AsyncRead + Send + 'static) -> Pieces {
+    let pieces = ReaderStream::with_capacity(reader, READ_SIZE);
+    pieces.filter_map(|piece| std::future::ready(piece.ok().map(Ok))).boxed()
+}
+
+/// When a relayed call is over.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Until {
+    /// Either side may go on sending after the other has finished.
+    BothClose,
+    ServerCloses,
+}
+
+/// Relays between the client and the server that `sides` yields, in that order, for as long as `call` has
+/// authority. The caller keeps the client's connection slot until this returns.
+pub async fn run(
+    mut call: Call,
+    until: Until,
+    sides: impl Future<Output = Result<(Side, Side), RefusalReason>>,
+) {
+    let (mut sent, mut received) = (0, 0);
+    let relaying = async {
+        let (client, server) = sides.await?;
+        let up = copy(client.incoming, server.outgoing, &mut sent);
+        let down = copy(server.incoming, client.outgoing, &mut received);
+        tokio::pin!(up, down);
+        tokio::select! {
+            ended = &mut up => {
+                ended?;
+                down.await
+            }
+            ended = &mut down => {
+                ended?;
+                if until == Until::BothClose { up.await } else { Ok(()) }
+            }
+        }
+    };
+    let relayed = call.unless_interrupted(relaying).await;
+    call.observed.bytes_sent = Some(sent);
+    call.observed.bytes_received = Some(received);
+    // A server that has answered has had a request, even if nothing was relayed afterwards.
+    let is_unsent = sent == 0 && !call.observed.has_answer();
+    match relayed {
+        Ok(()) => call.complete(),
+        Err(RefusalReason::SessionEnded { reason: EndReason::ProcessExited, .. }) => {
+            call.complete_with("the agent exited");
+        }
+        Err(refusal @ (RefusalReason::Ambiguous(_) | RefusalReason::ClientGone)) if is_unsent => {
+            call.refuse_unsent(refusal);
+        }
+        Err(refusal) => {
+            call.refuse(refusal);
+        }
+    }
+}
+
+/// Passes on each piece as it comes, and then the end, whether that was clean or not.
+async fn copy(
+    mut from: Pieces,
+    mut to: impl AsyncWrite + Unpin,
+    count: &mut u64,
+) -> Result<(), RefusalReason> {
+    let copying = async {
+        while let Some(piece) = from.try_next().await? {
+            *count += piece.len() as u64;
+            if to.write_all(&piece).await.is_err() || to.flush().await.is_err() {
+                break;
+            }
+        }
+        Ok(())
+    };
+    let copied = copying.await;
+    let _ = to.shutdown().await;
+    copied
+}

@@ -1,0 +1,246 @@
+//! Every reason for which a call is not made, and what to tell the agent about it.
+
+use std::net::IpAddr;
+
+use postern_audit::{Cause, EndReason, PromptReason};
+use postern_policy::Rule;
+use postern_types::{ApprovalId, CallId, Code, CredentialId, SessionId};
+use postern_vault::HostKey;
+use serde::{Deserialize, Serialize};
+
+/// The text is logged, so it holds nothing from a request that has not been checked or masked.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum RefusalReason {
+    #[error("Postern's vault is locked")]
+    Locked { reauth: Option<PromptReason> },
+    #[error("the calling process could not be identified: {0}")]
+    Unidentified(String),
+    /// The gateway could not look at the process, which says nothing about the process itself.
+    #[error("the calling process could not be checked just now: {0}")]
+    InspectionFailed(String),
+    #[error("the client went away")]
+    ClientGone,
+    #[error("{}", denied_by(.0))]
+    Policy(Vec<Rule>),
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("the credential {label} has been disabled")]
+    CredentialDisabled { label: String, credential_id: CredentialId, generation: u64 },
+    /// The call had been admitted and was waiting to be sent. The text names what changed.
+    #[error("{0} changed while this call was waiting to be sent")]
+    Outdated(&'static str),
+    #[error("approval was asked for, and denied")]
+    Denied { approval_id: ApprovalId, reauth: Option<PromptReason> },
+    #[error("this needs a person's approval, and none was given in time")]
+    Expired { approval_id: ApprovalId, reauth: Option<PromptReason> },
+    #[error("{}", ended_by(*reason))]
+    SessionEnded { session_id: SessionId, reason: EndReason },
+    #[error("the host's address, {address}, is {why}")]
+    AddressBlocked { address: IpAddr, why: Blocked },
+    #[error("the request can be read in more than one way: {0}")]
+    Ambiguous(String),
+    /// The gate asks a person about it, and tries again.
+    #[error("the host's key is not known")]
+    HostKeyUnknown(Box<HostKey>),
+    #[error(
+        "the host's key has changed from {} to {}, so somebody may be intercepting the connection. If the new key is right, a \
+         person can pin it with `postern credential pin {label} --host-key '{}'`",
+        pinned.iter().map(HostKey::to_string).collect::<Vec<_>>().join(" or "),
+        presented.fingerprint,
+        presented.key
+    )]
+    HostKeyChanged { label: String, pinned: Vec<HostKey>, presented: Box<HostKey> },
+    #[error("Postern cannot write its log ({0})")]
+    AuditUnavailable(String),
+    #[error("{0}")]
+    Upstream(String),
+    #[error("{0} timed out")]
+    UpstreamTimeout(&'static str),
+    #[error("a limit was reached: {0}")]
+    Limit(&'static str),
+}
+
+fn denied_by(rules: &[Rule]) -> String {
+    if rules.is_empty() {
+        return "no policy permits this call".into();
+    }
+    let reasons =
+        rules.iter().filter_map(|rule| Some(format!(": {}", rule.reason.as_ref()?.trim_end_matches('.'))));
+    format!("policy forbids this call{}", reasons.collect::<String>())
+}
+
+fn ended_by(reason: EndReason) -> &'static str {
+    match reason {
+        EndReason::Revoked => "this agent's session was revoked",
+        EndReason::ProcessExited => "the agent process that was approved has exited",
+        EndReason::ProcessChanged => "the agent process that was approved now runs another program",
+        EndReason::VaultLocked => "Postern's vault was locked",
+        EndReason::GatewayStopped | EndReason::GatewayRestarted | EndReason::HostRebooted => {
+            "Postern was stopped"
+        }
+    }
+}
+
+impl From<postern_inspect::Error> for RefusalReason {
+    fn from(error: postern_inspect::Error) -> Self {
+        match error {
+            postern_inspect::Error::Ambiguous(why) => Self::ambiguous(why),
+            postern_inspect::Error::Limit(limit) => Self::Limit(limit),
+        }
+    }
+}
+
+impl RefusalReason {
+    pub fn ambiguous(why: impl ToString) -> Self {
+        Self::Ambiguous(why.to_string())
+    }
+
+    pub fn code(&self) -> Code {
+        match self {
+            Self::Locked { .. } => Code::VaultLocked,
+            Self::Unidentified(_) | Self::InspectionFailed(_) | Self::ClientGone => Code::ProcessUnidentified,
+            Self::Policy(_) | Self::Forbidden(_) | Self::CredentialDisabled { .. } | Self::Outdated(_) => {
+                Code::PolicyDenied
+            }
+            Self::Denied { .. } => Code::ApprovalDenied,
+            Self::Expired { .. } => Code::ApprovalExpired,
+            Self::SessionEnded {
+                reason: EndReason::Revoked | EndReason::ProcessExited | EndReason::ProcessChanged,
+                ..
+            } => Code::SessionRevoked,
+            Self::SessionEnded { .. } => Code::VaultLocked,
+            Self::AddressBlocked { .. } => Code::AddressBlocked,
+            Self::Ambiguous(_) => Code::AmbiguousRequest,
+            Self::HostKeyUnknown(_) | Self::HostKeyChanged { .. } => Code::HostKeyChanged,
+            Self::AuditUnavailable(_) => Code::AuditUnavailable,
+            Self::Upstream(_) | Self::UpstreamTimeout(_) => Code::UpstreamFailed,
+            Self::Limit(_) => Code::LimitExceeded,
+        }
+    }
+
+    /// Why authority that the agent may have had is gone.
+    pub fn reauth(&self) -> Option<PromptReason> {
+        match self {
+            Self::Locked { reauth } | Self::Denied { reauth, .. } | Self::Expired { reauth, .. } => *reauth,
+            Self::SessionEnded { reason, .. } => reauth_after(*reason),
+            _ => None,
+        }
+    }
+
+    pub fn cause(&self) -> Option<Cause> {
+        match *self {
+            Self::SessionEnded { session_id, .. } => Some(Cause::SessionEnded { session_id }),
+            Self::CredentialDisabled { credential_id, generation, .. } => {
+                Some(Cause::CredentialDisabled { credential_id, generation })
+            }
+            Self::Denied { approval_id, .. } => Some(Cause::ApprovalDenied { approval_id }),
+            Self::Expired { approval_id, .. } => Some(Cause::ApprovalExpired { approval_id }),
+            _ => None,
+        }
+    }
+
+    /// The session whose end this refusal comes from.
+    pub fn session_id(&self) -> Option<SessionId> {
+        match *self {
+            Self::SessionEnded { session_id, .. } => Some(session_id),
+            _ => None,
+        }
+    }
+
+    pub fn policies(&self) -> Vec<String> {
+        match self {
+            Self::Policy(rules) => rules.iter().map(|rule| rule.name.clone()).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    fn advice(&self) -> &'static str {
+        match self.code() {
+            Code::VaultLocked => {
+                "Ask the user to run `postern unlock` in a terminal of their own, then try again."
+            }
+            Code::ProcessUnidentified if matches!(self, Self::InspectionFailed(_)) => {
+                "Its approvals still hold. Close connections that you no longer need, and try again."
+            }
+            Code::PolicyDenied if matches!(self, Self::Outdated(_)) => {
+                "Send it again, and it will be judged as things are now."
+            }
+            Code::ProcessUnidentified => "Call from an ordinary process of the user who runs Postern.",
+            Code::ApprovalDenied => "Do not retry. Ask the user how they want to go on.",
+            Code::ApprovalExpired => "Ask the user to open `postern approvals`, then try again.",
+            Code::SessionRevoked => "Stop, and tell the user.",
+            Code::AddressBlocked if matches!(self, Self::AddressBlocked { why: Blocked::Private, .. }) => {
+                "If this is an internal service, the user can list it under `private_hosts` in Postern's settings."
+            }
+            Code::PolicyDenied | Code::AddressBlocked => {
+                "Retrying will not help. Tell the user what you needed this call for."
+            }
+            Code::AmbiguousRequest => "Send it again in a plain form.",
+            Code::HostKeyChanged => "Tell the user; only they can confirm the new key.",
+            Code::AuditUnavailable => "Ask the user to check the disk and `postern status`, then try again.",
+            Code::UpstreamFailed => "Check the address, or try again later.",
+            Code::LimitExceeded => "Send less, or wait for earlier calls to finish.",
+        }
+    }
+}
+
+/// What is wrong with an address.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Blocked {
+    #[error("not a public one")]
+    Private,
+    #[error("Postern's own")]
+    Own,
+    #[error("link-local or otherwise never allowed")]
+    Never,
+}
+
+pub(crate) fn reauth_after(reason: EndReason) -> Option<PromptReason> {
+    match reason {
+        EndReason::ProcessExited | EndReason::ProcessChanged => Some(PromptReason::ProcessChanged),
+        EndReason::VaultLocked => Some(PromptReason::VaultStateChanged),
+        EndReason::GatewayStopped | EndReason::GatewayRestarted | EndReason::HostRebooted => {
+            Some(PromptReason::GatewayRestarted)
+        }
+        EndReason::Revoked => None,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(strum::Display, strum::IntoStaticStr)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE", const_into_str)]
+pub enum Delivery {
+    /// The request certainly did not leave.
+    RetrySafe,
+    StatusUnknown,
+}
+
+/// A refusal of one call.
+#[derive(Debug)]
+pub struct RefusedCall {
+    pub refusal: RefusalReason,
+    pub call_id: CallId,
+    pub delivery: Delivery,
+}
+
+impl RefusedCall {
+    /// The fields of the JSON form, for a reader that is shown only text.
+    pub fn references(&self) -> String {
+        let reauth = self.refusal.reauth().map(|reauth| format!(", reauth {reauth}")).unwrap_or_default();
+        format!("({}, {}, {}{reauth})", self.refusal.code(), self.call_id, self.delivery)
+    }
+
+    /// What happened and what to do next, for a reader that is often a model.
+    pub fn message(&self) -> String {
+        let (refusal, advice) = (&self.refusal, self.refusal.advice());
+        let what = match self.delivery {
+            Delivery::RetrySafe => format!("Postern did not send this request: {refusal}. {advice}"),
+            Delivery::StatusUnknown => format!(
+                "Postern sent this request but has no answer to it: {refusal}. It may have taken effect, so \
+                 find out whether it did before you repeat it."
+            ),
+        };
+        format!("{what} Do not try to go around Postern.")
+    }
+}

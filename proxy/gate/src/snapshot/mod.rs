@@ -1,0 +1,93 @@
+//! What is in force: one immutable snapshot, replaced whole when a person changes anything.
+
+mod command_failures;
+mod revision;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use postern_audit::Receipt;
+use postern_policy::Policies;
+use postern_types::{CredentialId, Host};
+use postern_vault::{Access, Credential, Secrets, Source, UnsealedSecret, Vault};
+
+pub use self::command_failures::{CommandFailure, CommandFailures};
+pub use self::revision::Dependencies;
+use self::revision::Revision;
+use crate::CommandError;
+use crate::config::{ConfigFiles, Settings, Tls, managed};
+
+/// The settings, policies and credentials under which calls are judged.
+pub struct ConfigSnapshot {
+    /// A later snapshot has a higher version. Whatever was checked under one version must not be used under another.
+    pub version: u64,
+    pub settings: Settings,
+    pub policies: Policies,
+    pub managed_problem: Option<String>,
+    pub credentials: Vec<Arc<Credential>>,
+    pub secrets: Secrets,
+    pub tls: Tls,
+    pub revision: Arc<Revision>,
+    /// Here so that what a command wrote is forgotten when it is replaced or the vault is locked.
+    pub command_failures: CommandFailures,
+}
+
+/// A stored secret together with what kind of thing it is. Both come from the same rules, so code that
+/// wants one kind cannot be handed another, whatever has been rotated since.
+pub enum OpenedSecret {
+    /// It goes into an HTTP request, or signs one, just as it is stored.
+    Token(UnsealedSecret),
+    /// A sealed command, OAuth secrets or an app's key. It only serves to obtain a token for `credential`.
+    TokenSource {
+        credential: Arc<Credential>,
+        stored: UnsealedSecret,
+    },
+    SshKey(UnsealedSecret),
+}
+
+impl ConfigSnapshot {
+    pub fn from_vault(vault: &Vault) -> Result<Self, CommandError> {
+        static NEXT_VERSION: AtomicU64 = AtomicU64::new(1);
+
+        let files = ConfigFiles(vault.contents().files.clone());
+        let mut settings = files.settings()?;
+        settings.endpoints.extend(managed::endpoints(&vault.contents().managed.files)?);
+        let credentials: Vec<_> = vault.contents().credentials().iter().cloned().map(Arc::new).collect();
+        Ok(Self {
+            settings,
+            policies: managed::bind(files.policies()?, &vault.contents().managed)?,
+            managed_problem: managed::trouble(&vault.contents().managed),
+            revision: Revision::new(vault.contents(), &credentials).into(),
+            credentials,
+            secrets: vault.secrets(),
+            tls: Tls::trusting(files.roots())?,
+            version: NEXT_VERSION.fetch_add(1, Ordering::Relaxed),
+            command_failures: CommandFailures::default(),
+        })
+    }
+
+    pub fn credential(&self, id: CredentialId) -> Option<&Arc<Credential>> {
+        self.credentials.iter().find(|credential| credential.id == id)
+    }
+
+    /// Opens the secret whose use `receipt` records, if it records one.
+    pub fn open_secret(&self, receipt: Receipt) -> Option<OpenedSecret> {
+        let credential = self.credential(receipt.credential_id()?)?;
+        let stored = self.secrets.open(receipt)?;
+        match credential.access {
+            Access::Http { source: Source::Vault, .. } => Some(OpenedSecret::Token(stored)),
+            Access::Http { .. } => Some(OpenedSecret::TokenSource { credential: credential.clone(), stored }),
+            Access::Ssh(_) => Some(OpenedSecret::SshKey(stored)),
+            Access::Proxy { .. } => None,
+        }
+    }
+
+    /// Whether a person has named this very host, so that it may have a private address.
+    pub fn may_be_private(&self, host: &Host) -> bool {
+        self.settings.network.private_hosts.contains(host)
+            || self
+                .credentials
+                .iter()
+                .any(|credential| credential.disabled.is_none() && credential.is_bound_to(host))
+    }
+}

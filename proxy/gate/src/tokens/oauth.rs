@@ -1,0 +1,98 @@
+//! OAuth 2's token endpoint (RFC 6749), for a refresh token or a client's own credentials.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use http::Request;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use postern_vault::{Oauth, OauthSecrets, RefreshGuard, Secret};
+use serde::Deserialize;
+use serde_json::Value;
+use zeroize::Zeroizing;
+
+use super::{Token, post};
+use crate::snapshot::ConfigSnapshot;
+
+/// For a server that does not say how long its token lasts.
+const USUAL_LIFE: Duration = Duration::from_secs(3600);
+/// Section 5.2. Any other text is the server's own, and is not repeated.
+const ERRORS: [&str; 6] = [
+    "invalid_request",
+    "invalid_client",
+    "invalid_grant",
+    "unauthorized_client",
+    "unsupported_grant_type",
+    "invalid_scope",
+];
+
+#[derive(Deserialize)]
+struct Answer {
+    access_token: Option<Zeroizing<String>>,
+    refresh_token: Option<Zeroizing<String>>,
+    /// A number, which some servers send as text.
+    #[serde(default)]
+    expires_in: Value,
+    #[serde(default)]
+    error: Value,
+}
+
+fn encoded(text: &str) -> String {
+    form_urlencoded::byte_serialize(text.as_bytes()).collect()
+}
+
+pub(super) async fn request(
+    snapshot: &ConfigSnapshot,
+    oauth: &Oauth,
+    guard: &RefreshGuard,
+) -> Result<Token, String> {
+    let mut secrets: OauthSecrets =
+        serde_json::from_str(&guard.expose()).map_err(|_| "its secret cannot be read")?;
+    let mut request = Request::builder().header(CONTENT_TYPE, "application/x-www-form-urlencoded");
+    let mut fields = match &secrets.refresh_token {
+        Some(token) => vec![("grant_type", "refresh_token"), ("refresh_token", token)],
+        None => vec![("grant_type", "client_credentials")],
+    };
+    match &secrets.client_secret {
+        Some(secret) if !oauth.secret_in_form => {
+            let pair = BASE64_STANDARD.encode(format!("{}:{}", encoded(&oauth.client_id), encoded(secret)));
+            request = request.header(AUTHORIZATION, format!("Basic {pair}"));
+        }
+        secret => {
+            fields.push(("client_id", &oauth.client_id));
+            fields.extend(secret.iter().map(|secret| ("client_secret", secret.as_str())));
+        }
+    }
+    let form = form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(fields)
+        .extend_pairs(&oauth.fields)
+        .finish();
+    let (status, answer): (_, Answer) = post(snapshot, &oauth.endpoint, request, form).await?;
+
+    let renewal = answer
+        .refresh_token
+        .filter(|new| !new.is_empty() && secrets.refresh_token.as_ref().is_some_and(|old| old != new));
+    let renewed = renewal.is_some();
+    if renewed {
+        secrets.refresh_token = renewal;
+        guard.renew(Secret::of_parts(&secrets).map_err(|error| error.to_string())?);
+    }
+    let Some(token) = answer.access_token.filter(|_| status.is_success()) else {
+        let error = ERRORS.into_iter().find(|known| answer.error == *known);
+        let advice = if matches!(error, Some("invalid_grant" | "invalid_client")) {
+            "; a person can give it a new secret with `postern credential rotate`"
+        } else {
+            ""
+        };
+        return Err(format!("it answered {status}, with {}{advice}", error.unwrap_or("no token")));
+    };
+    let seconds = answer.expires_in.as_f64().or_else(|| answer.expires_in.as_str()?.parse().ok());
+    let lifetime = seconds
+        .filter(|seconds| *seconds > 0.0)
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    Ok(Token {
+        secret: Secret::token(&token).map_err(|error| error.to_string())?,
+        lifetime: lifetime.unwrap_or(USUAL_LIFE),
+        renewed,
+    })
+}

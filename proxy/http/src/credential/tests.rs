@@ -1,0 +1,71 @@
+use postern_types::CredentialId;
+use postern_vault::{Access, Source, presets};
+
+use super::*;
+use crate::request::Route;
+
+/// The preset that is chosen for a request, with `KEY` standing for the placeholder of `holding`.
+fn chosen(holding: &str, url: &str, field: &str) -> Result<String, RefusalReason> {
+    let credentials = presets::all().map(|(name, preset)| {
+        let (sites, placeholder) = (preset.sites().unwrap(), format!("{name}-placeholder").parse().unwrap());
+        let access = Access::Http { sites, placeholder, variables: Vec::new(), source: Source::Vault };
+        Arc::new(Credential {
+            id: CredentialId::random(),
+            label: name.parse().unwrap(),
+            access,
+            per_call: false,
+            safe_to_repeat: false,
+            disabled: None,
+        })
+    });
+    let fill = |text: &str| text.replace("KEY", &format!("{holding}-placeholder"));
+    let mut request = http::Request::get(fill(url));
+    if let Some((name, value)) = fill(field).split_once(": ") {
+        let basic =
+            value.strip_prefix("Basic ").map(|pair| format!("Basic {}", BASE64_STANDARD.encode(pair)));
+        request = request.header(name, basic.as_deref().unwrap_or(value));
+    }
+    let head = Head::parse(Route::Proxy, request.body(()).unwrap().into_parts().0)?;
+    let choice = choose(&credentials.collect::<Vec<_>>(), &head)?;
+    Ok(choice.injection.map(|injection| injection.credential.label.to_string()).unwrap_or_default())
+}
+
+const SIGNED: &str = "authorization: AWS4-HMAC-SHA256 Credential=KEY/20260101/r/s3/aws4_request, SignedHeaders=host, Signature=0";
+
+#[test]
+fn presets_cover_the_ways_in_which_each_services_clients_send_a_key() {
+    for (name, url, field) in [
+        ("anthropic", "https://api.anthropic.com/v1/messages", "x-api-key: KEY"),
+        ("anthropic", "https://api.anthropic.com/v1/messages", "authorization: Bearer KEY"),
+        ("aws", "https://bucket.s3.eu-west-1.amazonaws.com/key", SIGNED),
+        ("gemini", "https://generativelanguage.googleapis.com/v1beta/models", "x-goog-api-key: KEY"),
+        ("gemini", "https://generativelanguage.googleapis.com/v1beta/models?key=KEY", ""),
+        ("github", "https://api.github.com/user", "authorization: token KEY"),
+        ("github", "https://github.com/a/b.git/info/refs", ""),
+        ("github", "https://github.com/a/b.git/info/refs", "authorization: Basic me:KEY"),
+        ("gitlab", "https://gitlab.com/api/v4/user", "private-token: KEY"),
+        ("gitlab", "https://gitlab.com/a/b.git/info/refs", ""),
+        ("openai", "https://api.openai.com/v1/models", "authorization: Bearer KEY"),
+        ("slack", "https://slack.com/api/auth.test", "authorization: Bearer KEY"),
+        ("stripe", "https://api.stripe.com/v1/charges", "authorization: Basic KEY:"),
+    ] {
+        assert_eq!(chosen(name, url, field).unwrap(), name, "{url} {field}");
+    }
+}
+
+#[test]
+fn presets_keep_out_of_other_requests() {
+    for (holding, url, field) in [
+        ("anthropic", "https://api.anthropic.com/v1/messages", "authorization: Bearer a-subscription"),
+        ("aws", "https://bucket.s3.amazonaws.com/public", ""),
+        ("aws", "https://notamazonaws.com/", SIGNED),
+        ("another", "https://bucket.s3.amazonaws.com/key", SIGNED),
+        ("slack", "https://slack.com/pricing", ""),
+    ] {
+        assert_eq!(chosen(holding, url, field).unwrap(), "", "{url} {field}");
+    }
+    assert!(matches!(
+        chosen("aws", "https://x.execute-api.eu-west-1.amazonaws.com/", SIGNED),
+        Err(RefusalReason::Ambiguous(_))
+    ));
+}

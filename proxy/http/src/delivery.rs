@@ -1,0 +1,192 @@
+//! Getting a request to its server, at most once.
+
+use std::error::Error;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use h2::Reason;
+use http::header::AUTHORIZATION;
+use http::{Request, Response, StatusCode};
+use hyper::body::Incoming;
+use postern_gate::dial::{self, DialPermit};
+use postern_gate::limits::KeyedSemaphore;
+use postern_gate::pipeline::{Call, Connected};
+use postern_gate::refusal::{RefusalReason, RefusedCall};
+use postern_gate::snapshot::ConfigSnapshot;
+use postern_types::{Origin, SessionId};
+use tokio_util::sync::CancellationToken;
+
+use crate::body::{Download, Upload, Uploading};
+use crate::filter::ask_for_uncompressed_messages;
+use crate::messages::GrpcMessages;
+use crate::pool::{Connection, Key, Pool};
+use crate::request::Head;
+use crate::response::Relay;
+use crate::upgrade::Upgrade;
+
+/// How many connections one session may be making to one server at a time.
+static DIALS: LazyLock<KeyedSemaphore<(SessionId, Origin)>> = LazyLock::new(|| KeyedSemaphore::new(64));
+
+/// After this a call dials out of turn, so that slow handshakes cannot fail the calls behind them.
+const DIAL_QUEUE_TIMEOUT: Duration = Duration::from_secs(1);
+const CONNECTING: &str = "connecting to the server";
+const MAX_ATTEMPTS: u8 = 3;
+const DECLINED: &str = "the server closed the connection, or declined the request, without processing it";
+const CONTINUE_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// A connection, and where in the pool it belongs.
+pub(crate) type PooledConnection = (Key, Connection);
+
+/// An admitted request, with its credential in place.
+pub(crate) struct Outgoing {
+    pub head: Head,
+    pub body: Upload,
+    /// Whether the gateway has put in a secret, or signed with one.
+    pub has_credential: bool,
+    pub upgrade: Upgrade,
+}
+
+pub(crate) async fn connect(
+    pool: &Pool,
+    head: &Head,
+    permit: DialPermit<'_>,
+) -> Result<Connected<PooledConnection>, RefusalReason> {
+    let authorization = head
+        .headers
+        .get(AUTHORIZATION)
+        .map(|value| value.as_bytes().to_ascii_lowercase())
+        .unwrap_or_default();
+    let owns_connection = authorization.starts_with(b"ntlm ") || authorization.starts_with(b"negotiate ");
+    let key = Key {
+        snapshot_version: permit.snapshot.version,
+        origin: head.origin.clone(),
+        alpn: head.alpn(),
+        is_grpc: GrpcMessages::are_in(&head.headers),
+        may_be_forwarded: head.may_be_forwarded(),
+        owner: owns_connection.then_some(permit.session_id),
+    };
+    let connection = match pool.take(&key).await {
+        Some(connection) => connection,
+        None => dial_in_turn(pool, &key, permit).await?,
+    };
+    Ok(Connected { address: connection.address, host_key: None, connection: (key, connection) })
+}
+
+/// In a burst, most calls find that an earlier one has freed a connection by the time that it is their turn.
+async fn dial_in_turn(pool: &Pool, key: &Key, permit: DialPermit<'_>) -> Result<Connection, RefusalReason> {
+    let dials = DIALS.of((permit.session_id, key.origin.clone()));
+    let _turn = tokio::time::timeout(DIAL_QUEUE_TIMEOUT, dials.acquire_owned()).await;
+    if let Some(freed) = pool.take(key).await {
+        return Ok(freed);
+    }
+    let connecting = async {
+        let dialled = dial::first_hop(permit, &key.origin.host, key.origin.port).await?;
+        Connection::establish(dialled, permit.snapshot, key).await
+    };
+    // Boxed, or each call would carry room for a handshake that few of them make.
+    Box::pin(dial::with_connect_timeout(CONNECTING, connecting))
+        .await
+        .inspect(|connection| pool.share(key, connection))
+}
+
+pub(crate) async fn send(
+    pool: Arc<Pool>,
+    mut call: Call,
+    (key, mut connection): PooledConnection,
+    snapshot: Arc<ConfigSnapshot>,
+    outgoing: Outgoing,
+) -> Result<Response<Download>, RefusedCall> {
+    let Outgoing { mut head, body, has_credential, upgrade } = outgoing;
+    if snapshot.secrets.masker_for(&key.origin.host).is_some() {
+        ask_for_uncompressed_messages(&mut head.headers);
+    }
+    let (mut uploading, upgrade) = (body.watch(), head.is_websocket.then_some(upgrade));
+    let expects_continue = head.expects_continue();
+    let mut request = head.into_request(body, &connection).map_err(|_| {
+        call.refuse_unsent(RefusalReason::Limit("with its credential, the request would not be valid HTTP"))
+    })?;
+    if expects_continue && !connection.is_http2() {
+        hold_body(&mut request);
+    }
+    let response =
+        deliver(&mut call, &mut connection, request, &mut uploading, &snapshot, &pool, &key).await?;
+    Relay { call, connection, pool, key, snapshot, uploading }.answer(response, has_credential, upgrade).await
+}
+
+/// Reading a body is what tells its client to continue. So it is read only once the server has said so,
+/// or has been silent for as long as clients wait.
+fn hold_body(request: &mut Request<Upload>) {
+    let asked = CancellationToken::new();
+    let waiting = tokio::time::timeout(CONTINUE_TIMEOUT, asked.clone().cancelled_owned());
+    request.body_mut().hold_until(waiting.map(drop));
+    hyper::ext::on_informational(request, move |response| {
+        if response.status() == StatusCode::CONTINUE {
+            asked.cancel();
+        }
+    });
+}
+
+/// Sends the request until a server takes it. It is sent again, on a new connection to the recorded
+/// address, only if none of it was written, or if the server says that it has not processed it.
+async fn deliver(
+    call: &mut Call,
+    connection: &mut Connection,
+    mut request: Request<Upload>,
+    uploading: &mut Uploading,
+    snapshot: &ConfigSnapshot,
+    pool: &Pool,
+    key: &Key,
+) -> Result<Response<Incoming>, RefusedCall> {
+    let declined = || RefusalReason::Upstream(DECLINED.into());
+    let mut attempts = 0;
+    loop {
+        let (head, mut body) = request.into_parts();
+        let replay = connection.is_http2().then(|| (head.clone(), body.keep_for_replay()));
+        let sent = call.unless_interrupted(connection.send(Request::from_parts(head, body)).map(Ok)).await;
+        call.observed.bytes_sent = Some(uploading.bytes());
+        let mut error = match sent {
+            Ok(Ok(response)) => return Ok(response),
+            Ok(Err(error)) => error,
+            Err(refusal) => return Err(call.refuse(refusal)),
+        };
+        attempts += 1;
+        request = match (error.take_message(), replay) {
+            (Some(request), _) => request,
+            (None, Some((head, returned))) if is_unprocessed(error.error()) => {
+                // The cut makes the connection let go of the body.
+                uploading.cut();
+                let body = call.prepare(async { returned.await.map_err(|_| declined()) }).await?;
+                *uploading = body.watch();
+                Request::from_parts(head, body)
+            }
+            (None, _) => {
+                // hyper's own messages never quote the server, whose words could hold the secret.
+                let why = format!("the exchange with the server broke off ({})", error.error());
+                return Err(call.refuse(RefusalReason::Upstream(why)));
+            }
+        };
+        if attempts == MAX_ATTEMPTS {
+            return Err(call.refuse_unsent(declined()));
+        }
+        tracing::debug!(call = %call.id(), "the server did not take the request, so it is dialled again");
+        let redialling = async {
+            Connection::establish(dial::happy_eyeballs(vec![connection.address]).await?, snapshot, key).await
+        };
+        let fresh = call.prepare(Box::pin(dial::with_connect_timeout(CONNECTING, redialling))).await?;
+        if fresh.is_http2() != connection.is_http2() {
+            return Err(call.refuse_unsent(declined()));
+        }
+        pool.share(key, &fresh);
+        *connection = fresh;
+    }
+}
+
+/// The two guarantees of RFC 9113, section 8.7. h2 fails a stream with the server's GOAWAY only if the
+/// stream is above the last one that the server has processed.
+fn is_unprocessed(error: &hyper::Error) -> bool {
+    error.source().and_then(|cause| cause.downcast_ref::<h2::Error>()).is_some_and(|cause| {
+        let graceful = if cause.is_go_away() { Reason::NO_ERROR } else { Reason::REFUSED_STREAM };
+        cause.is_remote() && cause.reason() == Some(graceful)
+    })
+}

@@ -1,0 +1,51 @@
+//! The fields that belong to one hop, and so are not passed on.
+
+use http::header::{CONNECTION, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderName};
+
+const HOP_BY_HOP: [&str; 9] = [
+    "connection",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authentication-info",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "transfer-encoding",
+    "upgrade",
+];
+
+/// The lower-case members of a list-valued field, over all its lines.
+pub(crate) fn tokens(headers: &HeaderMap, name: impl http::header::AsHeaderName) -> Vec<String> {
+    let members =
+        headers.get_all(name).into_iter().flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
+    let members = members.map(|member| String::from_utf8_lossy(member.trim_ascii()).to_ascii_lowercase());
+    members.filter(|member| !member.is_empty()).collect()
+}
+
+pub(crate) fn has_token(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
+    tokens(headers, name).iter().any(|member| member == token)
+}
+
+/// Whether the body has a transfer coding that would be lost by framing it anew.
+pub(crate) fn has_transfer_coding(headers: &HeaderMap) -> bool {
+    headers.contains_key(TRANSFER_ENCODING) && tokens(headers, TRANSFER_ENCODING) != ["chunked"]
+}
+
+pub(crate) fn remove_hop_by_hop(headers: &mut HeaderMap) {
+    let named = tokens(headers, CONNECTION);
+    remove_where(headers, |name| {
+        HOP_BY_HOP.contains(&name.as_str()) || named.iter().any(|named| named == name.as_str())
+    });
+}
+
+/// Keeps the order of the other fields, which `HeaderMap::remove` does not.
+pub(crate) fn remove_where(headers: &mut HeaderMap, goes: impl Fn(&HeaderName) -> bool) {
+    if headers.keys().any(&goes) {
+        let mut kept = HeaderMap::with_capacity(headers.keys_len());
+        for (name, value) in headers.iter().filter(|(name, _)| !goes(name)) {
+            kept.append(name, value.clone());
+        }
+        *headers = kept;
+    }
+}

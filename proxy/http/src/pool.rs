@@ -1,0 +1,325 @@
+//! Connections to servers, kept for the next call.
+//!
+//! This is not a library's pool because those connect and retry behind the caller's back, whereas the
+//! gate must connect before it records, and must never repeat a request that may have left.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use http::{Request, Response};
+use hyper::body::Incoming;
+use hyper::client::conn::{TrySendError, http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use parking_lot::Mutex;
+use postern_gate::attribution::SLOTS;
+use postern_gate::config::AlpnPreference;
+use postern_gate::dial::{self, Dialed, Forwarder};
+use postern_gate::refusal::RefusalReason;
+use postern_gate::snapshot::ConfigSnapshot;
+use postern_types::{Origin, SessionId};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::body::Upload;
+use crate::{PARSED_FIELDS, PARSED_HEAD_BYTES};
+
+const MAX_IDLE: Duration = Duration::from_secs(60);
+const MAX_IDLE_PER_ORIGIN: usize = 128;
+const MAX_ORIGINS: usize = 256;
+/// No server is expected to close an idle connection sooner than this.
+const SHORTEST_TIMEOUT: Duration = Duration::from_secs(1);
+/// Time for the record to be flushed and the request to arrive, before the server's timeout can strike.
+const MARGIN: Duration = Duration::from_millis(400);
+const MAX_STREAMS: usize = 100;
+const WINDOW: u32 = 2 << 20;
+/// How long an HTTP/2 server may be silent during a call before it is pinged, and then before it is given up.
+const PING_AFTER: Duration = Duration::from_secs(30);
+const PING_TIMEOUT: Duration = Duration::from_secs(60);
+/// gRPC servers hang up on a client that pings more often than every five minutes.
+const GRPC_PING_AFTER: Duration = Duration::from_secs(360);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Key {
+    /// A connection is only reused under the settings with which its server was checked.
+    pub snapshot_version: u64,
+    pub origin: Origin,
+    pub alpn: AlpnPreference,
+    pub is_grpc: bool,
+    /// An upstream proxy is given the request whole, since many allow CONNECT only to the port of HTTPS.
+    pub may_be_forwarded: bool,
+    /// Set where authentication belongs to the connection, which then must not pass to another session.
+    pub owner: Option<SessionId>,
+}
+
+enum Sender {
+    /// Dropping the handle closes the socket, whatever state the exchange is in.
+    Http1(
+        http1::SendRequest<Upload>,
+        #[expect(dead_code, reason = "held for its drop")] AbortOnDropHandle<()>,
+    ),
+    /// The `Arc` counts the handles in use.
+    Http2(http2::SendRequest<Upload>, Arc<Shared>),
+}
+
+/// What the handles on one HTTP/2 connection have in common.
+struct Shared {
+    /// How many the server allows at once.
+    streams: AtomicUsize,
+    /// When the server last showed that it is there.
+    heard: Mutex<Duration>,
+    /// It takes no further call.
+    is_retired: AtomicBool,
+}
+
+/// Retires a connection if it is dropped before the response has come. The connection may be dead, and a
+/// client that has given up must not meet it again when it retries.
+struct Unanswered<'a>(Option<&'a Shared>);
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        self.0.inspect(|shared| shared.is_retired.store(true, Ordering::Relaxed));
+    }
+}
+
+pub(crate) struct Connection {
+    sender: Sender,
+    pub address: SocketAddr,
+    pub forwarder: Option<Forwarder>,
+}
+
+impl Connection {
+    pub async fn establish(
+        (mut stream, address): Dialed,
+        snapshot: &ConfigSnapshot,
+        key: &Key,
+    ) -> Result<Self, RefusalReason> {
+        let failed = |error: &dyn std::fmt::Display| {
+            RefusalReason::Upstream(format!("cannot talk to {}: {error}", key.origin))
+        };
+        let forwarder = key.may_be_forwarded.then(|| Forwarder::to(&key.origin.host, snapshot)).flatten();
+        if forwarder.is_none() {
+            dial::connect_via_proxy(snapshot, &mut stream, &key.origin.host, key.origin.port).await?;
+        }
+        let (stream, is_http2) = snapshot.tls.secure(stream, &key.origin, key.alpn).await?;
+        let sender = if is_http2 {
+            let mut builder = http2::Builder::new(TokioExecutor::new());
+            // Wide enough that streams whose clients have stopped reading cannot stall the others.
+            builder
+                .initial_stream_window_size(WINDOW)
+                .initial_connection_window_size(MAX_STREAMS as u32 * WINDOW);
+            builder.max_header_list_size(PARSED_HEAD_BYTES);
+            builder
+                .timer(TokioTimer::new())
+                .keep_alive_interval(if key.is_grpc { GRPC_PING_AFTER } else { PING_AFTER })
+                .keep_alive_timeout(PING_TIMEOUT);
+            let (sender, mut driver) =
+                builder.handshake(TokioIo::new(stream)).await.map_err(|error| failed(&error))?;
+            let shared = Arc::new(Shared {
+                streams: MAX_STREAMS.into(),
+                heard: postern_os::now().elapsed.into(),
+                is_retired: false.into(),
+            });
+            let watched = Arc::downgrade(&shared);
+            tokio::spawn(std::future::poll_fn(move |context| {
+                watched.upgrade().inspect(|shared| {
+                    shared
+                        .streams
+                        .store(driver.current_max_send_streams().min(MAX_STREAMS), Ordering::Relaxed)
+                });
+                driver.poll_unpin(context)
+            }));
+            Sender::Http2(sender, shared)
+        } else {
+            let mut builder = http1::Builder::new();
+            builder.preserve_header_case(true).max_headers(PARSED_FIELDS);
+            builder
+                .allow_spaces_after_header_name_in_responses(true)
+                .allow_obsolete_multiline_headers_in_responses(true);
+            let (sender, driver) =
+                builder.handshake(TokioIo::new(stream)).await.map_err(|error| failed(&error))?;
+            Sender::Http1(
+                sender,
+                AbortOnDropHandle::new(tokio::spawn(async { drop(driver.with_upgrades().await) })),
+            )
+        };
+        Ok(Self { sender, address, forwarder })
+    }
+
+    pub fn is_http2(&self) -> bool {
+        matches!(self.sender, Sender::Http2(..))
+    }
+
+    fn is_closed(&self) -> bool {
+        match &self.sender {
+            Sender::Http1(sender, _) => sender.is_closed(),
+            Sender::Http2(sender, shared) => sender.is_closed() || shared.is_retired.load(Ordering::Relaxed),
+        }
+    }
+
+    /// Another handle on an HTTP/2 connection, if the server allows it one more stream.
+    fn share(&self) -> Option<Self> {
+        match &self.sender {
+            Sender::Http2(sender, shared)
+                if Arc::strong_count(shared) <= shared.streams.load(Ordering::Relaxed) =>
+            {
+                Some(Self {
+                    sender: Sender::Http2(sender.clone(), shared.clone()),
+                    address: self.address,
+                    forwarder: None,
+                })
+            }
+            _ => None,
+        }
+    }
+
+    async fn is_ready(&mut self) -> bool {
+        match &mut self.sender {
+            Sender::Http1(sender, _) => {
+                matches!(tokio::time::timeout(MARGIN / 4, sender.ready()).await, Ok(Ok(())))
+            }
+            Sender::Http2(sender, _) => sender.ready().await.is_ok(),
+        }
+    }
+
+    /// The error gives the request back if, and only if, none of it was written.
+    pub async fn send(
+        &mut self,
+        request: Request<Upload>,
+    ) -> Result<Response<Incoming>, Box<TrySendError<Request<Upload>>>> {
+        match &mut self.sender {
+            Sender::Http1(sender, _) => sender.try_send_request(request).await.map_err(Box::new),
+            Sender::Http2(sender, shared) => {
+                let mut unanswered = Unanswered(Some(shared));
+                let response = sender.try_send_request(request).await?;
+                unanswered.0 = None;
+                *shared.heard.lock() = postern_os::now().elapsed;
+                Ok(response)
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct IdleConnections {
+    /// With the time of the last use, the latest last.
+    connections: Vec<(Duration, Connection)>,
+    /// The longest that this server has been seen to leave a connection open.
+    max_idle_seen: Duration,
+}
+
+impl IdleConnections {
+    fn evict_idle(&mut self, now: Duration) {
+        for (used, connection) in &mut self.connections {
+            if let Sender::Http2(_, shared) = &connection.sender {
+                *used = *shared.heard.lock();
+            }
+            *used = now.min(*used);
+        }
+        self.connections.retain(|(used, connection)| !connection.is_closed() && now - *used < MAX_IDLE);
+        let idle = self.connections.iter().map(|(used, _)| now - *used).max();
+        self.max_idle_seen = self.max_idle_seen.max(idle.unwrap_or_default());
+    }
+
+    /// A request that crosses the server's close on the wire has an unknown outcome. So a connection is
+    /// reused only while it is well short of any timeout that the server may have.
+    fn may_reuse_after(&self, idle: Duration) -> bool {
+        idle + MARGIN < self.max_idle_seen.max(SHORTEST_TIMEOUT)
+    }
+
+    fn take(&mut self, now: Duration) -> Option<Connection> {
+        self.evict_idle(now);
+        let is_safe = |used: Duration| self.may_reuse_after(now - used);
+        let mut safe = self.connections.iter().rev().filter(|(used, _)| is_safe(*used));
+        if let Some(shared) = safe.find_map(|(_, connection)| connection.share()) {
+            return Some(shared);
+        }
+        let index = self
+            .connections
+            .iter()
+            .rposition(|(used, connection)| is_safe(*used) && !connection.is_http2())?;
+        Some(self.connections.remove(index).1)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Pool {
+    origins: Mutex<HashMap<Key, IdleConnections>>,
+    /// No connection of this snapshot, or of an earlier one, is kept any more.
+    retired_version: AtomicU64,
+}
+
+impl Pool {
+    pub async fn take(&self, key: &Key) -> Option<Connection> {
+        loop {
+            let mut connection = self.origins.lock().get_mut(key)?.take(postern_os::now().elapsed)?;
+            if connection.is_ready().await {
+                return Some(connection);
+            }
+        }
+    }
+
+    /// Offers a new HTTP/2 connection to other calls at once.
+    pub(crate) fn share(&self, key: &Key, connection: &Connection) {
+        connection.share().into_iter().for_each(|shared| self.keep(key.clone(), shared));
+    }
+
+    /// Takes back a connection whose exchange has ended cleanly.
+    pub(crate) fn give_back(&self, key: Key, connection: Connection) {
+        match &connection.sender {
+            Sender::Http1(..) => self.keep(key, connection),
+            Sender::Http2(_, shared) => *shared.heard.lock() = postern_os::now().elapsed,
+        }
+    }
+
+    fn keep(&self, key: Key, connection: Connection) {
+        let mut origins = self.origins.lock();
+        if key.snapshot_version <= self.retired_version.load(Ordering::Relaxed) {
+            return;
+        }
+        let has_room = origins.values().map(|kept| kept.connections.len()).sum::<usize>() < SLOTS.idle;
+        if has_room && (origins.len() < MAX_ORIGINS || origins.contains_key(&key)) {
+            let IdleConnections { connections, .. } = origins.entry(key).or_default();
+            connections.push((postern_os::now().elapsed, connection));
+            if connections.len() > MAX_IDLE_PER_ORIGIN {
+                connections.remove(0);
+            }
+        }
+    }
+
+    /// Closes the idle connections of snapshots up to `version`, and takes none of theirs back from calls that are still running.
+    pub fn retire_through(&self, version: u64) {
+        let mut origins = self.origins.lock();
+        self.retired_version.fetch_max(version, Ordering::Relaxed);
+        origins.retain(|key, _| key.snapshot_version > version);
+    }
+
+    /// Closes what has been idle for too long.
+    pub fn evict_idle(&self) {
+        self.origins.lock().retain(|_, kept| {
+            kept.evict_idle(postern_os::now().elapsed);
+            !kept.connections.is_empty()
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_connection_is_not_reused_when_its_server_may_be_about_to_close_it() {
+        // Each case gives the longest idle time that the server has been seen to allow, in milliseconds.
+        for (max_idle_seen, idle, expected) in
+            [(0, 100, true), (0, 700, false), (990, 990, false), (5000, 4000, true), (5000, 4800, false)]
+        {
+            let kept = IdleConnections {
+                max_idle_seen: Duration::from_millis(max_idle_seen),
+                ..IdleConnections::default()
+            };
+            assert_eq!(kept.may_reuse_after(Duration::from_millis(idle)), expected, "{max_idle_seen} {idle}");
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! The `[endpoints]` table of `config.toml`: where a request is read as git, GraphQL or MCP.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::LazyLock;
+
+use postern_types::{Origin, RequestPath};
+use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(strum::Display, strum::IntoStaticStr, strum::EnumString, strum::VariantNames)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
+#[strum(parse_err_ty = String, parse_err_fn = postern_types::expected_one_of::<EndpointKind>)]
+pub enum EndpointKind {
+    Git,
+    Graphql,
+    Mcp,
+}
+
+/// How sure it is that a URL speaks some protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EndpointMatch {
+    Unrelated,
+    /// What the request says in that protocol can count against it, and never for it.
+    Possible,
+    Declared,
+}
+
+#[derive(Clone, Debug, SerializeDisplay, DeserializeFromStr)]
+pub struct Endpoint {
+    origin: Origin,
+    path: RequestPath,
+}
+
+impl FromStr for Endpoint {
+    type Err = String;
+
+    fn from_str(url: &str) -> Result<Self, String> {
+        let (origin, path) = postern_types::origin_and_path(url)
+            .map_err(|why| format!("an endpoint's URL cannot be used: {why}"))?;
+        Ok(Self { origin, path })
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.origin, self.path)
+    }
+}
+
+/// Those of the presets are always there as well.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Endpoints {
+    /// Each with all that lies below it.
+    git: Vec<Endpoint>,
+    graphql: Vec<Endpoint>,
+    mcp: Vec<Endpoint>,
+}
+
+static PRESET: LazyLock<Endpoints> = LazyLock::new(|| {
+    let mut all = Endpoints::default();
+    let valid = |(kind, url): (&str, &str)| Some((kind.parse().ok()?, url.parse().ok()?));
+    postern_vault::presets::endpoints()
+        .filter_map(valid)
+        .for_each(|(kind, endpoint)| all.add(kind, endpoint));
+    all
+});
+
+impl Endpoints {
+    pub fn add(&mut self, kind: EndpointKind, endpoint: Endpoint) {
+        match kind {
+            EndpointKind::Git => self.git.push(endpoint),
+            EndpointKind::Graphql => self.graphql.push(endpoint),
+            EndpointKind::Mcp => self.mcp.push(endpoint),
+        }
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.git.extend(other.git);
+        self.graphql.extend(other.graphql);
+        self.mcp.extend(other.mcp);
+    }
+
+    fn of(&self, kind: EndpointKind) -> &[Endpoint] {
+        match kind {
+            EndpointKind::Git => &self.git,
+            EndpointKind::Graphql => &self.graphql,
+            EndpointKind::Mcp => &self.mcp,
+        }
+    }
+
+    pub fn classify(&self, kind: EndpointKind, origin: &Origin, path: &RequestPath) -> EndpointMatch {
+        let mut on_host =
+            self.of(kind).iter().chain(PRESET.of(kind)).filter(|it| it.origin.host == origin.host);
+        let is_declared = |endpoint: &Endpoint| {
+            endpoint.origin == *origin
+                && path.is_under(&endpoint.path)
+                && (kind == EndpointKind::Git || endpoint.path.is_under(path))
+        };
+        if on_host.clone().any(is_declared) {
+            return EndpointMatch::Declared;
+        }
+        // Servers may ignore letter case, a suffix such as `.json`, or all that follows the route.
+        let interpretations: Vec<_> = path.interpretations().into_iter().map(str::to_lowercase).collect();
+        let is_near = |endpoint: &Endpoint| {
+            endpoint.path.interpretations().iter().any(|start| {
+                let start = start.to_lowercase();
+                interpretations.iter().any(|path| path.starts_with(start.trim_end_matches('/')))
+            })
+        };
+        let is_named = |path: &String| {
+            path.trim_end_matches('/').trim_end_matches(".json").rsplit('/').next() == Some(kind.into_str())
+        };
+        if on_host.any(is_near) || interpretations.iter().any(is_named) {
+            EndpointMatch::Possible
+        } else {
+            EndpointMatch::Unrelated
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_very_url_is_declared_and_its_other_spellings_are_possible() {
+        let endpoints: Endpoints = toml::from_str(r#"graphql = ["https://a.test/q"]"#).unwrap();
+        let classify = |url: &str| {
+            let Endpoint { origin, path } = url.parse().unwrap();
+            endpoints.classify(EndpointKind::Graphql, &origin, &path)
+        };
+        for url in ["https://a.test/q", "https://A.test:443/q/", "https://api.github.com/graphql"] {
+            assert_eq!(classify(url), EndpointMatch::Declared, "{url}");
+        }
+        for url in ["/Q", "//q", "/%71", "/q.json", "/q/x", ":8443/q", "/v2/graphql"] {
+            assert_eq!(classify(&format!("https://a.test{url}")), EndpointMatch::Possible, "{url}");
+        }
+        for url in ["https://b.test/q", "https://a.test/graphql/docs"] {
+            assert_eq!(classify(url), EndpointMatch::Unrelated, "{url}");
+        }
+    }
+
+    #[test]
+    fn every_endpoint_of_a_preset_is_valid() {
+        assert_eq!(
+            PRESET.git.len() + PRESET.graphql.len() + PRESET.mcp.len(),
+            postern_vault::presets::endpoints().count()
+        );
+    }
+}

@@ -1,0 +1,185 @@
+//! git's smart protocol: which repository a call is about, and which refs a push would change.
+
+use postern_types::{Git, GitOperation};
+
+use crate::error::Error;
+
+/// Room for the longest list of refs that is taken.
+pub const MAX_COMMAND_BYTES: usize = 1 << 20;
+const MAX_REFS: usize = 4096;
+
+pub const MALFORMED_PUSH: Error = Error::Ambiguous("the refs of this git push cannot be read");
+const PUSH_TOO_LONG: Error = Error::Limit("a git push may change 4096 refs, listed in 1 MiB");
+
+/// A repository by one name, however a client spells it. Forges ignore letter case, so rules must too.
+pub(crate) fn repository(path: &str) -> Option<String> {
+    let segments: Vec<_> = path.split('/').filter(|segment| !segment.is_empty()).collect();
+    let name = segments.join("/").to_lowercase();
+    let name = name.trim_start_matches("~/").trim_end_matches(".git").trim_end_matches('/');
+    (!name.is_empty() && !segments.iter().any(|segment| matches!(*segment, "." | "..")))
+        .then(|| name.to_owned())
+}
+
+/// The facts of a fetch, or of a push whose refs are not known yet.
+pub fn before_refs(repository: String, operation: GitOperation) -> Git {
+    Git { repository, operation, reference: String::new(), deletes: false }
+}
+
+/// `OLD NEW REF`, as the ref and whether it is deleted.
+fn command(line: &[u8]) -> Option<(String, bool)> {
+    let is_id = |id: &&str| matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let mut words = str::from_utf8(line).ok()?.splitn(3, ' ');
+    let (_old, new, name) = (words.next().filter(is_id)?, words.next().filter(is_id)?, words.next()?);
+    let is_plain = name.starts_with("refs/")
+        && !name.contains(|c: char| c.is_control() || c == ' ')
+        && !name.contains("..")
+        && !name.contains("//");
+    is_plain.then(|| (name.to_owned(), new.bytes().all(|digit| digit == b'0')))
+}
+
+/// A signed push has its commands between the certificate's header and its signature.
+fn signed_commands(certificate: &[u8]) -> Option<Vec<Option<(String, bool)>>> {
+    let text = str::from_utf8(certificate).ok().filter(|text| !text.contains("push-cert-end"))?;
+    let (_, body) = text.strip_prefix("certificate version ")?.split_once("\n\n")?;
+    let (commands, signature) = body.split_once("\n-----BEGIN ")?;
+    // git takes the last such line for the start of the signature, and all before it for commands.
+    (!signature.contains("-----BEGIN "))
+        .then(|| commands.split('\n').map(|line| command(line.as_bytes())).collect())
+}
+
+/// The refs that a push changes, from the start of what the client sends. None while more is needed.
+pub fn read_refs(repository: &str, mut bytes: &[u8]) -> Result<Option<Vec<Git>>, Error> {
+    let is_too_long = bytes.len() >= MAX_COMMAND_BYTES;
+    let incomplete = || if is_too_long { Err(PUSH_TOO_LONG) } else { Ok(None) };
+    let (mut commands, mut certificate, mut is_signed) = (Vec::new(), None::<Vec<u8>>, false);
+    loop {
+        let Some((digits, rest)) = bytes.split_first_chunk::<4>() else { return incomplete() };
+        let length = u16::from_be_bytes(hex::FromHex::from_hex(digits).map_err(|_| MALFORMED_PUSH)?);
+        if length == 0 {
+            break;
+        }
+        let Some((packet, rest)) =
+            rest.split_at_checked(usize::from(length).checked_sub(4).ok_or(MALFORMED_PUSH)?)
+        else {
+            return incomplete();
+        };
+        bytes = rest;
+        // Capabilities follow a NUL.
+        let line = packet.split(|byte| *byte == 0).next().unwrap_or_default();
+        match (&mut certificate, line.strip_suffix(b"\n").unwrap_or(line)) {
+            // Servers differ in what they make of anything beside a certificate, and git sends nothing there.
+            _ if is_signed => return Err(MALFORMED_PUSH),
+            (Some(_), _) if line != packet => return Err(MALFORMED_PUSH),
+            (Some(text), _) if line == b"push-cert-end\n" => {
+                commands = signed_commands(text).ok_or(MALFORMED_PUSH)?;
+                (certificate, is_signed) = (None, true);
+            }
+            (Some(text), _) => text.extend(line),
+            (None, b"push-cert") if commands.is_empty() => certificate = Some(Vec::new()),
+            (None, line) if line.starts_with(b"shallow ") => {}
+            (None, line) => commands.push(command(line)),
+        }
+    }
+    // The facts of each ref hold a copy of the repository's name.
+    if commands.len() > MAX_REFS || commands.len() * repository.len() > MAX_COMMAND_BYTES {
+        return Err(PUSH_TOO_LONG);
+    }
+    let facts = |(reference, deletes)| Git {
+        repository: repository.to_owned(),
+        operation: GitOperation::Push,
+        reference,
+        deletes,
+    };
+    let refs = commands.into_iter().map(|command| command.map(facts)).collect::<Option<Vec<_>>>();
+    refs.filter(|_| certificate.is_none()).map(Some).ok_or(MALFORMED_PUSH)
+}
+
+/// `refs/heads/a, delete refs/heads/b`.
+pub fn describe(refs: &[Git]) -> String {
+    // Deletions first, so that they survive when a long list is shortened.
+    let (deleted, updated): (Vec<_>, Vec<_>) = refs.iter().partition(|git| git.deletes);
+    let deleted = deleted.iter().map(|git| format!("delete {}", git.reference));
+    deleted.chain(updated.iter().map(|git| git.reference.clone())).collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn packets(lines: &[&str]) -> Vec<u8> {
+        let lines =
+            lines.iter().map(|line| line.replace("ID", &"a".repeat(40)).replace("ZERO", &"0".repeat(40)));
+        (lines.map(|line| format!("{:04x}{line}", line.len() + 4)).collect::<String>() + "0000PACK")
+            .into_bytes()
+    }
+
+    fn read(lines: &[&str]) -> Result<String, Error> {
+        Ok(describe(&read_refs("r", &packets(lines))?.unwrap()))
+    }
+
+    #[test]
+    fn plain_shallow_and_signed_pushes_are_read() {
+        assert_eq!(
+            read(&["shallow ID\n", "ID ID refs/heads/a\0 report-status", "ID ZERO refs/tags/b\n"]).unwrap(),
+            "delete refs/tags/b, refs/heads/a"
+        );
+        let signed = [
+            "push-cert\0 caps",
+            "certificate version 0.1\n",
+            "\n",
+            "ID ZERO refs/he",
+            "ads/main\n",
+            "-----BEGIN PGP SIGNATURE-----\n",
+            "x\n",
+            "push-cert-end\n",
+        ];
+        assert_eq!(read(&signed).unwrap(), "delete refs/heads/main");
+        assert_eq!(read(&[]).unwrap(), "");
+    }
+
+    #[test]
+    fn a_list_that_is_cut_short_waits_and_one_that_is_odd_is_refused() {
+        let whole = packets(&["ID ID refs/heads/a"]);
+        assert!((0..whole.len() - 4).all(|length| read_refs("r", &whole[..length]).unwrap().is_none()));
+        for line in [
+            "ID ID main",
+            "ID ID refs/heads/../x",
+            "ID refs/heads/a",
+            "ID ID refs/heads/a\nID ZERO refs/heads/b",
+            "push-cert",
+        ] {
+            assert!(read(&[line]).is_err(), "{line}");
+        }
+        assert!(read_refs("r", b"0001").is_err() && read_refs("r", b"+005x0000").is_err());
+        assert!(matches!(read(&["ID ID refs/heads/a"; 4097]), Err(Error::Limit(_))));
+    }
+
+    #[test]
+    fn a_certificate_that_git_would_read_otherwise_is_refused() {
+        let (start, end) = ("push-cert\0 delete-refs", "push-cert-end\n");
+        let good = "certificate version 0.1\n\nID ID refs/heads/a\n-----BEGIN x\n";
+        let hidden = "shallow \n\nID ZERO refs/heads/keep\n";
+        assert_eq!(read(&[start, good, end]).unwrap(), "refs/heads/a");
+        for lines in [
+            &[start, "\n-----BEGIN x\n", "push-cert-end", hidden][..],
+            &[start, good, "push-cert-end", hidden],
+            &[start, good, "push-cert-end", hidden, end],
+            &[start, good, end, start, "ID ZERO refs/heads/keep\n-----BEGIN x\n", end],
+            &[start, good, end, "ID ZERO refs/heads/keep"],
+            &[start, good, "ID ZERO refs/heads/keep\n-----BEGIN y\n", end],
+            &[start, good, "x\0\nID ZERO refs/heads/keep\n", end],
+            &[start, "certificate version 0.1\n\n-----BEGIN x\n", end],
+            &["ID ID refs/heads/b", start, good, end],
+        ] {
+            assert!(read(lines).is_err(), "{lines:?}");
+        }
+    }
+
+    #[test]
+    fn a_repository_has_one_name() {
+        for path in ["acme/shop", "/Acme/Shop.git", "~/acme//shop.git/", "acme/shop/.git"] {
+            assert_eq!(repository(path).as_deref(), Some("acme/shop"));
+        }
+        assert_eq!(repository("acme/x/../shop"), None);
+    }
+}

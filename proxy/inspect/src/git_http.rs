@@ -1,0 +1,100 @@
+//! git over HTTP: which of its services a path names, and how to refuse so that git says why.
+
+use postern_types::{Git, GitOperation};
+
+use crate::git;
+use crate::json::Object;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    /// `info/refs`, with which a fetch or a push starts.
+    Listing,
+    Fetch,
+    Archive,
+    Push,
+    /// Asks where to download or upload large files.
+    LfsBatch,
+    /// The check of locks before a push.
+    LfsVerify,
+    LfsOther,
+}
+
+impl Service {
+    /// The end of the path, and the body's type, with which git itself asks for it.
+    pub fn usual_form(self) -> Option<(&'static str, &'static str)> {
+        Some(match self {
+            Self::Listing => ("/info/refs", ""),
+            Self::Fetch => ("/git-upload-pack", "application/x-git-upload-pack-request"),
+            Self::Archive => ("/git-upload-archive", "application/x-git-upload-archive-request"),
+            Self::Push => ("/git-receive-pack", "application/x-git-receive-pack-request"),
+            Self::LfsBatch => ("/info/lfs/objects/batch", "application/vnd.git-lfs+json"),
+            Self::LfsVerify => ("/info/lfs/locks/verify", "application/vnd.git-lfs+json"),
+            Self::LfsOther => return None,
+        })
+    }
+}
+
+/// The repository and service that a lenient server would find in one reading of a path.
+pub fn service(path: &str) -> Option<(String, Service)> {
+    let path = path.split(['?', '#']).next()?.trim_end_matches('/').to_lowercase();
+    let (above, last) = path.rsplit_once('/')?;
+    let (repository, service) = match (last.split(['.', ';']).next()?.trim(), above.strip_suffix("/info")) {
+        ("git-receive-pack", _) => (above, Service::Push),
+        ("git-upload-pack", _) => (above, Service::Fetch),
+        ("git-upload-archive", _) => (above, Service::Archive),
+        ("refs", Some(repository)) => (repository, Service::Listing),
+        _ => match path.split_once("/info/lfs/")? {
+            (repository, "objects/batch") => (repository, Service::LfsBatch),
+            (repository, "locks/verify") => (repository, Service::LfsVerify),
+            (repository, _) => (repository, Service::LfsOther),
+        },
+    };
+    Some((git::repository(repository).unwrap_or_default(), service))
+}
+
+/// Anything but a plain download counts as a push.
+pub fn lfs_operation(body: &[u8]) -> GitOperation {
+    let operation =
+        serde_json::from_slice::<Object>(body).ok().and_then(|batch| batch.get::<String>("operation")?);
+    if operation.as_deref() == Some("download") { GitOperation::Fetch } else { GitOperation::Push }
+}
+
+const FLUSH: &[u8] = b"0000";
+/// The most that a packet holds, in the smaller of git's two side-band formats.
+const BAND_BYTES: usize = 995;
+
+pub fn packet(data: &[u8]) -> Vec<u8> {
+    let data = data.get(..65_000).unwrap_or(data);
+    [format!("{:04x}", data.len() + 4).as_bytes(), data].concat()
+}
+
+fn band(number: u8, data: &[u8]) -> Vec<u8> {
+    data.chunks(BAND_BYTES).flat_map(|chunk| packet(&[&[number], chunk].concat())).collect()
+}
+
+/// A server's answer that fails a fetch.
+pub fn failed_fetch(message: &str) -> Vec<u8> {
+    packet(format!("ERR {message}").as_bytes())
+}
+
+/// A server's answer that fails a push whose refs are not known.
+pub fn failed_push(message: &str) -> Vec<u8> {
+    [band(2, format!("{message}\n").as_bytes()), band(3, b"\n")].concat()
+}
+
+/// Whether the push that begins with `start` names this capability.
+pub fn offers(start: &[u8], capability: &str) -> bool {
+    let capabilities = start.split(|byte| *byte == 0).nth(1).unwrap_or_default();
+    capabilities.windows(capability.len()).take(1024).any(|window| window == capability.as_bytes())
+}
+
+/// A server's answer that rejects each ref. `start` is the start of the request.
+pub fn rejected_push(start: &[u8], refs: &[Git], reason: &str, message: &str) -> Option<Vec<u8>> {
+    let lines = refs.iter().map(|git| packet(format!("ng {} {reason}\n", git.reference).as_bytes()));
+    let report = [packet(b"unpack ok\n"), lines.flatten().collect(), FLUSH.into()].concat();
+    // Without a report, git would take a status of 200 for success.
+    offers(start, "report-status").then(|| match offers(start, "side-band") {
+        true => [band(2, format!("{message}\n").as_bytes()), band(1, &report), FLUSH.into()].concat(),
+        false => report,
+    })
+}

@@ -1,0 +1,21 @@
+//! Parsers that work out what a call means to the service behind it: git, GraphQL, MCP and shell commands.
+//!
+//! They do no I/O. Each fails closed: what it cannot understand is refused, or judged as the worst that it may be.
+#![forbid(unsafe_code)]
+
+pub mod audit_facts;
+mod endpoints;
+mod error;
+pub mod git;
+pub mod git_http;
+pub mod graphql;
+mod http_facts;
+mod json;
+mod limits;
+pub mod mcp;
+pub mod shell;
+
+pub use endpoints::{Endpoint, EndpointKind, EndpointMatch, Endpoints};
+pub use error::Error;
+pub use http_facts::HttpFacts;
+pub use limits::MAX_BODY_BYTES;

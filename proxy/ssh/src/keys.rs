@@ -1,0 +1,134 @@
+//! SSH keys as people have them: private keys, certificates, and host keys in `known_hosts`.
+
+use aws_lc_rs::hmac;
+use postern_gate::CommandError;
+use postern_types::{Host, random};
+use postern_vault::{HostKey, SshAccess};
+use russh::keys::ssh_key::LineEnding;
+use russh::keys::ssh_key::known_hosts::{Entry, HostPatterns, Marker};
+use russh::keys::ssh_key::private::Ed25519Keypair;
+use russh::keys::ssh_key::public::KeyData;
+use russh::keys::{Algorithm, Certificate, HashAlg, PrivateKey, PublicKey};
+use wildmatch::WildMatch;
+use zeroize::Zeroizing;
+
+/// A key file may have this size.
+pub const MAX_KEY_BYTES: u64 = 64 << 10;
+
+pub fn needs_passphrase(text: &str) -> bool {
+    text.contains("ENCRYPTED")
+        || matches!(
+            russh::keys::decode_secret_key(&evict_idle(text), None),
+            Err(russh::keys::Error::KeyIsEncrypted)
+        )
+}
+
+/// Without the indentation and trailing blanks that a key gets from being pasted around.
+fn evict_idle(text: &str) -> Zeroizing<String> {
+    Zeroizing::new(text.lines().map(|line| line.trim()).collect::<Vec<_>>().join("\n"))
+}
+
+/// Reads a private key in OpenSSH or PEM form, and gives it back in OpenSSH's, without a passphrase.
+pub fn import(text: &str, passphrase: Option<&str>) -> Result<Zeroizing<String>, CommandError> {
+    if PublicKey::from_openssh(text.trim()).is_ok() {
+        return Err(CommandError::refused(
+            "that is a public key; give the private one, which is the file without .pub",
+        ));
+    }
+    let key = russh::keys::decode_secret_key(&evict_idle(text), passphrase).map_err(|_| {
+        CommandError::refused(match passphrase {
+            Some(_) => "the key cannot be opened: its passphrase is wrong, or its encryption is an old one that `ssh-keygen -p -f FILE` renews",
+            None => "no private key could be read; give an Ed25519, ECDSA or RSA key in OpenSSH or PEM form",
+        })
+    })?;
+    if !matches!(key.algorithm(), Algorithm::Ed25519 | Algorithm::Ecdsa { .. } | Algorithm::Rsa { .. }) {
+        return Err(CommandError::refused(format!(
+            "a key of type {} cannot be used; `--generate` makes an Ed25519 key",
+            key.algorithm()
+        )));
+    }
+    key.to_openssh(LineEnding::LF).map_err(CommandError::failed)
+}
+
+/// The public half of the text of a public or a private key's file, if that can be told without a passphrase.
+pub fn public_half(text: &str) -> Option<String> {
+    let private =
+        || PrivateKey::from_openssh(text).ok().or_else(|| russh::keys::decode_secret_key(text, None).ok());
+    let public =
+        PublicKey::from_openssh(text.trim()).ok().or_else(|| Some(private()?.public_key().clone()))?;
+    Some(host_key(public.key_data(), false).key)
+}
+
+pub fn generate() -> Result<Zeroizing<String>, CommandError> {
+    PrivateKey::from(Ed25519Keypair::from_seed(&Zeroizing::new(random())))
+        .to_openssh(LineEnding::LF)
+        .map_err(CommandError::failed)
+}
+
+/// Notes the public half of `private_key`, and checks that any certificate is for it.
+pub fn describe(access: &mut SshAccess, private_key: &str) -> Result<(), CommandError> {
+    let key = PrivateKey::from_openssh(private_key)
+        .map_err(|_| CommandError::refused("that is not a private key"))?;
+    if let Some(text) = &access.certificate {
+        let certificate = Certificate::from_openssh(text.trim());
+        let certificate = certificate.map_err(|_| {
+            CommandError::refused("the certificate cannot be read; give the file that ends in -cert.pub")
+        })?;
+        if certificate.public_key() != key.public_key().key_data() || !certificate.cert_type().is_user() {
+            return Err(CommandError::refused("the certificate is not a user certificate for this key"));
+        }
+    }
+    access.public_key = host_key(key.public_key().key_data(), false).key;
+    Ok(())
+}
+
+pub(crate) fn host_key(key: &KeyData, is_authority: bool) -> HostKey {
+    let fingerprint = format!("{} {}", key.algorithm(), key.fingerprint(HashAlg::Sha256));
+    HostKey { key: PublicKey::from(key.clone()).to_openssh().unwrap_or_default(), fingerprint, is_authority }
+}
+
+/// A key as in a `.pub` file, or as a line of `known_hosts` or `ssh-keyscan`.
+pub fn parse_host_key(text: &str) -> Result<HostKey, CommandError> {
+    let words: Vec<_> = text.split_whitespace().collect();
+    let key = words.windows(2).find_map(|pair| PublicKey::from_openssh(&pair.join(" ")).ok());
+    let key = key.ok_or_else(|| {
+        CommandError::refused(
+            "a host key is its type and its text, such as 'ssh-ed25519 AAAA…', as `ssh-keyscan` prints it",
+        )
+    })?;
+    Ok(host_key(key.key_data(), words.first() == Some(&"@cert-authority")))
+}
+
+/// The keys and authorities that the text of `known_hosts` files has for a host, less the revoked ones.
+pub fn known_host_keys(text: &str, host: &Host, port: u16) -> Vec<HostKey> {
+    let name = if port == 22 { host.to_string() } else { format!("[{host}]:{port}") };
+    let is_for_host = |entry: &Entry| match entry.host_patterns() {
+        HostPatterns::HashedName { salt, hash } => {
+            hmac::verify(&hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, salt), name.as_bytes(), hash)
+                .is_ok()
+        }
+        HostPatterns::Patterns(patterns) => {
+            let matching = patterns.iter().filter(|pattern| {
+                WildMatch::new_case_insensitive(pattern.trim_start_matches('!')).matches(&name)
+            });
+            let matching: Vec<_> = matching.collect();
+            !matching.is_empty() && !matching.iter().any(|pattern| pattern.starts_with('!'))
+        }
+    };
+    // As OpenSSH does, pass over the lines that cannot be read.
+    let lines = text
+        .lines()
+        .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
+        .filter(|line| !line.starts_with('#'));
+    let entries = lines.filter_map(|line| line.parse().ok()).filter(is_for_host);
+    let (revoked, known): (Vec<Entry>, Vec<Entry>) =
+        entries.partition(|entry| entry.marker() == Some(&Marker::Revoked));
+    let known = known.iter().filter(|entry| {
+        revoked.iter().all(|revoked| revoked.public_key().key_data() != entry.public_key().key_data())
+    });
+    let mut keys: Vec<_> =
+        known.map(|entry| host_key(entry.public_key().key_data(), entry.marker().is_some())).collect();
+    keys.sort();
+    keys.dedup();
+    keys
+}

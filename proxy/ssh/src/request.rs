@@ -1,0 +1,135 @@
+//! What a channel asks for, as policy, a person and the log each see it.
+
+use std::sync::Arc;
+
+use postern_audit::Target;
+use postern_gate::authority::{CallRequest, repeat_fingerprint};
+use postern_gate::refusal::RefusalReason;
+use postern_gate::snapshot::ConfigSnapshot;
+use postern_inspect::{git, shell};
+use postern_policy::{Action, SshKind};
+use postern_types::{CallId, Git, Host, sha256_hex, text};
+use postern_vault::{Credential, Secrets, SshAccess};
+
+use crate::Destination;
+
+const MAX_COMMAND_BYTES: usize = 128 << 10;
+/// Policy sees it once for each ref of a push.
+const MAX_GIT_COMMAND_BYTES: usize = 4096;
+const LOGGED_COMMAND_LENGTH: usize = 4096;
+
+/// What is asked of which account.
+#[derive(Clone)]
+pub struct Request {
+    pub user: String,
+    pub host: Host,
+    pub port: u16,
+    pub alias: String,
+    pub kind: SshKind,
+    /// For a forward or a jump, where it leads.
+    pub command: String,
+    /// One entry for a git service; for the second call of a push, one for each ref.
+    pub git: Vec<Git>,
+    /// The call that this one is a part of.
+    pub part_of: Option<CallId>,
+}
+
+impl Request {
+    pub fn new(
+        destination: &Destination,
+        user: &str,
+        kind: SshKind,
+        command: Vec<u8>,
+    ) -> Result<Self, RefusalReason> {
+        if command.len() > MAX_COMMAND_BYTES {
+            return Err(RefusalReason::Limit("a command may have 128 KiB"));
+        }
+        let command = String::from_utf8(command).ok().filter(|command| !command.contains('\0'));
+        let command = command.ok_or_else(|| RefusalReason::ambiguous("the command is not UTF-8 text"))?;
+        SshAccess::check_user(user).map_err(RefusalReason::ambiguous)?;
+        let git = if kind == SshKind::Forward { None } else { shell::git_service(&command)? };
+        if git.is_some() && command.len() > MAX_GIT_COMMAND_BYTES {
+            return Err(RefusalReason::Limit("a command that starts a git service may have 4 KiB"));
+        }
+        // A terminal edits its input, so the refs that were judged need not be those that arrive.
+        if git.is_some() && kind == SshKind::Shell {
+            return Err(RefusalReason::ambiguous("it starts a git service on a terminal"));
+        }
+        Ok(Self {
+            user: user.to_owned(),
+            host: destination.host.parse().map_err(RefusalReason::ambiguous)?,
+            port: destination.port,
+            alias: destination.alias.clone(),
+            git: Vec::from_iter(git),
+            part_of: None,
+            kind,
+            command,
+        })
+    }
+
+    fn refs(&self) -> Option<String> {
+        self.git.iter().any(|git| !git.reference.is_empty()).then(|| git::describe(&self.git))
+    }
+
+    /// With `show` applied to what the agent chose.
+    fn target_with(&self, show: impl Fn(&str) -> Option<String>) -> Target {
+        let command = Some(&self.command).filter(|command| !command.is_empty());
+        Target::Ssh {
+            alias: show(&self.alias),
+            host: self.host.clone(),
+            port: self.port,
+            account: self.user.clone(),
+            kind: self.kind.to_string(),
+            command: command.and_then(|command| show(command)),
+            command_sha256: command.map(sha256_hex),
+            refs: self.refs().and_then(|refs| show(&refs)),
+        }
+    }
+
+    pub fn target(&self, secrets: Option<&Secrets>) -> Target {
+        self.target_with(|text| {
+            Some(text::shorten(&secrets?.redact_command(text), LOGGED_COMMAND_LENGTH).into_owned())
+        })
+    }
+
+    pub fn credential(&self, snapshot: &ConfigSnapshot) -> Result<Arc<Credential>, RefusalReason> {
+        self.credential_among(&snapshot.credentials)
+    }
+
+    pub fn credential_among(
+        &self,
+        credentials: &[Arc<Credential>],
+    ) -> Result<Arc<Credential>, RefusalReason> {
+        let Self { user, host, port, .. } = self;
+        let fits = |access: &SshAccess| (&access.user, &access.host, &access.port) == (user, host, port);
+        credentials.iter().find(|credential| credential.ssh().is_some_and(fits)).cloned().ok_or_else(|| {
+            let target = SshAccess::address(user, host, *port);
+            RefusalReason::Forbidden(format!("there is no key for {target}; a person can add one with `postern credential add LABEL --ssh {target} < KEYFILE`"))
+        })
+    }
+
+    pub fn interpretations(&self) -> Vec<Action> {
+        let program = shell::simple_words(&self.command)
+            .filter(|_| matches!(self.kind, SshKind::Exec | SshKind::Shell));
+        let program = program.as_ref().and_then(|words| words.first()).map(String::as_str);
+        Action::for_ssh(&self.user, self.kind, &self.command, program, &self.git)
+    }
+
+    pub fn describe(&self, snapshot: &ConfigSnapshot) -> Result<CallRequest, RefusalReason> {
+        let (credential, interpretations) = (self.credential(snapshot)?, self.interpretations());
+        let display = self.target_with(|text| Some(text.to_owned())).to_string();
+        // Nothing tells one interactive shell, file transfer or forward from another.
+        let is_command = matches!(self.kind, SshKind::Exec | SshKind::Shell) && !self.command.is_empty();
+        let identity = is_command.then(|| format!("{} {}", credential.id, self.command));
+        Ok(CallRequest {
+            target: self.target(Some(&snapshot.secrets)),
+            fingerprint: repeat_fingerprint(identity, &interpretations, Some(&credential), &snapshot.secrets),
+            host: self.host.clone(),
+            port: self.port,
+            credential: Some(credential),
+            part_of: self.part_of,
+            interpretations,
+            display,
+        })
+    }
+}

@@ -1,0 +1,187 @@
+//! The SSH server towards the agent. Anyone may log in, since the kernel has already said who they are.
+//!
+//! Agent forwarding, X11, remote forwards and forwards of Unix sockets are refused.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use postern_gate::attribution::Peer;
+use postern_gate::config::Home;
+use postern_gate::{CommandError, Gate};
+use russh::server::{Auth, ChannelOpenHandle, Handler, Msg, Session};
+use russh::{Channel, ChannelId, Pty};
+use tokio::net::UnixStream;
+use tokio::runtime::Handle;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::call::Client;
+use crate::eow::Watch;
+use crate::{Destination, channel, identity};
+
+struct Server {
+    client: Arc<Client>,
+    user: String,
+    /// Tells each channel's task when the client has closed that channel, or gone altogether.
+    open: HashMap<ChannelId, (CancellationToken, DropGuard)>,
+    sessions: u64,
+    watch: Option<Watch>,
+}
+
+/// The state that all SSH connections share.
+pub struct Adapter {
+    gate: Arc<Gate>,
+    config: Arc<russh::server::Config>,
+    /// The runtime for calls. Connections arrive on the control socket, which has a runtime of its own.
+    calls: Handle,
+}
+
+impl Adapter {
+    /// Also writes the file by which SSH clients know the gateway's host key.
+    pub fn new(gate: Arc<Gate>, home: &Home, calls: Handle) -> Result<Self, CommandError> {
+        Ok(Self { gate, config: identity::server_config(home)?, calls })
+    }
+
+    /// Serves one client until it disconnects.
+    pub async fn serve(&self, peer: Peer, destination: Destination, stream: UnixStream) {
+        let Ok(stream) = stream.into_std() else { return };
+        let config = self.config.clone();
+        let server = Server {
+            client: Arc::new(Client::new(self.gate.clone(), peer, destination)),
+            user: String::new(),
+            open: HashMap::new(),
+            sessions: 0,
+            watch: None,
+        };
+        let serving =
+            async { russh::server::run_stream(config, UnixStream::from_std(stream)?, server).await?.await };
+        // Each call records its own end, and a client's error is nobody else's concern.
+        let _ = self.calls.spawn(serving).await;
+    }
+}
+
+impl Server {
+    fn start<F: Future<Output = ()> + Send + 'static>(
+        &mut self,
+        id: ChannelId,
+        serve: impl FnOnce(channel::Context) -> F,
+    ) {
+        let closed = CancellationToken::new();
+        // russh says nothing more of a channel that the gateway was the first to close.
+        self.open.retain(|_, (closed, _)| !closed.is_cancelled());
+        self.open.insert(id, (closed.clone(), closed.clone().drop_guard()));
+        let serving = serve(channel::Context {
+            client: self.client.clone(),
+            user: self.user.clone(),
+            closed: closed.clone(),
+            unread: CancellationToken::new(),
+        });
+        tokio::spawn(serving.map(move |()| closed.cancel()));
+    }
+}
+
+// Requests are granted here, and read in their order from the channel by its task. A refusal then comes
+// as text and a status, which a client shows, rather than as a bare failure.
+impl Handler for Server {
+    type Error = russh::Error;
+
+    async fn auth_none(&mut self, user: &str) -> Result<Auth, Self::Error> {
+        user.clone_into(&mut self.user);
+        Ok(Auth::Accept)
+    }
+
+    async fn channel_open_session(
+        &mut self,
+        channel: Channel<Msg>,
+        reply: ChannelOpenHandle,
+        session: &mut Session,
+    ) -> Result<(), Self::Error> {
+        let handle = session.handle();
+        let unread = CancellationToken::new();
+        // The watch cannot tell channels apart, so it serves a client with one command, as `ssh` is.
+        self.sessions += 1;
+        self.watch = if self.sessions == 1 { Watch::start(unread.clone()) } else { None };
+        self.start(channel.id(), |context| {
+            channel::Context { unread, ..context }.session(channel, reply, handle)
+        });
+        Ok(())
+    }
+
+    async fn channel_open_direct_tcpip(
+        &mut self,
+        channel: Channel<Msg>,
+        host: &str,
+        port: u32,
+        _: &str,
+        _: u32,
+        reply: ChannelOpenHandle,
+        _: &mut Session,
+    ) -> Result<(), Self::Error> {
+        let (id, host) = (channel.id(), host.to_owned());
+        self.start(id, |context| context.forward(channel, reply, host, port));
+        Ok(())
+    }
+
+    async fn channel_close(&mut self, id: ChannelId, _: &mut Session) -> Result<(), Self::Error> {
+        self.open.remove(&id);
+        Ok(())
+    }
+
+    async fn pty_request(
+        &mut self,
+        id: ChannelId,
+        _: &str,
+        _: u32,
+        _: u32,
+        _: u32,
+        _: u32,
+        _: &[(Pty, u32)],
+        session: &mut Session,
+    ) -> Result<(), Self::Error> {
+        session.channel_success(id)
+    }
+
+    async fn env_request(
+        &mut self,
+        id: ChannelId,
+        _: &str,
+        _: &str,
+        session: &mut Session,
+    ) -> Result<(), Self::Error> {
+        session.channel_success(id)
+    }
+
+    async fn shell_request(&mut self, id: ChannelId, session: &mut Session) -> Result<(), Self::Error> {
+        session.channel_success(id)
+    }
+
+    async fn exec_request(
+        &mut self,
+        id: ChannelId,
+        _: &[u8],
+        session: &mut Session,
+    ) -> Result<(), Self::Error> {
+        session.channel_success(id)
+    }
+
+    async fn subsystem_request(
+        &mut self,
+        id: ChannelId,
+        _: &str,
+        session: &mut Session,
+    ) -> Result<(), Self::Error> {
+        session.channel_success(id)
+    }
+
+    async fn x11_request(
+        &mut self,
+        id: ChannelId,
+        _: bool,
+        _: &str,
+        _: &str,
+        _: u32,
+        session: &mut Session,
+    ) -> Result<(), Self::Error> {
+        session.channel_failure(id)
+    }
+}

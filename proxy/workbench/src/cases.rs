@@ -1,0 +1,226 @@
+//! Test cases for policies: `.cases` files with one call a line, and the approval that it is to need.
+
+use std::path::Path;
+
+use postern_gate::CommandError;
+use postern_inspect::Endpoints;
+use postern_policy::{Policies, Problem, RequiredApproval, Rule};
+use postern_types::file;
+use postern_types::folder::{self, FileKind, Found};
+use serde::Serialize;
+
+use crate::call_spec::CallSpec;
+use crate::policy_input::Explanation;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const FORM: &str = "a case is `CALL needs: APPROVAL` or `CALL needs: APPROVAL by: RULE`";
+const CASES_FILE: FileKind = FileKind {
+    extension: ".cases",
+    accepts_txt: true,
+    recognises: |text| Cases::parse("", text).is_ok_and(|file| !file.cases.is_empty()),
+};
+
+struct Case {
+    line: usize,
+    call: CallSpec,
+    /// None for a call that is to be denied.
+    needs: Option<RequiredApproval>,
+    /// A rule that is to have a part in that.
+    by: Option<String>,
+}
+
+/// The cases of one file.
+pub struct Cases {
+    file: String,
+    endpoints: Endpoints,
+    cases: Vec<Case>,
+}
+
+#[derive(Serialize)]
+pub struct CaseResult {
+    pub file: String,
+    pub line: usize,
+    pub passed: bool,
+    pub expected: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected_rule: Option<String>,
+    #[serde(flatten)]
+    pub found: Explanation,
+}
+
+#[derive(Serialize)]
+pub struct TestReport {
+    pub cases: Vec<CaseResult>,
+    /// The rules that had no part in deciding any case.
+    pub untouched: Vec<Rule>,
+}
+
+impl Cases {
+    pub fn parse(file: &str, text: &str) -> Result<Self, Vec<Problem>> {
+        let (mut all, mut problems) =
+            (Self { file: file.into(), endpoints: Endpoints::default(), cases: Vec::new() }, Vec::new());
+        // A carriage return alone ends a line too. Otherwise a comment would swallow the cases after it.
+        for (line, source) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
+            problems
+                .extend(all.add(line, source).err().map(|why| Problem::new(file, line, source, why, None)));
+        }
+        if problems.is_empty() { Ok(all) } else { Err(problems) }
+    }
+
+    fn add(&mut self, line: usize, source: &str) -> Result<(), String> {
+        let words = shlex::split(source.trim()).ok_or("a quotation is not closed")?;
+        match words.as_slice() {
+            [] => return Ok(()),
+            [first, kind, url] if first == "endpoint" => {
+                self.endpoints.add(kind.parse()?, url.parse()?);
+                return Ok(());
+            }
+            _ => {}
+        }
+        let (call, expected) = words.split_at(words.iter().rposition(|word| word == "needs:").ok_or(FORM)?);
+        let (needs, by) = match expected {
+            [_, needs @ .., keyword, rule] if keyword == "by:" => (needs, Some(rule.clone())),
+            [_, needs @ ..] => (needs, None),
+            [] => return Err(FORM.into()),
+        };
+        let needs = match needs.join(" ").trim_end_matches(" approval").replace(' ', "_").as_str() {
+            "denied" => None,
+            "no" => Some(RequiredApproval::None),
+            word => Some(word.parse().map_err(|words| format!("{words}, denied"))?),
+        };
+        self.cases.push(Case { line, call: CallSpec::parse(call)?, needs, by });
+        Ok(())
+    }
+
+    /// Finds the `.cases` files in and below `folder`. Fails if one would be passed over.
+    pub fn find(folder: &Path) -> Result<Found, CommandError> {
+        Ok(folder::search(folder, &CASES_FILE)?)
+    }
+
+    /// The cases in the files that were found, or what is wrong in them.
+    pub fn read(found: &Found) -> Result<Result<Vec<Self>, Vec<Problem>>, CommandError> {
+        let (mut all, mut problems) = (Vec::new(), Vec::new());
+        for (name, path) in &found.files {
+            let text = file::read_text(path, MAX_FILE_BYTES).map_err(CommandError::file("read", path))?;
+            match Self::parse(name, &text) {
+                Ok(cases) => all.push(cases),
+                Err(more) => problems.extend(more),
+            }
+        }
+        Ok(if problems.is_empty() { Ok(all) } else { Err(problems) })
+    }
+
+    fn run(&self, policies: &Policies) -> impl Iterator<Item = CaseResult> {
+        self.cases.iter().map(|Case { line, call, needs, by }| {
+            let found = call.explain(policies, None, &self.endpoints);
+            let has_part = |name: &String| found.requirement.rules().any(|rule| rule.name == *name);
+            CaseResult {
+                file: self.file.clone(),
+                line: *line,
+                passed: found.requirement.needs == *needs && by.iter().all(has_part),
+                expected: RequiredApproval::name_or_denied(*needs),
+                expected_rule: by.clone(),
+                found,
+            }
+        })
+    }
+}
+
+impl TestReport {
+    pub fn of(policies: &Policies, files: &[Cases]) -> Self {
+        let cases: Vec<_> = files.iter().flat_map(|file| file.run(policies)).collect();
+        let touched: std::collections::BTreeSet<_> =
+            cases.iter().flat_map(|case| case.found.requirement.rules()).collect();
+        let untouched = policies.rules().filter(|rule| !touched.contains(rule)).cloned().collect();
+        Self { cases, untouched }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mistakes_name_their_line() {
+        for (text, words) in [
+            ("GET https://a.test/", "a case is"),
+            ("GET https://a.test/ needs: cal", "expected one of: none"),
+            ("GET https://a.test/ credental=x needs: call", "no fact `credental`"),
+            ("git push https://a.test/r main credental=x needs: call", "no fact `credental`"),
+            ("GET a.test needs: call", "a call is"),
+            ("ssh a.test ls needs: call", "USER@HOST"),
+            ("ssh me@a.test 'ls needs: call", "quotation"),
+            ("endpoint soap https://a.test", "git, graphql, mcp"),
+        ] {
+            let problem =
+                Cases::parse("a.cases", &format!("# it's a comment\r{text}\n")).err().unwrap().remove(0);
+            assert!(problem.line == 2 && problem.message.contains(words), "{problem}");
+        }
+    }
+
+    /// Each is a request that might pass for a milder one.
+    #[test]
+    fn requests_are_read_as_a_server_might() {
+        let policies = r#"
+            permit (principal, action == Action::"http", resource) when { context.read_only };
+            permit (principal, action, resource) when { context.approval.session };
+            permit (principal, action, resource) when { context has git && context.git.operation == "push" && context.approval.process };
+            forbid (principal, action, resource) when { context has git && context.git.repository == "secret" };
+            forbid (principal, action, resource) when { context has git && context.git.deletes };
+            forbid (principal, action == Action::"http", resource in Domain::"test")
+            when { context has graphql && context.graphql.fields.contains("drop") || context has mcp && context.mcp.tool == "drop" }
+            unless { context.approval.call };"#;
+        let (old, zero) = ("1".repeat(40), "0".repeat(40));
+        let deletion = format!("body='0062{old} {zero} refs/heads/a0000'");
+        let fetch = "header='Content-Type: application/x-git-upload-pack-request'";
+        let lfs = "/r/info/lfs/objects/batch header='Content-Type: application/vnd.git-lfs+json'";
+        let text = format!(
+            r#"endpoint git https://a.test
+            endpoint graphql https://a.test/q
+            endpoint mcp https://a.test/m
+            git fetch https://a.test/r.git                              needs: none
+            git fetch https://b.test/r.git                              needs: session
+            git fetch https://b.test/Secret.git                         needs: denied
+            git push https://a.test/r.git a                             needs: process
+            git push https://b.test/r.git a                             needs: session
+            git push https://b.test/r.git a :b                          needs: denied
+            git push https://b.test/r.git +:b                           needs: denied
+            POST https://a.test/r/git-upload-pack {fetch}               needs: none
+            POST https://a.test/r/git-upload-pack                       needs: session
+            POST https://a.test/r/git-upload-pack?branch=main {fetch}   needs: session
+            POST https://a.test/r%2Fgit-upload-pack {fetch}             needs: session
+            DELETE https://a.test/r/git-upload-pack {fetch}             needs: session
+            POST https://a.test/r/git-receive-pack body=0000            needs: session
+            POST https://b.test/r/GIT-receive-p%61ck.json;x/ {deletion} needs: denied
+            POST https://a.test/r/git-receive-pack body=0000 header='Content-Encoding: br' needs: denied
+            GET https://a.test/docs/git-receive-pack.txt                needs: none
+            POST https://a.test{lfs} body='{{"operation":"download"}}'  needs: none
+            POST https://a.test{lfs} body='{{"operation":"upload"}}'    needs: process
+            POST https://a.test/q graphql={{a}}                         needs: none
+            POST https://a.test/q/x graphql={{a}}                       needs: session
+            POST https://a.test/q graphql={{a}} header='X-HTTP-Method: PUT' needs: session
+            GET https://a.test/q                                        needs: none
+            GET https://a.test/q?query=mutation%7Ba%7D                  needs: session
+            POST https://a.test/Q graphql='mutation {{a: drop}}'        needs: call
+            POST https://b.test/graphql graphql='mutation {{drop}}'     needs: call
+            POST https://a.test/q body=nonsense                         needs: call
+            POST https://api.github.com/graphql body=nonsense           needs: session
+            POST https://a.test/q graphql={{a}} header='Content-Type: application/json; charset=utf-7' needs: call
+            GET https://a.test/q header='Connection: upgrade' header='Upgrade: websocket' needs: call
+            GET https://a.test/m                                        needs: none
+            POST https://a.test/m tool=list                             needs: session
+            GET https://a.test/m tool=drop                              needs: call
+            POST https://a.test/m body={{}}                             needs: call
+            TRACE https://a.test/                                       needs: denied"#
+        );
+        let policies = Policies::compile([("a.cedar", policies)]).ok().unwrap();
+        let report = TestReport::of(&policies, &[Cases::parse("a.cases", &text).unwrap()]);
+        let failed = report.cases.iter().filter(|case| !case.passed);
+        let failed: Vec<_> =
+            failed.map(|case| (case.line, &case.found.call, &case.found.requirement)).collect();
+        assert!(failed.is_empty() && report.untouched.is_empty(), "{failed:#?}");
+        assert!(Cases::parse("a.cases", "git push https://b.test/r.git --delete b needs: denied").is_err());
+        let odd = report.cases.iter().find(|case| case.found.call.contains("GIT-")).unwrap();
+        assert_eq!(odd.found.requirement.forbids.len(), 1, "it is read, and not only refused");
+    }
+}

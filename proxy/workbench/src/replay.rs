@@ -1,0 +1,110 @@
+//! What a draft would change for the calls in the log.
+
+use std::collections::BTreeMap;
+
+use postern_policy::{Policies, RequiredApproval, Requirement};
+use postern_types::{CallId, Host};
+use serde::{Deserialize, Serialize};
+
+use crate::history::PastCall;
+
+const EXAMPLES: usize = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(strum::Display, strum::IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub enum Change {
+    NewlyDenied,
+    NewlyAllowed,
+    AskedMore,
+    AskedLess,
+    /// No change shows, but a rule looks at a fact that the log has masked.
+    Uncertain,
+}
+
+/// What the calls of one group have in common.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct GroupKey {
+    pub change: Change,
+    pub host: Host,
+    pub before: &'static str,
+    pub after: &'static str,
+    /// The draft's rules that decide.
+    pub rules: Vec<String>,
+    /// Facts that a rule looks at, and that the log has masked. With any, the change may be another.
+    pub masked: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Example {
+    pub call_id: CallId,
+    pub call: String,
+}
+
+#[derive(Serialize)]
+pub struct Group {
+    #[serde(flatten)]
+    pub key: GroupKey,
+    pub calls: usize,
+    /// How many of them were sent at the time.
+    pub sent: usize,
+    /// The first few that differ.
+    pub examples: Vec<Example>,
+}
+
+pub struct Replay<'a> {
+    in_force: &'a Policies,
+    draft: &'a Policies,
+    groups: BTreeMap<GroupKey, Group>,
+    pub calls: usize,
+    pub unchanged: usize,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(in_force: &'a Policies, draft: &'a Policies) -> Self {
+        Self { in_force, draft, groups: BTreeMap::new(), calls: 0, unchanged: 0 }
+    }
+
+    pub fn add(&mut self, PastCall { id, words, sent_under, input, .. }: PastCall) {
+        let request = input.policy_request();
+        let (before, Requirement { needs: after, permits, forbids, refusal }) =
+            (self.in_force.requirement(&request).needs, self.draft.requirement(&request));
+        let mut masked: Vec<_> =
+            input.masked_for(self.in_force).chain(input.masked_for(self.draft)).cloned().collect();
+        masked.sort();
+        masked.dedup();
+        self.calls += 1;
+        if before == after && masked.is_empty() {
+            self.unchanged += 1;
+            return;
+        }
+        let change = match (before, after) {
+            _ if before == after => Change::Uncertain,
+            (_, None) => Change::NewlyDenied,
+            (None, _) => Change::NewlyAllowed,
+            _ if before < after => Change::AskedMore,
+            _ => Change::AskedLess,
+        };
+        let rules = forbids.into_iter().chain(permits).map(|rule| rule.name).chain(refusal).collect();
+        let key = GroupKey {
+            change,
+            host: input.host,
+            before: RequiredApproval::name_or_denied(before),
+            after: RequiredApproval::name_or_denied(after),
+            rules,
+            masked,
+        };
+        let group =
+            self.groups.entry(key.clone()).or_insert(Group { key, calls: 0, sent: 0, examples: Vec::new() });
+        group.calls += 1;
+        group.sent += usize::from(sent_under.is_some());
+        if group.examples.len() < EXAMPLES && group.examples.iter().all(|example| example.call != words) {
+            group.examples.push(Example { call_id: id, call: words });
+        }
+    }
+
+    pub fn groups(&self, change: Change) -> impl Iterator<Item = &Group> {
+        self.groups.values().filter(move |group| group.key.change == change)
+    }
+}

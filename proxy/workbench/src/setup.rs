@@ -1,0 +1,46 @@
+//! The policies, endpoints and credentials under which a call is tried out.
+
+use std::sync::Arc;
+
+use postern_gate::CommandError;
+use postern_gate::config::{ConfigFiles, Home, managed_endpoints};
+use postern_gate::snapshot::ConfigSnapshot;
+use postern_inspect::Endpoints;
+use postern_vault::{Credential, Vault};
+use serde::{Deserialize, Serialize};
+
+/// What a decision depends on besides the call, in a form that can leave the gateway.
+#[derive(Default, Serialize, Deserialize)]
+pub struct PolicySetup {
+    /// The name and text of each policy file, without managed ones.
+    pub files: Vec<(String, String)>,
+    pub endpoints: Endpoints,
+    /// None if the vault was not read.
+    pub credentials: Option<Vec<Arc<Credential>>>,
+}
+
+impl PolicySetup {
+    pub fn in_force(snapshot: &ConfigSnapshot) -> Self {
+        Self {
+            files: snapshot.policies.files().to_vec(),
+            endpoints: snapshot.settings.endpoints.clone(),
+            credentials: Some(snapshot.credentials.clone()),
+        }
+    }
+
+    pub fn sealed_in(vault: &Vault) -> Result<Self, CommandError> {
+        let credentials = vault.contents().credentials().iter().cloned().map(Arc::new).collect();
+        Self::of(&ConfigFiles(vault.contents().files.clone()), Some(credentials))
+    }
+
+    /// What `postern apply` would put in force.
+    pub fn on_disk(home: &Home) -> Result<Self, CommandError> {
+        Self::of(&ConfigFiles::read(home)?, None)
+    }
+
+    fn of(files: &ConfigFiles, credentials: Option<Vec<Arc<Credential>>>) -> Result<Self, CommandError> {
+        let mut endpoints = files.settings()?.endpoints;
+        endpoints.extend(managed_endpoints()?);
+        Ok(Self { files: files.policies()?.files().to_vec(), endpoints, credentials })
+    }
+}
