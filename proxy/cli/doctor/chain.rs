@@ -104,9 +104,9 @@ impl Chain {
         let calls: CallRuntime = serde_json::from_str(&line)
             .map_err(|_| CommandError::failed("`postern run` did not start its command"))?;
         if let Err(why) = calls.plain {
-            let normalize =
+            let fix =
                 if why.contains("unidentified") { INSPECTION } else { "`postern status` says more" };
-            report.add("proxy", failed(why, normalize));
+            report.add("proxy", failed(why, fix));
             return Ok(());
         }
         report.add("proxy", ok("a child under `postern run` was answered"));

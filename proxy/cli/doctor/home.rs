@@ -23,12 +23,12 @@ pub async fn examine(daemon: &mut DaemonClient, report: &mut Report) -> Option<S
     let public = match SealedVault::read(&home.vault()) {
         Ok(sealed) => sealed.public,
         Err(error) => {
-            let normalize = match error {
+            let fix = match error {
                 postern_vault::Error::Missing(_) => "run `postern init`",
                 postern_vault::Error::Newer(_) => "upgrade Postern",
                 _ => "make the file readable, or put a good copy of it back",
             };
-            report.add("vault", failed(error, normalize));
+            report.add("vault", failed(error, fix));
             return None;
         }
     };
@@ -48,7 +48,7 @@ pub async fn examine(daemon: &mut DaemonClient, report: &mut Report) -> Option<S
     report.add("gateway", gateway(&status, &public));
     let status = status.ok()??;
     for (name, problem) in status.problems() {
-        let normalize = match name {
+        let fix = match name {
             "log" => format!("make room on the disk, and make {} writable", home.audit().display()),
             "credential" => {
                 "correct the command's fault, or replace the command with `postern credential rotate`".into()
@@ -56,7 +56,7 @@ pub async fn examine(daemon: &mut DaemonClient, report: &mut Report) -> Option<S
             "policy" => "have an administrator correct the managed policy that it names".into(),
             _ => "start the collector, or correct its settings and run `postern apply`".into(),
         };
-        report.add(name, failed(problem, normalize));
+        report.add(name, failed(problem, fix));
     }
     Some(status)
 }
@@ -99,8 +99,8 @@ fn permissions(home: &Home) -> Finding {
     let fault = |(path, forbidden): (&std::path::PathBuf, u32)| {
         let (meta, word) = (path.metadata().ok()?, for_shell(path));
         if meta.uid() != postern_os::user_id() {
-            let normalize = format!("sudo chown -R {} {word}", postern_os::account());
-            return Some((format!("{} belongs to another user", path.display()), normalize));
+            let fix = format!("sudo chown -R {} {word}", postern_os::account());
+            return Some((format!("{} belongs to another user", path.display()), fix));
         }
         // Many systems give each user a group of the same number, with nobody else in it.
         let forbidden = if meta.gid() == meta.uid() { forbidden & 0o007 } else { forbidden };
@@ -111,12 +111,12 @@ fn permissions(home: &Home) -> Finding {
             )
         })
     };
-    let (mut faults, mut mends): (Vec<_>, Vec<_>) = rules.into_iter().filter_map(fault).unzip();
+    let (mut faults, mut fixes): (Vec<_>, Vec<_>) = rules.into_iter().filter_map(fault).unzip();
     faults.dedup();
-    mends.dedup();
+    fixes.dedup();
     match faults.is_empty() {
         true => ok("no other user can change Postern's files, or read the vault or the log"),
-        false => failed(faults.join("; "), format!("run `{}`", mends.join("; "))),
+        false => failed(faults.join("; "), format!("run `{}`", fixes.join("; "))),
     }
 }
 

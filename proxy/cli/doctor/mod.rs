@@ -27,20 +27,20 @@ enum State {
 struct Finding {
     state: State,
     detail: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    normalize: Option<String>,
+    #[serde(rename = "mend", skip_serializing_if = "Option::is_none")]
+    fix: Option<String>,
 }
 
 fn ok(detail: impl ToString) -> Finding {
-    Finding { state: State::Ok, detail: detail.to_string(), normalize: None }
+    Finding { state: State::Ok, detail: detail.to_string(), fix: None }
 }
 
 fn skipped(detail: impl ToString) -> Finding {
     Finding { state: State::Skipped, ..ok(detail) }
 }
 
-fn failed(detail: impl ToString, normalize: impl ToString) -> Finding {
-    Finding { state: State::Failed, normalize: Some(normalize.to_string()), ..ok(detail) }
+fn failed(detail: impl ToString, fix: impl ToString) -> Finding {
+    Finding { state: State::Failed, fix: Some(fix.to_string()), ..ok(detail) }
 }
 
 /// Prints each finding as it comes.
@@ -63,10 +63,9 @@ impl Report {
         }
         let state = if finding.state == State::Failed { "FAILED" } else { finding.state.into_str() };
         output::line(format!("{state:8} {check:14} {}", finding.detail));
-        finding
-            .normalize
-            .iter()
-            .for_each(|normalize| output::line(format!("{:23} To mend it: {normalize}", "")));
+        if let Some(fix) = finding.fix {
+            output::line(format!("{:23} To mend it: {fix}", ""));
+        }
     }
 }
 
