@@ -1,18 +1,18 @@
-//! The command line.
+//! The top level of the command line. Each group of commands defines its own arguments.
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
-use jiff::{Span, Timestamp, ZonedDateTime, civil};
-use postern_audit::{Identity, Outcome, Subject};
-use postern_types::{ApprovalId, Host, Origin, SessionId};
+use clap::{Parser, Subcommand};
+use postern_types::{ApprovalId, Origin, SessionId};
 
+use crate::audit::AuditCommand;
 use crate::ca::CaCommand;
 use crate::credential::CredentialCommand;
 use crate::policy::PolicyCommand;
-use crate::service::ServiceCommand;
+use crate::run::RunArguments;
+use crate::service::command::ServiceCommand;
 
 /// The gate between an AI agent and the outside.
 #[derive(Parser)]
@@ -113,9 +113,9 @@ pub enum Command {
     /// Run OpenSSH's `ssh` so that it talks only to the gateway; the wrappers of `postern run` call this
     #[command(hide = true)]
     SshClient {
-        program: std::path::PathBuf,
+        program: PathBuf,
         #[arg(last = true)]
-        arguments: Vec<std::ffi::OsString>,
+        arguments: Vec<OsString>,
     },
     /// Print the lines that send your own SSH connections through the gate
     SshConfig,
@@ -150,91 +150,4 @@ impl Command {
             Self::Demo { as_agent: Some(_) } | Self::Doctor { as_agent: true } | Self::SshProxy { .. }
         )
     }
-}
-
-#[derive(Args)]
-pub struct RunArguments {
-    /// Approve a credential's label, or a host, for the first session that needs it
-    #[arg(long, value_name = "NAME")]
-    pub allow: Vec<String>,
-    /// What the agent works on, such as a ticket; shown on cards and logged
-    #[arg(long, value_name = "REF")]
-    pub task: Option<String>,
-    #[arg(required = true, trailing_var_arg = true)]
-    pub command: Vec<OsString>,
-}
-
-#[derive(Subcommand)]
-pub enum AuditCommand {
-    /// Print the timeline
-    Log(LogArguments),
-    /// Walk from a call to its authority, or from an approval, session or credential to its calls
-    Trace {
-        /// An id from the log, or a credential's label
-        id: Subject,
-    },
-    /// Check the chain and its signatures; needs no passphrase
-    Verify {
-        /// A sealed export to check, in place of the local log
-        file: Option<PathBuf>,
-        /// The identity that the log must have
-        #[arg(long, value_name = "HEX")]
-        identity: Option<Identity>,
-        /// A checkpoint that the log must contain: a file, or its JSON
-        #[arg(long, value_name = "FILE")]
-        checkpoint: Vec<String>,
-    },
-    /// Copy the log, still encrypted, into one file that verifies anywhere
-    Export {
-        #[arg(long, value_name = "FILE")]
-        sealed: PathBuf,
-    },
-    /// Print the newest signed checkpoint, to keep elsewhere
-    Checkpoint,
-    /// Remove the log's files that are past the retention setting
-    Prune {
-        /// Remove those older than this instead
-        #[arg(long, value_name = "TIME", value_parser = time)]
-        before: Option<Timestamp>,
-        /// Also remove events that the collector refused for good, and so does not have
-        #[arg(long)]
-        include_refused: bool,
-    },
-}
-
-#[derive(Args)]
-pub struct LogArguments {
-    /// From this time: 2h, 3d, 2026-01-31, "2026-01-31 14:00" or RFC 3339
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    pub since: Option<Timestamp>,
-    /// Up to this time
-    #[arg(long, value_name = "TIME", value_parser = time)]
-    pub until: Option<Timestamp>,
-    /// Only events after this sequence number, to take up where a reader left off
-    #[arg(long, value_name = "SEQ")]
-    pub after: Option<u64>,
-    /// Only this session's events
-    #[arg(long, value_name = "ID")]
-    pub session: Option<SessionId>,
-    /// Only calls with this credential, by label or id, and changes to it
-    #[arg(long, value_name = "LABEL")]
-    pub credential: Option<String>,
-    /// Only calls to this host, or to one below it
-    #[arg(long)]
-    pub host: Option<Host>,
-    /// Only calls that ended so: completed, denied, failed or unknown
-    #[arg(long)]
-    pub outcome: Option<Outcome>,
-    /// Go on printing events as they are written, until the vault is locked
-    #[arg(long, short)]
-    pub follow: bool,
-}
-
-/// An instant, a local date and time, or a span before now.
-pub fn time(text: &str) -> Result<Timestamp, &'static str> {
-    let now = ZonedDateTime::now();
-    let local = || text.parse::<civil::DateTime>()?.to_zoned_datetime(now.time_zone().clone());
-    let ago = || now.checked_sub(text.parse::<Span>()?.abs());
-    let time = text.parse().or_else(|_| local().or_else(|_| ago()).map(|time| time.timestamp()));
-    time.map_err(|_| "expected a span such as 2h or 3d, a date such as 2026-01-31, or an RFC 3339 time")
 }

@@ -1,22 +1,90 @@
 //! `postern audit`.
 
 use std::io::{BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use clap::{Args, Subcommand};
+use jiff::Timestamp;
 use postern_audit::{
-    Checkpoint, Entry, Event, Evidence, Export, Filter, Folder, Identity, Range, Report, Subject,
+    Checkpoint, Entry, Event, Evidence, Export, Filter, Folder, Identity, Outcome, Range, Report, Subject,
     TrustAnchors,
 };
 use postern_daemon::CommandError;
 use postern_daemon::config::Home;
 use postern_daemon::control::{Client, Operation, Pruned};
-use postern_types::file;
+use postern_types::{Host, SessionId, file};
 use postern_vault::{SealedVault, VaultHeader};
 
-use crate::args::{AuditCommand, LogArguments};
 use crate::daemon_client::DaemonClient;
 use crate::output::{self, count};
+use crate::parse;
 use crate::vault_age::VaultAge;
+
+#[derive(Subcommand)]
+pub enum AuditCommand {
+    /// Print the timeline
+    Log(LogArguments),
+    /// Walk from a call to its authority, or from an approval, session or credential to its calls
+    Trace {
+        /// An id from the log, or a credential's label
+        id: Subject,
+    },
+    /// Check the chain and its signatures; needs no passphrase
+    Verify {
+        /// A sealed export to check, in place of the local log
+        file: Option<PathBuf>,
+        /// The identity that the log must have
+        #[arg(long, value_name = "HEX")]
+        identity: Option<Identity>,
+        /// A checkpoint that the log must contain: a file, or its JSON
+        #[arg(long, value_name = "FILE")]
+        checkpoint: Vec<String>,
+    },
+    /// Copy the log, still encrypted, into one file that verifies anywhere
+    Export {
+        #[arg(long, value_name = "FILE")]
+        sealed: PathBuf,
+    },
+    /// Print the newest signed checkpoint, to keep elsewhere
+    Checkpoint,
+    /// Remove the log's files that are past the retention setting
+    Prune {
+        /// Remove those older than this instead
+        #[arg(long, value_name = "TIME", value_parser = parse::time)]
+        before: Option<Timestamp>,
+        /// Also remove events that the collector refused for good, and so does not have
+        #[arg(long)]
+        include_refused: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct LogArguments {
+    /// From this time: 2h, 3d, 2026-01-31, "2026-01-31 14:00" or RFC 3339
+    #[arg(long, value_name = "TIME", value_parser = parse::time)]
+    pub since: Option<Timestamp>,
+    /// Up to this time
+    #[arg(long, value_name = "TIME", value_parser = parse::time)]
+    pub until: Option<Timestamp>,
+    /// Only events after this sequence number, to take up where a reader left off
+    #[arg(long, value_name = "SEQ")]
+    pub after: Option<u64>,
+    /// Only this session's events
+    #[arg(long, value_name = "ID")]
+    pub session: Option<SessionId>,
+    /// Only calls with this credential, by label or id, and changes to it
+    #[arg(long, value_name = "LABEL")]
+    pub credential: Option<String>,
+    /// Only calls to this host, or to one below it
+    #[arg(long)]
+    pub host: Option<Host>,
+    /// Only calls that ended so: completed, denied, failed or unknown
+    #[arg(long)]
+    pub outcome: Option<Outcome>,
+    /// Go on printing events as they are written, until the vault is locked
+    #[arg(long, short)]
+    pub follow: bool,
+}
 
 pub async fn perform(
     daemon: &mut DaemonClient,

@@ -15,10 +15,8 @@ use tokio::task::JoinHandle;
 
 use crate::presence::Presence;
 use crate::service::{Manager, Service};
+use crate::timeouts::GATEWAY_TIMEOUT;
 use crate::{output, program};
-
-/// For a gateway to start or stop.
-pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Runs `connecting`, and says what it waits for if that takes long enough for a person to wonder.
 pub async fn with_wait_notice<T>(home: &Home, connecting: impl Future<Output = T>) -> T {
@@ -70,7 +68,7 @@ impl DaemonClient {
         let began = Instant::now();
         loop {
             // Asked first: it may have lost the race to another command's gateway, which serves as well.
-            let is_hopeless = has_exited() || began.elapsed() > TIMEOUT;
+            let is_hopeless = has_exited() || began.elapsed() > GATEWAY_TIMEOUT;
             if self.connect().await? {
                 return self.call(Operation::Status).await.map(Some);
             }

@@ -12,7 +12,9 @@ mod demo;
 mod doctor;
 mod gateway;
 mod manual;
+mod no_proxy;
 mod output;
+mod parse;
 mod policy;
 mod presence;
 mod program;
@@ -20,6 +22,7 @@ mod run;
 mod service;
 mod ssh;
 mod stop;
+mod timeouts;
 mod vault_age;
 
 use std::alloc::System;
@@ -87,7 +90,7 @@ async fn perform(Cli { command, json, passphrase_file }: Cli) -> Result<ExitCode
         Command::SshConfig => ssh::print_config(&daemon.home),
         Command::Policy(command) => policy::perform(&mut daemon, command, json).await,
         Command::Audit(command) => audit::perform(&mut daemon, command, json).await,
-        Command::Service(command) => service::perform(&mut daemon, command, json).await,
+        Command::Service(command) => service::command::perform(&mut daemon, command, json).await,
         Command::Ca(command) => ca::perform(&mut daemon, command).await,
         Command::Doctor { as_agent: false } => doctor::examine(&mut daemon, json).await,
         Command::Doctor { as_agent: true } => doctor::probe(),

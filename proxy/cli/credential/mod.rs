@@ -16,9 +16,9 @@ use postern_vault::{Access, Credential, Passphrase, Source, presets};
 pub use self::args::CredentialCommand;
 use self::secret::Piped;
 use crate::daemon_client::DaemonClient;
-use crate::output;
 use crate::presence::{ask_secret, read_secret_file};
 use crate::service::NO_NEW_PRIVILEGES;
+use crate::{no_proxy, output};
 
 pub async fn perform(
     daemon: &mut DaemonClient,
@@ -132,11 +132,7 @@ fn how_it_is_used(credential: &Credential) -> String {
     for (variable, _) in credential.variables() {
         text += &format!("Under `postern run`, {variable} holds a placeholder for it.\n");
     }
-    if credential
-        .sites()
-        .iter()
-        .any(|site| crate::run::NO_PROXY.split(',').any(|host| host == site.origin.host.to_string()))
-    {
+    if credential.sites().iter().any(|site| no_proxy::contains(&site.origin.host)) {
         text += "Clients do not use a proxy for this host while it is in NO_PROXY, as it is under `postern run`.\n";
     }
     match credential.ssh().map(|access| access.host_keys.as_slice()) {

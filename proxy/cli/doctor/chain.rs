@@ -16,8 +16,9 @@ use tokio::time::{sleep, timeout};
 
 use super::probe::CallRuntime;
 use super::{Finding, Report, failed, ok, skipped};
-use crate::daemon_client::{DaemonClient, TIMEOUT};
+use crate::daemon_client::DaemonClient;
 use crate::presence::Presence;
+use crate::timeouts::GATEWAY_TIMEOUT;
 
 /// With no listed agents, it can be unlocked when a coding agent runs the doctor.
 const SETTINGS: &str = "[sessions]\nagents = []\n";
@@ -88,7 +89,8 @@ impl Chain {
 
     async fn examine(&mut self, report: &mut Report) {
         let hung = |_| Err(CommandError::failed("a child under `postern run` got no answer"));
-        if let Err(failure) = timeout(TIMEOUT * 2, self.try_calls(report)).await.unwrap_or_else(hung) {
+        if let Err(failure) = timeout(GATEWAY_TIMEOUT * 2, self.try_calls(report)).await.unwrap_or_else(hung)
+        {
             report.add("proxy", failed(failure, "`postern run -- true` shows what is in the way"));
         }
     }
@@ -104,8 +106,7 @@ impl Chain {
         let calls: CallRuntime = serde_json::from_str(&line)
             .map_err(|_| CommandError::failed("`postern run` did not start its command"))?;
         if let Err(why) = calls.plain {
-            let fix =
-                if why.contains("unidentified") { INSPECTION } else { "`postern status` says more" };
+            let fix = if why.contains("unidentified") { INSPECTION } else { "`postern status` says more" };
             report.add("proxy", failed(why, fix));
             return Ok(());
         }
@@ -170,7 +171,7 @@ impl Chain {
             }
             Ok::<_, CommandError>(())
         };
-        match timeout(TIMEOUT, ended).await {
+        match timeout(GATEWAY_TIMEOUT, ended).await {
             Ok(Ok(())) => ok("the child's session ended with it"),
             _ => failed(
                 "the child's session outlived it",

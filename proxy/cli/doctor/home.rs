@@ -12,7 +12,8 @@ use postern_vault::{SealedVault, VaultHeader};
 
 use super::{Finding, Report, failed, ok, skipped};
 use crate::ca;
-use crate::daemon_client::{DaemonClient, TIMEOUT};
+use crate::daemon_client::DaemonClient;
+use crate::timeouts::GATEWAY_TIMEOUT;
 
 const RESTART: &str = "restart the gateway with `postern service install`; or end its process, and \
                        `postern run` starts another";
@@ -44,7 +45,7 @@ pub async fn examine(daemon: &mut DaemonClient, report: &mut Report) -> Option<S
         }
     };
     let silent = |_| Err(CommandError::failed("the gateway does not answer"));
-    let status = tokio::time::timeout(TIMEOUT, asking).await.unwrap_or_else(silent);
+    let status = tokio::time::timeout(GATEWAY_TIMEOUT, asking).await.unwrap_or_else(silent);
     report.add("gateway", gateway(&status, &public));
     let status = status.ok()??;
     for (name, problem) in status.problems() {

@@ -6,7 +6,7 @@ use clap::{Args, Subcommand};
 use jiff::Timestamp;
 use postern_types::SessionId;
 
-use crate::args::time;
+use crate::parse;
 
 const CALLS: &str = "\
 Calls:
@@ -68,9 +68,9 @@ pub struct CallRuntime {
     #[arg(long, value_name = "ID")]
     pub session: Option<SessionId>,
     /// From this time: 2h, 3d, 2026-01-31, "2026-01-31 14:00" or RFC 3339
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = parse::time)]
     pub since: Option<Timestamp>,
     /// Up to this time
-    #[arg(long, value_name = "TIME", value_parser = time)]
+    #[arg(long, value_name = "TIME", value_parser = parse::time)]
     pub until: Option<Timestamp>,
 }

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use postern_audit::Subject;
 use postern_daemon::control::Operation;
 use postern_daemon::{CommandError, CommandErrorKind};
-use postern_policy::{RequiredApproval, Requirement};
+use postern_policy::RequiredApproval;
 use postern_types::CallId;
 use postern_workbench::{CallHistory, CallSpec, Explanation, PolicySetup};
 use serde::Serialize;
 use serde_json::Value;
 
+use super::print::print_rules;
 use super::{files, past};
 use crate::daemon_client::DaemonClient;
 use crate::output;
@@ -171,14 +172,4 @@ fn gather(value: &Value, name: &str, all: &mut Vec<(String, Vec<String>)>) {
         }
         (_, None) => all.push((name.to_owned(), vec![value.to_string()])),
     }
-}
-
-pub fn print_rules(Requirement { permits, forbids, refusal, .. }: &Requirement) {
-    for (effect, rule) in
-        forbids.iter().map(|rule| ("forbid", rule)).chain(permits.iter().map(|rule| ("permit", rule)))
-    {
-        let reason = rule.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-        output::line(format!("  {effect} {} ({}:{}){reason}", rule.name, rule.file, rule.line));
-    }
-    refusal.iter().for_each(|why| output::line(format!("  {why}")));
 }

@@ -8,7 +8,7 @@ use postern_policy::{Policies, Problem, RequiredApproval};
 use postern_workbench::{Cases, TestReport};
 use serde_json::json;
 
-use super::explain::print_rules;
+use super::print::print_rules;
 use crate::output::{self, count};
 
 /// The name and text of each policy file.

@@ -4,6 +4,7 @@ mod args;
 mod explain;
 mod files;
 mod past;
+mod print;
 
 use postern_daemon::CommandError;
 

@@ -9,10 +9,8 @@ use postern_vault::{Placeholder, SealedVault, Variable};
 
 use self::Setting::{Bundle, Proxy, Text};
 use crate::daemon_client::DaemonClient;
+use crate::no_proxy::NO_PROXY;
 use crate::output;
-
-/// Without brackets or ranges, on which httpx fails.
-pub const NO_PROXY: &str = "localhost,127.0.0.1,::1";
 
 /// What a variable is set to.
 #[derive(Clone, Copy)]

@@ -4,18 +4,31 @@ mod environment;
 mod signal_probe;
 mod supervise;
 
+use std::ffi::OsString;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-pub use environment::{NO_PROXY, print_environment};
+use clap::Args;
+pub use environment::print_environment;
 use postern_daemon::CommandError;
 use postern_daemon::config::Home;
 use postern_daemon::control::{Client, Operation, RefusalCount, Status, VaultState};
 use postern_types::text;
 
-use crate::args::RunArguments;
 use crate::daemon_client::DaemonClient;
 use crate::output;
+
+#[derive(Args)]
+pub struct RunArguments {
+    /// Approve a credential's label, or a host, for the first session that needs it
+    #[arg(long, value_name = "NAME")]
+    pub allow: Vec<String>,
+    /// What the agent works on, such as a ticket; shown on cards and logged
+    #[arg(long, value_name = "REF")]
+    pub task: Option<String>,
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
 
 pub async fn run(
     mut daemon: DaemonClient,

@@ -7,7 +7,7 @@ use postern_daemon::CommandError;
 use postern_daemon::config::Home;
 use postern_types::text::printable;
 
-use super::Manager;
+use super::manager::Manager;
 
 const LAUNCH_AGENT: &str = include_str!("../../../launchd/postern.plist");
 const UNIT: &str = include_str!("../../../launchd/postern.service");

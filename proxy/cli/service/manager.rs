@@ -5,6 +5,9 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use postern_daemon::CommandError;
+use postern_daemon::config::Home;
+
+use crate::timeouts::GATEWAY_TIMEOUT;
 
 const LABEL: &str = "local.postern.gateway";
 const UNIT: &str = "postern.service";
@@ -116,7 +119,7 @@ impl Manager {
         // This returns before the job has gone, and fails for one that is not loaded.
         let (asked, began) = (self.ask(&["bootout", &job()]), Instant::now());
         while self.ask(&["print", &job()]).is_ok() {
-            if began.elapsed() > crate::daemon_client::TIMEOUT {
+            if began.elapsed() > GATEWAY_TIMEOUT {
                 return asked.and(Err(CommandError::failed(format!("launchd has not stopped {LABEL}"))));
             }
             std::thread::sleep(Duration::from_millis(100));
@@ -125,7 +128,7 @@ impl Manager {
     }
 
     /// Where a service that does not start says why.
-    pub fn diagnostics(self, home: &postern_daemon::config::Home) -> String {
+    pub fn diagnostics(self, home: &Home) -> String {
         match self {
             Self::Launchd => home.diagnostics().display().to_string(),
             Self::Systemd => format!("`journalctl --user --unit {UNIT}`"),

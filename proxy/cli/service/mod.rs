@@ -1,38 +1,22 @@
-//! `postern service`: the gateway as a LaunchAgent or a systemd user unit.
+//! The gateway as a LaunchAgent or a systemd user unit.
 
+pub mod command;
 mod definition;
 mod manager;
 
 use std::path::PathBuf;
 
-use clap::Subcommand;
 use definition::Definition;
 pub use manager::Manager;
 use postern_daemon::CommandError;
 use postern_daemon::config::Home;
-use postern_daemon::control::{Status, gateway_process};
 use postern_types::file;
 use serde::{Deserialize, Serialize};
 
-use crate::daemon_client::DaemonClient;
-use crate::{output, program, stop};
+use crate::program;
 
 /// What is wrong with a gateway that has the `no_new_privs` flag.
 pub const NO_NEW_PRIVILEGES: &str = "it runs with NoNewPrivileges, under which a credential's command cannot use a setgid program such as `op`";
-
-#[derive(Subcommand)]
-pub enum ServiceCommand {
-    /// Start the gateway now and at every login, locked; after an upgrade, restart it
-    Install {
-        /// Only print the LaunchAgent or the unit
-        #[arg(long, value_name = "MANAGER")]
-        print: Option<Manager>,
-    },
-    /// Stop the service and remove it; the vault and the log stay
-    Uninstall,
-    /// Say whether the service is installed and running
-    Status,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[derive(strum::Display, strum::IntoStaticStr)]
@@ -50,34 +34,8 @@ pub enum State {
 
 /// This user's service, as it bears on one home.
 pub struct Service {
-    pub file: PathBuf,
+    file: PathBuf,
     definition: Definition,
-}
-
-pub async fn perform(
-    daemon: &mut DaemonClient,
-    command: ServiceCommand,
-    json: bool,
-) -> Result<(), CommandError> {
-    let service = Service::of(&daemon.home)?;
-    match command {
-        ServiceCommand::Install { print: Some(manager) } => output::lines(&service.definition.text(manager)?),
-        ServiceCommand::Install { print: None } => service.install(daemon).await?,
-        ServiceCommand::Uninstall => service.uninstall()?,
-        ServiceCommand::Status => {
-            let (state, pid) = service.state()?;
-            match json {
-                true => output::json(&serde_json::json!({
-                    "state": state, "manager": Manager::OWN, "file": service.file.to_string_lossy(), "pid": pid,
-                })),
-                false => output::line(service.describe(state, pid)),
-            }
-            if state != State::Running {
-                return Err(CommandError::refused(service.advice(state, &daemon.home)));
-            }
-        }
-    }
-    Ok(())
 }
 
 impl Service {
@@ -85,7 +43,7 @@ impl Service {
         Ok(Self { file: Manager::OWN.file()?, definition: Definition::new(&program::path()?, home)? })
     }
 
-    fn failed(&self, verb: &str, error: std::io::Error) -> CommandError {
+    fn file_error(&self, verb: &str, error: std::io::Error) -> CommandError {
         CommandError::failed(format!("cannot {verb} {}: {error}", self.file.display()))
     }
 
@@ -94,7 +52,7 @@ impl Service {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
                 return Ok((State::NotInstalled, None));
             }
-            read => read.map_err(|error| self.failed("read", error))?,
+            read => read.map_err(|error| self.file_error("read", error))?,
         };
         if !self.definition.has_home_of(Manager::OWN, &installed) {
             return Ok((State::OtherHome, None));
@@ -148,56 +106,4 @@ impl Service {
     pub fn runs_as(home: &Home, pid: u32) -> bool {
         Self::of(home).and_then(|service| service.state()).is_ok_and(|(_, running)| running == Some(pid))
     }
-
-    async fn install(&self, daemon: &mut DaemonClient) -> Result<(), CommandError> {
-        // This fails without a vault, for want of which the service would start and stop for ever.
-        postern_vault::SealedVault::read(&daemon.home.vault())?;
-        let (state, _) = self.state()?;
-        if state == State::OtherHome {
-            return Err(CommandError::refused(format!(
-                "{}; {}",
-                self.describe(state, None),
-                self.advice(state, &daemon.home)
-            )));
-        }
-        Manager::OWN.reach()?;
-        let text = self.definition.text(Manager::OWN)?;
-        if state != State::NotInstalled {
-            Manager::OWN.withdraw()?;
-        }
-        let created = self.file.parent().map_or(Ok(()), std::fs::create_dir_all);
-        created
-            .and_then(|()| file::replace(&self.file, text.as_bytes()))
-            .map_err(|error| self.failed("write", error))?;
-        Manager::OWN.enable(&self.file)?;
-        stop_other_gateway(&daemon.home).await?;
-        Manager::OWN.start(&self.file)?;
-        let Status { proxy, .. } = daemon.await_service().await?;
-        output::line(format!("Installed {}.", self.file.display()));
-        output::line(format!("The gateway listens on {proxy}, locked; `postern unlock` lets calls through."));
-        Ok(())
-    }
-
-    fn uninstall(&self) -> Result<(), CommandError> {
-        if !self.file.exists() {
-            output::line("No service is installed.");
-            return Ok(());
-        }
-        // Without a manager nothing runs, and the file alone would start it at the next login.
-        if Manager::OWN.reach().is_ok() {
-            Manager::OWN.withdraw()?;
-        }
-        std::fs::remove_file(&self.file).map_err(|error| self.failed("remove", error))?;
-        output::line(format!("Removed {}. The vault and the log are untouched.", self.file.display()));
-        Ok(())
-    }
-}
-
-/// A gateway that a command started has the home, which the service needs.
-async fn stop_other_gateway(home: &Home) -> Result<(), CommandError> {
-    let Some(gateway) = gateway_process(home).await? else { return Ok(()) };
-    stop::terminate(gateway).await?;
-    let pid = gateway.pid;
-    output::note(format!("stopped the gateway that was running (pid {pid}), which ended its sessions"));
-    Ok(())
 }
