@@ -1,4 +1,4 @@
-//! An SSH channel as a call for the gate.
+//! Takes an SSH request through the gate's pipeline, and connects and logs in to its target.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -20,31 +20,32 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
 use crate::request::Request;
-use crate::upstream::{TransportGuard, Upstream, failed};
+use crate::upstream::{TransportGuard, Upstream, connection_failed};
 use crate::{ClientOptions, Destination};
 
-/// How many of one client's calls log in at once. sshd drops connections once ten have not logged in yet,
-/// and a burst through a forward, which directly is one connection, would get there.
-const MAX_LOGINS: usize = 4;
+/// How many of one client's calls may log in at once. sshd drops connections once ten are waiting to log in. A
+/// burst through a forward would reach that limit, because here each of its channels has its own connection.
+const MAX_CONCURRENT_LOGINS: usize = 4;
 
-/// One SSH client, as far as all its channels have it in common.
+/// What all the channels of one SSH client share.
 pub(crate) struct Client {
     pub gate: Arc<Gate>,
     pub peer: Peer,
     pub destination: Destination,
-    logins: Arc<Semaphore>,
+    login_permits: Arc<Semaphore>,
 }
 
 impl Client {
     pub fn new(gate: Arc<Gate>, peer: Peer, destination: Destination) -> Self {
-        Self { gate, peer, destination, logins: Semaphore::new(MAX_LOGINS).into() }
+        Self { gate, peer, destination, login_permits: Semaphore::new(MAX_CONCURRENT_LOGINS).into() }
     }
 }
 
 impl ClientOptions {
-    /// Refuses, rather than take another way or log in as somebody else without a word.
+    /// Refuses options that `credential` cannot honour, rather than silently use another route or another key.
     fn check(&self, credential: &Credential) -> Result<(), RefusalReason> {
-        let (Some(access), label) = (credential.ssh(), &credential.label) else { return Ok(()) };
+        let Some(access) = credential.ssh() else { return Ok(()) };
+        let label = &credential.label;
         if self.jump && access.jump.is_none() {
             return Err(RefusalReason::Forbidden(format!(
                 "ssh was told to reach this host through another (-J, ProxyJump or ProxyCommand), and the credential \
@@ -73,11 +74,11 @@ trait Connector {
     ) -> Result<Connected<Self::Connection>, RefusalReason>;
 }
 
-/// An SSH request at the gate.
+/// An SSH request on its way through the pipeline.
 struct SshCall<'a, C> {
     client: &'a Arc<Client>,
     request: &'a Result<Request, RefusalReason>,
-    /// The start of its input, for a card.
+    /// Yields the start of the command's input, for a card.
     input: Option<BoxFuture<'a, String>>,
     connector: C,
 }
@@ -100,7 +101,7 @@ impl<C: Connector> Protocol for SshCall<'_, C> {
     async fn preview(&mut self) -> String {
         match self.input.take() {
             Some(input) => input.await,
-            None => Default::default(),
+            None => String::new(),
         }
     }
 
@@ -118,10 +119,19 @@ pub(crate) struct LoggedIn {
 }
 
 /// Makes a connection for one call alone.
-struct Login;
+struct NewConnection;
 
-impl Connector for Login {
-    type Connection = (Upstream, SshAccess, SocketAddr, Option<OwnedSemaphorePermit>);
+/// A connection whose host key has been verified, and which has not logged in yet.
+struct PendingLogin {
+    upstream: Upstream,
+    access: SshAccess,
+    address: SocketAddr,
+    /// Counts towards [`MAX_CONCURRENT_LOGINS`] until it is dropped.
+    login_permit: Option<OwnedSemaphorePermit>,
+}
+
+impl Connector for NewConnection {
+    type Connection = PendingLogin;
 
     async fn connect(
         &mut self,
@@ -138,18 +148,18 @@ impl Connector for Login {
             access.host_keys.extend(permit.confirmed_host_key.cloned());
         }
         let label = credential.label.as_str();
-        // A jump goes on the turn of the call that it serves.
-        let turn = match request.kind {
+        // The login at a jump host uses the permit of the call that it serves.
+        let login_permit = match request.kind {
             SshKind::Jump => None,
-            _ => client.logins.clone().acquire_owned().await.ok(),
+            _ => client.login_permits.clone().acquire_owned().await.ok(),
         };
         let (upstream, address) = match access.jump {
             None => {
                 let slot = SLOTS.take(client.gate.attribution(), &client.peer).await?;
                 let connecting = async {
                     let (stream, address) = dial::dial(permit, &access.host, access.port).await?;
-                    let carrier = TransportGuard::of(&stream, slot)?;
-                    Ok((Upstream::handshake(stream, carrier, label, access.clone()).await?, address))
+                    let transport = TransportGuard::of(&stream, slot)?;
+                    Ok((Upstream::handshake(stream, transport, label, access.clone()).await?, address))
                 };
                 with_connect_timeout("connecting to the target", connecting).await?
             }
@@ -159,16 +169,16 @@ impl Connector for Login {
                     RefusalReason::Forbidden(format!("the jump host of {label} has been removed"))
                 })?;
                 dial::check_forward_target(&access.host)?;
-                let Hop { channel, carrier, address } =
-                    through(client, jump, &access, permit.call_id).await?;
-                let shaking = Upstream::handshake(channel.into_stream(), carrier, label, access.clone());
-                (with_connect_timeout("the SSH handshake", shaking).await?, address)
+                let JumpChannel { channel, transport, address } =
+                    open_jump_channel(client, jump, &access, permit.call_id).await?;
+                let handshake = Upstream::handshake(channel.into_stream(), transport, label, access.clone());
+                (with_connect_timeout("the SSH handshake", handshake).await?, address)
             }
         };
         Ok(Connected {
             address,
             host_key: Some(upstream.host_key.clone()),
-            connection: (upstream, access, address, turn),
+            connection: PendingLogin { upstream, access, address, login_permit },
         })
     }
 }
@@ -179,9 +189,10 @@ pub(crate) async fn log_in<'a>(
     request: &'a Result<Request, RefusalReason>,
     input: Option<BoxFuture<'a, String>>,
 ) -> Result<LoggedIn, RefusedCall> {
-    let mut login = SshCall { client, request, input, connector: Login };
-    let Admitted { mut call, connection: (mut upstream, access, address, _turn), secret, .. } =
+    let mut login = SshCall { client, request, input, connector: NewConnection };
+    let Admitted { mut call, connection, secret, .. } =
         pipeline::admit(&client.gate, &client.peer, &mut login).await?;
+    let PendingLogin { mut upstream, access, address, login_permit: _login_permit } = connection;
     let key = match secret {
         Some(OpenedSecret::SshKey(key)) => Some(key),
         _ => None,
@@ -197,27 +208,29 @@ impl LoggedIn {
             self.upstream.handle.channel_open_direct_tcpip(host.to_string(), port.into(), "127.0.0.1", 0);
         let opened = self
             .call
-            .unless_interrupted(with_connect_timeout("the forward", async { opening.await.map_err(failed) }))
+            .unless_interrupted(with_connect_timeout("the forward", async {
+                opening.await.map_err(connection_failed)
+            }))
             .await;
         opened.map_err(|refusal| self.call.refuse_unsent(refusal))
     }
 }
 
-/// A way to a target through a jump host.
-struct Hop {
+/// A channel that a jump host has opened to a target.
+struct JumpChannel {
     channel: Channel<client::Msg>,
-    carrier: TransportGuard,
-    /// Of the first jump host.
+    transport: TransportGuard,
+    /// The address of the first jump host.
     address: SocketAddr,
 }
 
-/// Reaches `target` through a jump host. The login there is a call of its own, judged and recorded.
-fn through<'a>(
+/// Reaches `target` through a jump host. The login there is a call of its own, authorized and recorded.
+fn open_jump_channel<'a>(
     client: &'a Arc<Client>,
     jump: &'a SshAccess,
     target: &'a SshAccess,
     part_of: CallId,
-) -> BoxFuture<'a, Result<Hop, RefusalReason>> {
+) -> BoxFuture<'a, Result<JumpChannel, RefusalReason>> {
     Box::pin(async move {
         let request = Ok(Request {
             user: jump.user.clone(),
@@ -229,10 +242,12 @@ fn through<'a>(
             git: Vec::new(),
             part_of: Some(part_of),
         });
-        let mut leg = log_in(client, &request, None).await.map_err(|refused| refused.refusal)?;
-        let channel = leg.forward(&target.host, target.port).await.map_err(|refused| refused.refusal)?;
-        let (LoggedIn { mut call, upstream, address }, done) = (leg, CancellationToken::new());
-        let carrier = TransportGuard::Jump(done.clone().drop_guard());
+        let mut jump_login = log_in(client, &request, None).await.map_err(|refused| refused.refusal)?;
+        let channel =
+            jump_login.forward(&target.host, target.port).await.map_err(|refused| refused.refusal)?;
+        let LoggedIn { mut call, upstream, address } = jump_login;
+        let done = CancellationToken::new();
+        let transport = TransportGuard::Jump(done.clone().drop_guard());
         tokio::spawn(async move {
             tokio::select! {
                 biased;
@@ -240,24 +255,26 @@ fn through<'a>(
                     call.complete();
                     upstream.close().await;
                 }
-                refusal = call.interrupted() => drop(call.refuse(refusal)),
+                reason = call.interrupted() => {
+                    call.refuse(reason);
+                }
             }
         });
-        Ok(Hop { channel, carrier, address })
+        Ok(JumpChannel { channel, transport, address })
     })
 }
 
-/// The connection for the second call of a git push, which is that of the first. The second call holds the refs
-/// that the client sends once the target has listed its own.
-pub(crate) struct Update {
+/// The connection of a git push's first call, which its second call reuses. The second call covers the refs that
+/// the client sends once the target has listed its own.
+pub(crate) struct ExistingConnection {
     address: SocketAddr,
     host_key: String,
     /// What the first call connected and logged in with.
     dependencies: Option<Dependencies>,
 }
 
-impl Update {
-    pub fn after(first: &LoggedIn) -> Self {
+impl ExistingConnection {
+    pub fn of(first: &LoggedIn) -> Self {
         Self {
             address: first.address,
             host_key: first.upstream.host_key.clone(),
@@ -265,17 +282,18 @@ impl Update {
         }
     }
 
+    /// Takes `request` through the gate as a second call on this connection.
     pub async fn admit(
         self,
         client: &Arc<Client>,
         request: Result<Request, RefusalReason>,
     ) -> Result<Call, RefusedCall> {
-        let mut update = SshCall { client, request: &request, input: None, connector: self };
-        Ok(pipeline::admit(&client.gate, &client.peer, &mut update).await?.call)
+        let mut second_call = SshCall { client, request: &request, input: None, connector: self };
+        Ok(pipeline::admit(&client.gate, &client.peer, &mut second_call).await?.call)
     }
 }
 
-impl Connector for Update {
+impl Connector for ExistingConnection {
     type Connection = ();
 
     async fn connect(
@@ -285,10 +303,10 @@ impl Connector for Update {
         permit: DialPermit<'_>,
     ) -> Result<Connected<()>, RefusalReason> {
         // The connection cannot be made again, so it must still be one that the current rules would make.
-        if let Some(what) =
+        if let Some(change) =
             self.dependencies.as_ref().and_then(|first| first.change_in(&permit.snapshot.revision))
         {
-            return Err(RefusalReason::Outdated(what));
+            return Err(RefusalReason::Outdated(change));
         }
         Ok(Connected { connection: (), address: self.address, host_key: Some(self.host_key.clone()) })
     }

@@ -1,6 +1,5 @@
-//! One channel from the agent: what it asks for, and what it is told.
+//! Serves one channel from the agent: reads its request, takes that through the gate and reports the result.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -12,44 +11,46 @@ use russh::server::{ChannelOpenHandle, Handle, Msg};
 use russh::{Channel, ChannelMsg, ChannelOpenFailure, ChannelWriteHalf, client};
 use tokio_util::sync::CancellationToken;
 
-use crate::call::{self, Client, LoggedIn};
-use crate::relay::{Exit, Input, Relay, STDERR};
+use crate::call::{self, LoggedIn};
+use crate::input::Input;
+use crate::relay::{ChannelContext, Exit, Relay};
 use crate::request::Request;
-use crate::upstream::failed;
+use crate::upstream::connection_failed;
 
-/// What `ssh` itself exits with when it fails.
-const REFUSED: u32 = 255;
+/// The status with which `ssh` itself exits when it fails.
+const REFUSED_EXIT_STATUS: u32 = 255;
+/// The type of extended data that carries standard error (RFC 4254, section 5.2).
+const STDERR: u32 = 1;
+/// The code for "administratively prohibited". A client shows the reason beside it.
+const OPEN_PROHIBITED: u32 = 1;
 const MAX_VARIABLES: usize = 32;
-/// How long a client that is not reading is given to take its refusal.
-const PARTING: Duration = Duration::from_secs(2);
+/// How long a client that is not reading may take to accept the text of a refusal.
+const REFUSAL_WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub(crate) struct Context {
-    pub client: Arc<Client>,
-    pub user: String,
-    /// The client has closed this channel, or gone. What it sent before that may still be unread.
-    pub closed: CancellationToken,
-    /// Nobody reads the client's standard output any more.
-    pub unread: CancellationToken,
-}
-
-/// What a client sends ahead of its command.
+/// What a client asks for before it names its command.
 #[derive(Default)]
-struct PolicySetup {
+struct SessionOptions {
     terminal: Option<ChannelMsg>,
     variables: Vec<(String, String)>,
 }
 
-/// The locale and git's protocol version, with values that can be neither a path nor code.
-fn is_harmless(name: &str, value: &str) -> bool {
-    let is_plain = |text: &str, punctuation: &str| {
-        text.len() <= 128 && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
-    };
+/// Whether an environment variable may reach the target. Only the locale and git's protocol version may.
+fn is_allowed_variable(name: &str, value: &str) -> bool {
     (matches!(name, "LANG" | "LANGUAGE" | "GIT_PROTOCOL") || name.starts_with("LC_"))
-        && is_plain(name, "_")
-        && is_plain(value, "-_.@:=")
+        && is_short_word(name, "_")
+        && is_safe_value(value)
 }
 
-/// A refusal, for a terminal.
+/// Whether `value` can be neither a path nor code.
+fn is_safe_value(value: &str) -> bool {
+    is_short_word(value, "-_.@:=")
+}
+
+fn is_short_word(text: &str, punctuation: &str) -> bool {
+    text.len() <= 128 && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+/// Describes a refusal in text that is safe to print on a terminal.
 fn describe(refused: &RefusedCall) -> String {
     let still_running = if refused.delivery == Delivery::StatusUnknown {
         " The remote command may still be running."
@@ -59,7 +60,7 @@ fn describe(refused: &RefusedCall) -> String {
     text::printable(&format!("{}{still_running} {}", refused.message(), refused.references())).into_owned()
 }
 
-impl Context {
+impl ChannelContext {
     /// Takes the call through the gate, unless the client stops waiting for it.
     async fn log_in(
         &self,
@@ -72,63 +73,74 @@ impl Context {
         self.closed.run_until_cancelled(call::log_in(&self.client, request, input)).await
     }
 
-    pub async fn session(self, channel: Channel<Msg>, reply: ChannelOpenHandle, handle: Handle) {
+    /// Serves a session channel, which runs a command, a shell or SFTP.
+    pub async fn serve_session(self, channel: Channel<Msg>, reply: ChannelOpenHandle, handle: Handle) {
         reply.accept().await;
         let (input, output) = channel.split();
-        let (mut input, mut setup) = (Input::new(input), PolicySetup::default());
-        let Some(request) = self.read_request(&mut input, &mut setup).await else {
+        let mut input = Input::new(input);
+        let mut options = SessionOptions::default();
+        let Some(request) = self.read_request(&mut input, &mut options).await else {
             return close(&output).await;
         };
         let Some(logged_in) = self.log_in(&request, &mut input).await else { return };
-        let line_end = if setup.terminal.is_some() { "\r\n" } else { "\n" };
-        let ended = async {
+        let line_end = if options.terminal.is_some() { "\r\n" } else { "\n" };
+        let run = async {
             let mut logged_in = logged_in?;
             let request = request.map_err(|refusal| logged_in.call.refuse_unsent(refusal))?;
-            let target = start(&mut logged_in, &request, setup, &self.closed).await?;
+            let target = start_command(&mut logged_in, &request, options, &self.closed).await?;
             Relay { context: &self, request, logged_in, input, output: &output }.run(target).await
         };
-        let exit = match ended.await {
+        let exit = match run.await {
             Ok(exit) => exit,
             // A broken pipe is silent. With no status, `ssh` exits as it does after a signal.
             Err(RefusedCall { refusal: RefusalReason::ClientGone, .. }) => None,
             Err(refused) => {
-                let telling =
+                let write =
                     output.extended_data_bytes(STDERR, format!("postern: {}{line_end}", describe(&refused)));
-                let _ = tokio::time::timeout(PARTING, telling).await;
-                Some(Exit::Status(REFUSED))
+                let _ = tokio::time::timeout(REFUSAL_WRITE_TIMEOUT, write).await;
+                Some(Exit::Status(REFUSED_EXIT_STATUS))
             }
         };
         // The status goes before the end of the output: after that, the client may close at any moment.
         match exit {
-            Some(Exit::Status(status)) => drop(output.exit_status(status).await),
-            Some(Exit::Signal { signal, core_dumped, message }) => drop(
-                handle.exit_signal_request(output.id(), signal, core_dumped, message, String::new()).await,
-            ),
+            Some(Exit::Status(status)) => {
+                let _ = output.exit_status(status).await;
+            }
+            Some(Exit::Signal { signal, core_dumped, message }) => {
+                let _ = handle
+                    .exit_signal_request(output.id(), signal, core_dumped, message, String::new())
+                    .await;
+            }
             None => {}
         }
         close(&output).await;
     }
 
+    /// Collects `options` until the client says what to run. Returns `None` if it never does.
     async fn read_request(
         &self,
         input: &mut Input,
-        setup: &mut PolicySetup,
+        options: &mut SessionOptions,
     ) -> Option<Result<Request, RefusalReason>> {
         loop {
             let (kind, command) = match input.next_request().await? {
                 ChannelMsg::SetEnv { variable_name, variable_value, .. } => {
-                    if is_harmless(&variable_name, &variable_value) && setup.variables.len() < MAX_VARIABLES {
-                        setup.variables.push((variable_name, variable_value));
+                    if is_allowed_variable(&variable_name, &variable_value)
+                        && options.variables.len() < MAX_VARIABLES
+                    {
+                        options.variables.push((variable_name, variable_value));
+                    } else {
+                        tracing::debug!("an environment variable from the SSH client was dropped");
                     }
                     continue;
                 }
                 terminal @ ChannelMsg::RequestPty { .. } => {
-                    setup.terminal = Some(terminal);
+                    options.terminal = Some(terminal);
                     continue;
                 }
                 ChannelMsg::RequestShell { .. } => (SshKind::Shell, Vec::new()),
                 // On a terminal, any pager or editor is a way to a shell.
-                ChannelMsg::Exec { command, .. } if setup.terminal.is_some() || command.is_empty() => {
+                ChannelMsg::Exec { command, .. } if options.terminal.is_some() || command.is_empty() => {
                     (SshKind::Shell, command)
                 }
                 ChannelMsg::Exec { command, .. } => (SshKind::Exec, command),
@@ -144,39 +156,43 @@ impl Context {
         }
     }
 
-    pub async fn forward(self, channel: Channel<Msg>, reply: ChannelOpenHandle, host: String, port: u32) {
+    /// Serves a `direct-tcpip` channel, as `ssh -L` and `ssh -W` open.
+    pub async fn serve_forward(
+        self,
+        channel: Channel<Msg>,
+        reply: ChannelOpenHandle,
+        host: String,
+        port: u32,
+    ) {
         let (input, output) = channel.split();
         let mut input = Input::new(input);
-        let beyond = match (host.parse::<Host>(), u16::try_from(port)) {
+        let forward_target = match (host.parse::<Host>(), u16::try_from(port)) {
             (Ok(host), Ok(port)) => dial::check_forward_target(&host).map(|()| (host, port)),
             _ => Err(RefusalReason::Ambiguous("a forward leads to a host and a port".into())),
         };
-        let request = beyond.clone().and_then(|(host, port)| {
-            Request::new(
-                &self.client.destination,
-                &self.user,
-                SshKind::Forward,
-                format!("{}:{port}", host.in_url()).into(),
-            )
+        let request = forward_target.clone().and_then(|(host, port)| {
+            let address = format!("{}:{port}", host.in_url());
+            Request::new(&self.client.destination, &self.user, SshKind::Forward, address.into())
         });
         let Some(logged_in) = self.log_in(&request, &mut input).await else { return };
-        let opening = async {
+        let open_forward = async {
             let mut logged_in = logged_in?;
             let (request, (host, port)) = request
-                .and_then(|request| Ok((request, beyond?)))
+                .and_then(|request| Ok((request, forward_target?)))
                 .map_err(|refusal| logged_in.call.refuse_unsent(refusal))?;
             Ok((logged_in.forward(&host, port).await?, logged_in, request))
         };
-        match opening.await {
-            // 1 is "administratively prohibited". The client shows the reason beside it.
+        match open_forward.await {
             Err(refused) => {
-                reply.reject(ChannelOpenFailure::Other { code: 1, reason: describe(&refused) }).await
+                reply
+                    .reject(ChannelOpenFailure::Other { code: OPEN_PROHIBITED, reason: describe(&refused) })
+                    .await
             }
             Ok((target, logged_in, request)) => {
                 reply.accept().await;
                 let relay = Relay { context: &self, request, logged_in, input, output: &output };
                 if let Err(refused) = relay.run(target).await {
-                    // A forward has no way to say why. Without an end of file, the cut at least shows.
+                    // A forward cannot carry a reason. Closing it without an EOF at least shows that it was cut.
                     tracing::info!("a forward was cut: {}", refused.refusal);
                     let _ = output.close().await;
                 } else {
@@ -192,15 +208,15 @@ async fn close(output: &ChannelWriteHalf<Msg>) {
     let _ = output.close().await;
 }
 
-/// Opens a channel on the target and sends it the request that was judged.
-async fn start(
+/// Opens a channel on the target and sends it the request that was authorized.
+async fn start_command(
     logged_in: &mut LoggedIn,
     request: &Request,
-    setup: PolicySetup,
+    options: SessionOptions,
     closed: &CancellationToken,
 ) -> Result<Channel<client::Msg>, RefusedCall> {
     let LoggedIn { call, upstream, .. } = logged_in;
-    let preparing = async {
+    let open_channel = async {
         let channel = upstream.handle.channel_open_session().await?;
         if let Some(ChannelMsg::RequestPty {
             term,
@@ -210,20 +226,22 @@ async fn start(
             pix_height,
             terminal_modes,
             ..
-        }) = setup.terminal
+        }) = options.terminal
         {
-            let term = if is_harmless("LANG", &term) { term.as_str() } else { "dumb" };
+            let term = if is_safe_value(&term) { term.as_str() } else { "dumb" };
             channel
                 .request_pty(false, term, col_width, row_height, pix_width, pix_height, &terminal_modes)
                 .await?;
         }
-        for (name, value) in setup.variables {
+        for (name, value) in options.variables {
             channel.set_env(false, name, value).await?;
         }
         Ok(channel)
     };
     let channel = call
-        .prepare(with_connect_timeout("opening a channel", async { preparing.await.map_err(failed) }))
+        .prepare(with_connect_timeout("opening a channel", async {
+            open_channel.await.map_err(connection_failed)
+        }))
         .await?;
     if closed.is_cancelled() {
         return Err(call.refuse_unsent(RefusalReason::ClientGone));
@@ -233,5 +251,5 @@ async fn start(
         SshKind::Shell if request.command.is_empty() => channel.request_shell(true).await,
         _ => channel.exec(true, request.command.as_bytes()).await,
     };
-    sent.map(|()| channel).map_err(|error| call.refuse_unsent(failed(error)))
+    sent.map(|()| channel).map_err(|error| call.refuse_unsent(connection_failed(error)))
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Where an SSH client wants to go, in its own words.
+/// Where an SSH client wants to go, as the client states it. Nothing here has been validated.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Destination {
     pub host: String,
@@ -12,11 +12,11 @@ pub struct Destination {
     pub options: ClientOptions,
 }
 
-/// What the client's own options ask for, and the gate overrides. They can only lead to a refusal.
+/// The client's own options that the gate overrides. They can lead to a refusal, and never to more access.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ClientOptions {
-    /// The host is to be reached through another.
+    /// Whether the client was told to reach the host through a jump host.
     pub jump: bool,
-    /// The public halves of the only keys that are to log in. Empty if any will do.
+    /// The public keys that the client was told to log in with. The list is empty if any key will do.
     pub keys: Vec<String>,
 }

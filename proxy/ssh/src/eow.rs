@@ -1,7 +1,7 @@
-//! Learning that nobody reads a client's output any more, as in `ssh host yes | head -1`.
+//! Detects that nobody reads a client's output any more, as in `ssh host yes | head -1`.
 //!
-//! OpenSSH says so with the channel request `eow@openssh.com`, and then discards output for ever. russh has no
-//! hook for that request: all that it does is log a warning, from the task that serves the connection.
+//! OpenSSH says so with the channel request `eow@openssh.com` ("end of write"), and then discards all
+//! output. russh has no hook for that request: it only logs a warning, from the task that serves the connection.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -14,16 +14,17 @@ use tokio_util::sync::CancellationToken;
 pub(crate) const SERVER_ID: &str = "SSH-2.0-OpenSSH_compatible Postern";
 const WARNING: &str = "unknown channel request eow@openssh.com";
 
-static WATCHED: LazyLock<Mutex<HashMap<task::Id, CancellationToken>>> = LazyLock::new(|| {
-    if log::set_logger(&Listener).is_ok() {
+static WATCHED_TASKS: LazyLock<Mutex<HashMap<task::Id, CancellationToken>>> = LazyLock::new(|| {
+    if log::set_logger(&WarningLogger).is_ok() {
         log::set_max_level(log::LevelFilter::Warn);
     }
     Mutex::default()
 });
 
-struct Listener;
+/// Receives russh's log records, and looks only for [`WARNING`].
+struct WarningLogger;
 
-impl log::Log for Listener {
+impl log::Log for WarningLogger {
     fn enabled(&self, metadata: &log::Metadata) -> bool {
         metadata.target().starts_with("russh::server")
     }
@@ -31,9 +32,9 @@ impl log::Log for Listener {
     fn log(&self, record: &log::Record) {
         if self.enabled(record.metadata())
             && record.args().to_string() == WARNING
-            && let Some(unread) = task::try_id().and_then(|task| WATCHED.lock().remove(&task))
+            && let Some(stdout_closed) = task::try_id().and_then(|task| WATCHED_TASKS.lock().remove(&task))
         {
-            unread.cancel();
+            stdout_closed.cancel();
         }
     }
 
@@ -41,18 +42,19 @@ impl log::Log for Listener {
 }
 
 /// Watches the connection that the current task serves, until it is dropped.
-pub(crate) struct Watch(task::Id);
+pub(crate) struct EowWatch(task::Id);
 
-impl Watch {
-    pub fn start(unread: CancellationToken) -> Option<Self> {
+impl EowWatch {
+    /// Cancels `stdout_closed` when the request arrives. Returns `None` outside a task.
+    pub fn start(stdout_closed: CancellationToken) -> Option<Self> {
         let task = task::try_id()?;
-        WATCHED.lock().insert(task, unread);
+        WATCHED_TASKS.lock().insert(task, stdout_closed);
         Some(Self(task))
     }
 }
 
-impl Drop for Watch {
+impl Drop for EowWatch {
     fn drop(&mut self) {
-        WATCHED.lock().remove(&self.0);
+        WATCHED_TASKS.lock().remove(&self.0);
     }
 }

@@ -1,4 +1,4 @@
-//! SSH keys as people have them: private keys, certificates, and host keys in `known_hosts`.
+//! Reads SSH keys from the files that people have: private keys, certificates, and host keys in `known_hosts`.
 
 use aws_lc_rs::hmac;
 use postern_gate::CommandError;
@@ -12,19 +12,20 @@ use russh::keys::{Algorithm, Certificate, HashAlg, PrivateKey, PublicKey};
 use wildmatch::WildMatch;
 use zeroize::Zeroizing;
 
-/// A key file may have this size.
+/// The size of the largest key file that is read.
 pub const MAX_KEY_BYTES: u64 = 64 << 10;
 
+/// Whether the private key in `text` is encrypted.
 pub fn needs_passphrase(text: &str) -> bool {
     text.contains("ENCRYPTED")
         || matches!(
-            russh::keys::decode_secret_key(&evict_idle(text), None),
+            russh::keys::decode_secret_key(&trim_lines(text), None),
             Err(russh::keys::Error::KeyIsEncrypted)
         )
 }
 
-/// Without the indentation and trailing blanks that a key gets from being pasted around.
-fn evict_idle(text: &str) -> Zeroizing<String> {
+/// Removes the indentation and trailing blanks that a key gets from being pasted around.
+fn trim_lines(text: &str) -> Zeroizing<String> {
     Zeroizing::new(text.lines().map(|line| line.trim()).collect::<Vec<_>>().join("\n"))
 }
 
@@ -35,7 +36,7 @@ pub fn import(text: &str, passphrase: Option<&str>) -> Result<Zeroizing<String>,
             "that is a public key; give the private one, which is the file without .pub",
         ));
     }
-    let key = russh::keys::decode_secret_key(&evict_idle(text), passphrase).map_err(|_| {
+    let key = russh::keys::decode_secret_key(&trim_lines(text), passphrase).map_err(|_| {
         CommandError::refused(match passphrase {
             Some(_) => "the key cannot be opened: its passphrase is wrong, or its encryption is an old one that `ssh-keygen -p -f FILE` renews",
             None => "no private key could be read; give an Ed25519, ECDSA or RSA key in OpenSSH or PEM form",
@@ -50,22 +51,23 @@ pub fn import(text: &str, passphrase: Option<&str>) -> Result<Zeroizing<String>,
     key.to_openssh(LineEnding::LF).map_err(CommandError::failed)
 }
 
-/// The public half of the text of a public or a private key's file, if that can be told without a passphrase.
+/// Returns the public key in the text of a public or private key file, if it can be read without a passphrase.
 pub fn public_half(text: &str) -> Option<String> {
     let private =
         || PrivateKey::from_openssh(text).ok().or_else(|| russh::keys::decode_secret_key(text, None).ok());
     let public =
         PublicKey::from_openssh(text.trim()).ok().or_else(|| Some(private()?.public_key().clone()))?;
-    Some(host_key(public.key_data(), false).key)
+    Some(to_host_key(public.key_data(), false).key)
 }
 
+/// Generates an Ed25519 private key in OpenSSH form.
 pub fn generate() -> Result<Zeroizing<String>, CommandError> {
     PrivateKey::from(Ed25519Keypair::from_seed(&Zeroizing::new(random())))
         .to_openssh(LineEnding::LF)
         .map_err(CommandError::failed)
 }
 
-/// Notes the public half of `private_key`, and checks that any certificate is for it.
+/// Stores the public half of `private_key` in `access`, and checks that any certificate there is for that key.
 pub fn describe(access: &mut SshAccess, private_key: &str) -> Result<(), CommandError> {
     let key = PrivateKey::from_openssh(private_key)
         .map_err(|_| CommandError::refused("that is not a private key"))?;
@@ -78,16 +80,16 @@ pub fn describe(access: &mut SshAccess, private_key: &str) -> Result<(), Command
             return Err(CommandError::refused("the certificate is not a user certificate for this key"));
         }
     }
-    access.public_key = host_key(key.public_key().key_data(), false).key;
+    access.public_key = to_host_key(key.public_key().key_data(), false).key;
     Ok(())
 }
 
-pub(crate) fn host_key(key: &KeyData, is_authority: bool) -> HostKey {
+pub(crate) fn to_host_key(key: &KeyData, is_authority: bool) -> HostKey {
     let fingerprint = format!("{} {}", key.algorithm(), key.fingerprint(HashAlg::Sha256));
     HostKey { key: PublicKey::from(key.clone()).to_openssh().unwrap_or_default(), fingerprint, is_authority }
 }
 
-/// A key as in a `.pub` file, or as a line of `known_hosts` or `ssh-keyscan`.
+/// Parses a key as it appears in a `.pub` file, or as a line of `known_hosts` or `ssh-keyscan`.
 pub fn parse_host_key(text: &str) -> Result<HostKey, CommandError> {
     let words: Vec<_> = text.split_whitespace().collect();
     let key = words.windows(2).find_map(|pair| PublicKey::from_openssh(&pair.join(" ")).ok());
@@ -96,39 +98,45 @@ pub fn parse_host_key(text: &str) -> Result<HostKey, CommandError> {
             "a host key is its type and its text, such as 'ssh-ed25519 AAAA…', as `ssh-keyscan` prints it",
         )
     })?;
-    Ok(host_key(key.key_data(), words.first() == Some(&"@cert-authority")))
+    Ok(to_host_key(key.key_data(), words.first() == Some(&"@cert-authority")))
 }
 
-/// The keys and authorities that the text of `known_hosts` files has for a host, less the revoked ones.
+/// Returns the keys and certificate authorities that `known_hosts` text lists for a host and has not revoked.
 pub fn known_host_keys(text: &str, host: &Host, port: u16) -> Vec<HostKey> {
     let name = if port == 22 { host.to_string() } else { format!("[{host}]:{port}") };
-    let is_for_host = |entry: &Entry| match entry.host_patterns() {
-        HostPatterns::HashedName { salt, hash } => {
-            hmac::verify(&hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, salt), name.as_bytes(), hash)
-                .is_ok()
-        }
-        HostPatterns::Patterns(patterns) => {
-            let matching = patterns.iter().filter(|pattern| {
-                WildMatch::new_case_insensitive(pattern.trim_start_matches('!')).matches(&name)
-            });
-            let matching: Vec<_> = matching.collect();
-            !matching.is_empty() && !matching.iter().any(|pattern| pattern.starts_with('!'))
-        }
-    };
-    // As OpenSSH does, pass over the lines that cannot be read.
+    // Like OpenSSH, this skips the lines that cannot be parsed.
     let lines = text
         .lines()
         .map(|line| line.split_whitespace().collect::<Vec<_>>().join(" "))
         .filter(|line| !line.starts_with('#'));
-    let entries = lines.filter_map(|line| line.parse().ok()).filter(is_for_host);
+    let entries = lines.filter_map(|line| line.parse().ok()).filter(|entry| is_for_host(entry, &name));
     let (revoked, known): (Vec<Entry>, Vec<Entry>) =
         entries.partition(|entry| entry.marker() == Some(&Marker::Revoked));
     let known = known.iter().filter(|entry| {
         revoked.iter().all(|revoked| revoked.public_key().key_data() != entry.public_key().key_data())
     });
     let mut keys: Vec<_> =
-        known.map(|entry| host_key(entry.public_key().key_data(), entry.marker().is_some())).collect();
+        known.map(|entry| to_host_key(entry.public_key().key_data(), entry.marker().is_some())).collect();
     keys.sort();
     keys.dedup();
     keys
+}
+
+/// Whether a `known_hosts` entry applies to the host `name`. A matching pattern that starts with `!` rules it out.
+fn is_for_host(entry: &Entry, name: &str) -> bool {
+    match entry.host_patterns() {
+        HostPatterns::HashedName { salt, hash } => {
+            let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, salt);
+            hmac::verify(&key, name.as_bytes(), hash).is_ok()
+        }
+        HostPatterns::Patterns(patterns) => {
+            let matching: Vec<_> = patterns
+                .iter()
+                .filter(|pattern| {
+                    WildMatch::new_case_insensitive(pattern.trim_start_matches('!')).matches(name)
+                })
+                .collect();
+            !matching.is_empty() && !matching.iter().any(|pattern| pattern.starts_with('!'))
+        }
+    }
 }

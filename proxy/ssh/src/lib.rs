@@ -1,21 +1,22 @@
 //! The SSH adapter: a server towards the agent and a client towards the target, with the gate between.
 //!
-//! Each channel is a call, and each call has a connection to the target of its own. So a call's record
-//! covers its login, and cutting a call is closing its socket.
+//! Each channel is a call, and each call has its own connection to the target. A call's record therefore
+//! covers its login, and the gate can interrupt a call by closing its socket.
 #![forbid(unsafe_code)]
 
 mod call;
 mod channel;
 mod destination;
 mod eow;
-mod identity;
+mod input;
 pub mod keys;
 mod relay;
 mod request;
 mod server;
+mod server_config;
 mod upstream;
 
 pub use destination::{ClientOptions, Destination};
-pub use identity::{ALIAS, known_hosts_path};
 pub use request::Request;
 pub use server::Adapter;
+pub use server_config::{ALIAS, known_hosts_path};

@@ -14,11 +14,11 @@ use postern_vault::{Credential, Secrets, SshAccess};
 use crate::Destination;
 
 const MAX_COMMAND_BYTES: usize = 128 << 10;
-/// Policy sees it once for each ref of a push.
+/// A git command has a lower limit, because policy sees it once for each ref of a push.
 const MAX_GIT_COMMAND_BYTES: usize = 4096;
 const LOGGED_COMMAND_LENGTH: usize = 4096;
 
-/// What is asked of which account.
+/// What a channel asks an account on a target to do.
 #[derive(Clone)]
 pub struct Request {
     pub user: String,
@@ -26,15 +26,16 @@ pub struct Request {
     pub port: u16,
     pub alias: String,
     pub kind: SshKind,
-    /// For a forward or a jump, where it leads.
+    /// The command line. For a forward or a jump, this is the `HOST:PORT` that it leads to.
     pub command: String,
-    /// One entry for a git service; for the second call of a push, one for each ref.
+    /// A git service has one entry. The second call of a push has one for each ref.
     pub git: Vec<Git>,
     /// The call that this one is a part of.
     pub part_of: Option<CallId>,
 }
 
 impl Request {
+    /// Validates what the client sent. Refuses a command that is too long, or that the target might read differently.
     pub fn new(
         destination: &Destination,
         user: &str,
@@ -51,7 +52,7 @@ impl Request {
         if git.is_some() && command.len() > MAX_GIT_COMMAND_BYTES {
             return Err(RefusalReason::Limit("a command that starts a git service may have 4 KiB"));
         }
-        // A terminal edits its input, so the refs that were judged need not be those that arrive.
+        // A terminal edits its input, so the refs that were authorized need not be those that arrive.
         if git.is_some() && kind == SshKind::Shell {
             return Err(RefusalReason::ambiguous("it starts a git service on a terminal"));
         }
@@ -67,47 +68,51 @@ impl Request {
         })
     }
 
-    fn refs(&self) -> Option<String> {
+    fn describe_refs(&self) -> Option<String> {
         self.git.iter().any(|git| !git.reference.is_empty()).then(|| git::describe(&self.git))
     }
 
-    /// With `show` applied to what the agent chose.
-    fn target_with(&self, show: impl Fn(&str) -> Option<String>) -> Target {
+    /// Builds the target, passing each text that the agent chose through `render`.
+    fn target_with(&self, render: impl Fn(&str) -> Option<String>) -> Target {
         let command = Some(&self.command).filter(|command| !command.is_empty());
         Target::Ssh {
-            alias: show(&self.alias),
+            alias: render(&self.alias),
             host: self.host.clone(),
             port: self.port,
             account: self.user.clone(),
             kind: self.kind.to_string(),
-            command: command.and_then(|command| show(command)),
+            command: command.and_then(|command| render(command)),
             command_sha256: command.map(sha256_hex),
-            refs: self.refs().and_then(|refs| show(&refs)),
+            refs: self.describe_refs().and_then(|refs| render(&refs)),
         }
     }
 
-    pub fn target(&self, secrets: Option<&Secrets>) -> Target {
+    /// The target as it is logged. Without `secrets` to redact them, the texts that the agent chose are left out.
+    pub(crate) fn target(&self, secrets: Option<&Secrets>) -> Target {
         self.target_with(|text| {
             Some(text::shorten(&secrets?.redact_command(text), LOGGED_COMMAND_LENGTH).into_owned())
         })
     }
 
-    pub fn credential(&self, snapshot: &ConfigSnapshot) -> Result<Arc<Credential>, RefusalReason> {
+    pub(crate) fn credential(&self, snapshot: &ConfigSnapshot) -> Result<Arc<Credential>, RefusalReason> {
         self.credential_among(&snapshot.credentials)
     }
 
+    /// Finds the credential for this user, host and port, and refuses the request if there is none.
     pub fn credential_among(
         &self,
         credentials: &[Arc<Credential>],
     ) -> Result<Arc<Credential>, RefusalReason> {
         let Self { user, host, port, .. } = self;
-        let fits = |access: &SshAccess| (&access.user, &access.host, &access.port) == (user, host, port);
-        credentials.iter().find(|credential| credential.ssh().is_some_and(fits)).cloned().ok_or_else(|| {
+        let is_for_account =
+            |access: &SshAccess| (&access.user, &access.host, &access.port) == (user, host, port);
+        credentials.iter().find(|credential| credential.ssh().is_some_and(is_for_account)).cloned().ok_or_else(|| {
             let target = SshAccess::address(user, host, *port);
             RefusalReason::Forbidden(format!("there is no key for {target}; a person can add one with `postern credential add LABEL --ssh {target} < KEYFILE`"))
         })
     }
 
+    /// The actions that policy must allow for this request.
     pub fn interpretations(&self) -> Vec<Action> {
         let program = shell::simple_words(&self.command)
             .filter(|_| matches!(self.kind, SshKind::Exec | SshKind::Shell));
@@ -115,8 +120,9 @@ impl Request {
         Action::for_ssh(&self.user, self.kind, &self.command, program, &self.git)
     }
 
-    pub fn describe(&self, snapshot: &ConfigSnapshot) -> Result<CallRequest, RefusalReason> {
-        let (credential, interpretations) = (self.credential(snapshot)?, self.interpretations());
+    pub(crate) fn describe(&self, snapshot: &ConfigSnapshot) -> Result<CallRequest, RefusalReason> {
+        let credential = self.credential(snapshot)?;
+        let interpretations = self.interpretations();
         let display = self.target_with(|text| Some(text.to_owned())).to_string();
         // Nothing tells one interactive shell, file transfer or forward from another.
         let is_command = matches!(self.kind, SshKind::Exec | SshKind::Shell) && !self.command.is_empty();

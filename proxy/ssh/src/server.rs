@@ -5,7 +5,6 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use futures_util::FutureExt;
 use postern_gate::attribution::Peer;
 use postern_gate::config::Home;
 use postern_gate::{CommandError, Gate};
@@ -16,16 +15,18 @@ use tokio::runtime::Handle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::call::Client;
-use crate::eow::Watch;
-use crate::{Destination, channel, identity};
+use crate::eow::EowWatch;
+use crate::relay::ChannelContext;
+use crate::{Destination, server_config};
 
-struct Server {
+/// Handles the messages of one client's connection.
+struct ConnectionHandler {
     client: Arc<Client>,
     user: String,
     /// Tells each channel's task when the client has closed that channel, or gone altogether.
-    open: HashMap<ChannelId, (CancellationToken, DropGuard)>,
-    sessions: u64,
-    watch: Option<Watch>,
+    open_channels: HashMap<ChannelId, (CancellationToken, DropGuard)>,
+    session_count: u64,
+    eow_watch: Option<EowWatch>,
 }
 
 /// The state that all SSH connections share.
@@ -33,56 +34,60 @@ pub struct Adapter {
     gate: Arc<Gate>,
     config: Arc<russh::server::Config>,
     /// The runtime for calls. Connections arrive on the control socket, which has a runtime of its own.
-    calls: Handle,
+    runtime: Handle,
 }
 
 impl Adapter {
-    /// Also writes the file by which SSH clients know the gateway's host key.
-    pub fn new(gate: Arc<Gate>, home: &Home, calls: Handle) -> Result<Self, CommandError> {
-        Ok(Self { gate, config: identity::server_config(home)?, calls })
+    /// Creates the adapter, and writes the `known_hosts` file by which SSH clients recognise the gateway.
+    pub fn new(gate: Arc<Gate>, home: &Home, runtime: Handle) -> Result<Self, CommandError> {
+        Ok(Self { gate, config: server_config::load(home)?, runtime })
     }
 
     /// Serves one client until it disconnects.
     pub async fn serve(&self, peer: Peer, destination: Destination, stream: UnixStream) {
         let Ok(stream) = stream.into_std() else { return };
         let config = self.config.clone();
-        let server = Server {
+        let handler = ConnectionHandler {
             client: Arc::new(Client::new(self.gate.clone(), peer, destination)),
             user: String::new(),
-            open: HashMap::new(),
-            sessions: 0,
-            watch: None,
+            open_channels: HashMap::new(),
+            session_count: 0,
+            eow_watch: None,
         };
         let serving =
-            async { russh::server::run_stream(config, UnixStream::from_std(stream)?, server).await?.await };
+            async { russh::server::run_stream(config, UnixStream::from_std(stream)?, handler).await?.await };
         // Each call records its own end, and a client's error is nobody else's concern.
-        let _ = self.calls.spawn(serving).await;
+        let _ = self.runtime.spawn(serving).await;
     }
 }
 
-impl Server {
-    fn start<F: Future<Output = ()> + Send + 'static>(
+impl ConnectionHandler {
+    /// Runs `serve` for a new channel in a task of its own.
+    fn spawn_channel<F: Future<Output = ()> + Send + 'static>(
         &mut self,
         id: ChannelId,
-        serve: impl FnOnce(channel::Context) -> F,
+        serve: impl FnOnce(ChannelContext) -> F,
     ) {
         let closed = CancellationToken::new();
         // russh says nothing more of a channel that the gateway was the first to close.
-        self.open.retain(|_, (closed, _)| !closed.is_cancelled());
-        self.open.insert(id, (closed.clone(), closed.clone().drop_guard()));
-        let serving = serve(channel::Context {
+        self.open_channels.retain(|_, (closed, _)| !closed.is_cancelled());
+        self.open_channels.insert(id, (closed.clone(), closed.clone().drop_guard()));
+        let serving = serve(ChannelContext {
             client: self.client.clone(),
             user: self.user.clone(),
             closed: closed.clone(),
-            unread: CancellationToken::new(),
+            stdout_closed: CancellationToken::new(),
         });
-        tokio::spawn(serving.map(move |()| closed.cancel()));
+        tokio::spawn(async move {
+            serving.await;
+            closed.cancel();
+        });
     }
 }
 
 // Requests are granted here, and read in their order from the channel by its task. A refusal then comes
 // as text and a status, which a client shows, rather than as a bare failure.
-impl Handler for Server {
+impl Handler for ConnectionHandler {
     type Error = russh::Error;
 
     async fn auth_none(&mut self, user: &str) -> Result<Auth, Self::Error> {
@@ -97,12 +102,12 @@ impl Handler for Server {
         session: &mut Session,
     ) -> Result<(), Self::Error> {
         let handle = session.handle();
-        let unread = CancellationToken::new();
-        // The watch cannot tell channels apart, so it serves a client with one command, as `ssh` is.
-        self.sessions += 1;
-        self.watch = if self.sessions == 1 { Watch::start(unread.clone()) } else { None };
-        self.start(channel.id(), |context| {
-            channel::Context { unread, ..context }.session(channel, reply, handle)
+        let stdout_closed = CancellationToken::new();
+        // The watch cannot tell channels apart, so it works only for a client with one session, such as `ssh`.
+        self.session_count += 1;
+        self.eow_watch = if self.session_count == 1 { EowWatch::start(stdout_closed.clone()) } else { None };
+        self.spawn_channel(channel.id(), |context| {
+            ChannelContext { stdout_closed, ..context }.serve_session(channel, reply, handle)
         });
         Ok(())
     }
@@ -118,12 +123,12 @@ impl Handler for Server {
         _: &mut Session,
     ) -> Result<(), Self::Error> {
         let (id, host) = (channel.id(), host.to_owned());
-        self.start(id, |context| context.forward(channel, reply, host, port));
+        self.spawn_channel(id, |context| context.serve_forward(channel, reply, host, port));
         Ok(())
     }
 
     async fn channel_close(&mut self, id: ChannelId, _: &mut Session) -> Result<(), Self::Error> {
-        self.open.remove(&id);
+        self.open_channels.remove(&id);
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! The connection to a target: the handshake and its host key first, and the login only after the record.
+//! The connection to a target. Its host key is verified first, and the login waits until the call is recorded.
 
 use std::borrow::Cow;
 use std::net::Shutdown;
@@ -19,9 +19,13 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_util::sync::DropGuard;
 
-use crate::keys::host_key;
+use crate::keys::to_host_key;
 
-/// What carries a connection. Dropping it ends the connection, whatever state that is in.
+/// Keepalives detect a target that has vanished, and keep a silent command's path through any NAT open.
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(60);
+const DISCONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Owns the transport of a connection. Dropping it ends the connection, whatever state that is in.
 pub(crate) enum TransportGuard {
     Socket(std::net::TcpStream, #[expect(dead_code, reason = "held for its drop")] Slot),
     /// Ends the call to the jump host.
@@ -45,36 +49,42 @@ impl Drop for TransportGuard {
     }
 }
 
-/// Holds the target's key against the pinned ones, and keeps the result for whoever connects.
-pub(crate) struct Verifier {
+/// Checks the target's key against the pinned ones, and keeps the result for [`Upstream::handshake`].
+pub(crate) struct HostKeyVerifier {
     access: SshAccess,
-    verdict: Arc<Mutex<Option<(HostKey, bool)>>>,
+    verdict: Arc<Mutex<Option<Verdict>>>,
 }
 
-impl client::Handler for Verifier {
+/// The key that the target presented, and whether it is trusted.
+enum Verdict {
+    Trusted(HostKey),
+    Untrusted(HostKey),
+}
+
+impl client::Handler for HostKeyVerifier {
     type Error = russh::Error;
 
     async fn check_server_key(&mut self, presented: &PublicKeyOrCertificate) -> Result<bool, Self::Error> {
         let (key, certificate) = match presented {
-            PublicKeyOrCertificate::PublicKey { key, .. } => (host_key(key.key_data(), false), None),
+            PublicKeyOrCertificate::PublicKey { key, .. } => (to_host_key(key.key_data(), false), None),
             PublicKeyOrCertificate::Certificate(certificate) => {
-                (host_key(certificate.public_key(), false), Some(certificate))
+                (to_host_key(certificate.public_key(), false), Some(certificate))
             }
         };
         let is_trusted = self.access.host_keys.contains(&key)
-            || certificate.is_some_and(|certificate| self.vouches_for(certificate));
-        *self.verdict.lock() = Some((key, is_trusted));
+            || certificate.is_some_and(|certificate| self.trusts_certificate(certificate));
+        *self.verdict.lock() = Some(if is_trusted { Verdict::Trusted(key) } else { Verdict::Untrusted(key) });
         Ok(is_trusted)
     }
 }
 
-impl Verifier {
-    fn vouches_for(&self, certificate: &Certificate) -> bool {
+impl HostKeyVerifier {
+    fn trusts_certificate(&self, certificate: &Certificate) -> bool {
         let signer = certificate.signature_key();
-        let (principals, now) =
-            (certificate.valid_principals(), jiff::Timestamp::now().as_second().unsigned_abs());
+        let principals = certificate.valid_principals();
+        let now = jiff::Timestamp::now().as_second().unsigned_abs();
         let host = self.access.host.to_string();
-        self.access.host_keys.contains(&host_key(signer, true))
+        self.access.host_keys.contains(&to_host_key(signer, true))
             && certificate.cert_type().is_host()
             && certificate.critical_options().is_empty()
             && principals.iter().any(|name| wildmatch::WildMatch::new_case_insensitive(name).matches(&host))
@@ -82,36 +92,41 @@ impl Verifier {
     }
 }
 
-/// The pinned kinds of key come first, so that a host which gains another kind raises no alarm.
-fn preferred(pinned: &[HostKey]) -> Preferred {
-    let kinds = pinned
+/// Puts the algorithms of the pinned keys first, so that a host which gains another kind of key raises no alarm.
+fn preferred_algorithms(pinned: &[HostKey]) -> Preferred {
+    let pinned_algorithms: Vec<_> = pinned
         .iter()
         .filter(|key| !key.is_authority)
-        .filter_map(|key| PublicKey::from_openssh(&key.key).ok());
-    let kinds: Vec<_> = kinds.map(|key| key.algorithm()).collect();
-    let is_pinned = |kind: &Algorithm| {
-        kinds.iter().any(|pinned| pinned == kind || pinned.clone().is_rsa() && kind.clone().is_rsa())
-    };
-    // RSA without a hash means SHA-1.
-    let mut key: Vec<_> = Preferred::DEFAULT
-        .key
-        .iter()
-        .filter(|kind| **kind != Algorithm::Rsa { hash: None })
-        .cloned()
+        .filter_map(|key| PublicKey::from_openssh(&key.key).ok())
+        .map(|key| key.algorithm())
         .collect();
-    key.sort_by_key(|kind| !is_pinned(kind));
-    let certificates = if pinned.iter().any(|key| key.is_authority) { key.clone() } else { Vec::new() };
-    Preferred { key: Cow::Owned(key), host_key_certificates: Cow::Owned(certificates), ..Preferred::DEFAULT }
+    let is_pinned = |algorithm: &Algorithm| {
+        pinned_algorithms
+            .iter()
+            .any(|pinned| pinned == algorithm || pinned.clone().is_rsa() && algorithm.clone().is_rsa())
+    };
+    let rsa_with_sha1 = Algorithm::Rsa { hash: None };
+    let mut algorithms: Vec<_> =
+        Preferred::DEFAULT.key.iter().filter(|algorithm| **algorithm != rsa_with_sha1).cloned().collect();
+    algorithms.sort_by_key(|algorithm| !is_pinned(algorithm));
+    let certificates =
+        if pinned.iter().any(|key| key.is_authority) { algorithms.clone() } else { Vec::new() };
+    Preferred {
+        key: Cow::Owned(algorithms),
+        host_key_certificates: Cow::Owned(certificates),
+        ..Preferred::DEFAULT
+    }
 }
 
+/// A connection to a target whose host key has been verified.
 pub(crate) struct Upstream {
-    pub handle: Handle<Verifier>,
+    pub handle: Handle<HostKeyVerifier>,
     /// The fingerprint of the key that was verified.
     pub host_key: String,
-    _carrier: TransportGuard,
+    _transport: TransportGuard,
 }
 
-pub(crate) fn failed(error: russh::Error) -> RefusalReason {
+pub(crate) fn connection_failed(error: russh::Error) -> RefusalReason {
     RefusalReason::Upstream(format!("the SSH connection failed ({error})"))
 }
 
@@ -119,27 +134,30 @@ impl Upstream {
     /// Exchanges keys, and sends nothing else.
     pub async fn handshake(
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-        carrier: TransportGuard,
+        transport: TransportGuard,
         label: &str,
         access: SshAccess,
     ) -> Result<Self, RefusalReason> {
         let mut config = client::Config::default();
         config.client_id = russh::SshId::Standard("SSH-2.0-Postern".into());
-        config.preferred = preferred(&access.host_keys);
-        // Notices a target that has vanished, and keeps a silent command's path through any NAT open.
-        config.keepalive_interval = Some(Duration::from_secs(60));
-        let (pinned, verdict) = (access.host_keys.clone(), Arc::default());
-        let connecting =
-            client::connect_stream(config.into(), stream, Verifier { access, verdict: Arc::clone(&verdict) });
-        let connected = connecting.await.map_err(failed);
+        config.preferred = preferred_algorithms(&access.host_keys);
+        config.keepalive_interval = Some(KEEPALIVE_INTERVAL);
+        let pinned = access.host_keys.clone();
+        let verdict = Arc::default();
+        let connecting = client::connect_stream(
+            config.into(),
+            stream,
+            HostKeyVerifier { access, verdict: Arc::clone(&verdict) },
+        );
+        let connected = connecting.await.map_err(connection_failed);
         match verdict.lock().take() {
-            Some((key, true)) => {
-                Ok(Self { handle: connected?, host_key: key.fingerprint, _carrier: carrier })
+            Some(Verdict::Trusted(key)) => {
+                Ok(Self { handle: connected?, host_key: key.fingerprint, _transport: transport })
             }
-            Some((presented, false)) if pinned.is_empty() => {
+            Some(Verdict::Untrusted(presented)) if pinned.is_empty() => {
                 Err(RefusalReason::HostKeyUnknown(presented.into()))
             }
-            Some((presented, false)) => Err(RefusalReason::HostKeyChanged {
+            Some(Verdict::Untrusted(presented)) => Err(RefusalReason::HostKeyChanged {
                 label: label.to_owned(),
                 pinned,
                 presented: presented.into(),
@@ -150,6 +168,7 @@ impl Upstream {
         }
     }
 
+    /// Logs in with the credential's certificate if it has one, and failing that with its bare key.
     pub async fn log_in(
         &mut self,
         access: &SshAccess,
@@ -158,7 +177,7 @@ impl Upstream {
         let key = secret.and_then(|secret| PrivateKey::from_openssh(secret.expose()).ok());
         let key = key.ok_or_else(|| RefusalReason::Upstream("the credential's key cannot be read".into()))?;
         let logging_in = async {
-            // Never SHA-1, which is the library's default.
+            // The hash is always named, because the library's default is SHA-1.
             let offered = if key.algorithm().is_rsa() {
                 self.handle.best_supported_rsa_hash().await?.flatten()
             } else {
@@ -175,22 +194,28 @@ impl Upstream {
             {
                 return Ok(true);
             }
+            if access.certificate.is_some() {
+                tracing::debug!("the SSH certificate did not log in, so the bare key is tried");
+            }
             Ok(self.handle.authenticate_publickey(&access.user, key).await?.success())
         };
-        match with_connect_timeout("the SSH login", async { logging_in.await.map_err(failed) }).await? {
-            true => Ok(()),
-            false => Err(RefusalReason::Upstream(format!(
+        let is_accepted =
+            with_connect_timeout("the SSH login", async { logging_in.await.map_err(connection_failed) })
+                .await?;
+        if !is_accepted {
+            return Err(RefusalReason::Upstream(format!(
                 "{access} did not accept the credential's key, which `postern credential list --json` shows"
-            ))),
+            )));
         }
+        Ok(())
     }
 
-    /// Says goodbye, so that the target logs no error.
+    /// Disconnects in an orderly way, so that the target logs no error.
     pub async fn close(self) {
         let closing = async {
             self.handle.disconnect(Disconnect::ByApplication, "", "").await?;
             self.handle.await
         };
-        let _ = tokio::time::timeout(Duration::from_secs(1), closing).await;
+        let _ = tokio::time::timeout(DISCONNECT_TIMEOUT, closing).await;
     }
 }

@@ -1,7 +1,7 @@
-//! The gateway as an SSH server.
+//! The configuration and host key of the gateway's SSH server.
 //!
-//! Its host key is there because the protocol demands one. It guards nothing, since the Unix socket says
-//! who is at each end, and so it is kept outside the vault, where a locked gateway can refuse with it.
+//! The host key exists only because the protocol demands one. It protects nothing, since the Unix socket says
+//! who is at each end. It is kept outside the vault so that a locked gateway can still answer with a refusal.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -18,17 +18,21 @@ use russh::{MethodKind, server};
 pub const ALIAS: &str = "postern";
 const MAX_CHANNELS: usize = 256;
 
+/// The `known_hosts` file that lists the gateway's host key under [`ALIAS`].
 pub fn known_hosts_path(home: &Home) -> PathBuf {
     home.ssh().join("known_hosts")
 }
 
-/// Also writes the file by which clients know the key.
-pub(crate) fn server_config(home: &Home) -> Result<Arc<server::Config>, CommandError> {
+/// Loads or creates the host key, writes it to [`known_hosts_path`], and returns the server's configuration.
+pub(crate) fn load(home: &Home) -> Result<Arc<server::Config>, CommandError> {
     let path = home.ssh().join("host-seed");
     let seed = file::read_text(&path, 64)
         .ok()
         .and_then(|text| hex::FromHex::from_hex(text).ok())
-        .unwrap_or_else(random);
+        .unwrap_or_else(|| {
+            tracing::debug!("no SSH host key could be read, so a new one is generated");
+            random()
+        });
     let key = PrivateKey::from(Ed25519Keypair::from_seed(&seed));
     let line = format!("{ALIAS} {}\n", key.public_key().to_openssh().map_err(CommandError::failed)?);
     file::create_private_folder(&home.ssh()).map_err(CommandError::file("create", &home.ssh()))?;
