@@ -1,4 +1,4 @@
-//! The facts of a call as the log keeps them, and the readings that those stand for.
+//! Converts a call's interpretations to the facts that the log keeps, and those facts back to interpretations.
 
 use std::collections::BTreeSet;
 
@@ -12,140 +12,174 @@ use crate::git;
 use crate::http_facts::HttpFacts;
 use crate::limits::MAX_NAME_BYTES;
 
-const LOGGED_REFS: usize = 256;
-const LOGGED_WORDS: usize = 1024;
+const MAX_LOGGED_REFS: usize = 256;
+const MAX_DESCRIPTION_LENGTH: usize = 1024;
 
-/// Each thing that the readings ask for, once.
-fn contents(interpretations: &[Action]) -> Vec<Content> {
+/// Returns each thing that the interpretations ask for, once.
+fn distinct_contents(interpretations: &[Action]) -> Vec<Content> {
     let mut all: Vec<_> = match interpretations.first() {
         Some(Action::Ssh { .. }) => {
             interpretations.iter().filter_map(Action::git).cloned().map(Content::Git).collect()
         }
         _ => interpretations.iter().filter_map(Action::content).cloned().collect(),
     };
-    // The readings of one content follow one another.
+    // The interpretations of one content follow one another.
     all.dedup();
     all
 }
 
-/// What a call's method and URL do not tell: `pushing refs/heads/a`, `GraphQL query viewer`.
+/// Describes what a call's method and URL do not show, such as `pushing refs/heads/a` or `GraphQL query viewer`.
 pub fn describe(interpretations: &[Action]) -> Option<String> {
-    let (mut refs, mut phrases) = (Vec::new(), Vec::new());
-    for content in contents(interpretations) {
+    let mut refs = Vec::new();
+    let mut phrases = Vec::new();
+    for content in distinct_contents(interpretations) {
         match content {
-            Content::Git(git) => refs.extend((!git.reference.is_empty()).then_some(git)),
+            Content::Git(git) if git.reference.is_empty() => {}
+            Content::Git(git) => refs.push(git),
             Content::Graphql(Some(Graphql { operation, fields })) => {
                 phrases.push(format!("GraphQL {operation} {}", Vec::from_iter(fields).join(" ")));
             }
+            Content::Mcp(Some(Mcp { method, .. })) if method.is_empty() => {}
             Content::Mcp(Some(Mcp { method, tool })) => {
-                phrases.extend(
-                    (!method.is_empty()).then(|| format!("MCP {method} {tool}").trim_end().to_owned()),
-                );
+                phrases.push(format!("MCP {method} {tool}").trim_end().to_owned());
             }
             Content::Graphql(None) => phrases.push("GraphQL that cannot be read".into()),
             Content::Mcp(None) => phrases.push("MCP that cannot be read".into()),
         }
     }
-    phrases.extend((!refs.is_empty()).then(|| format!("pushing {}", git::describe(&refs))));
-    (!phrases.is_empty()).then(|| text::shorten(&phrases.join(", "), LOGGED_WORDS).into_owned())
+    if !refs.is_empty() {
+        phrases.push(format!("pushing {}", git::describe(&refs)));
+    }
+    (!phrases.is_empty()).then(|| text::shorten(&phrases.join(", "), MAX_DESCRIPTION_LENGTH).into_owned())
 }
 
-/// Masks texts, and notes the facts that this changes.
-struct Masking<'a> {
+/// Masks the secrets in facts, and notes which facts that changes.
+struct FactMasker<'a> {
     secrets: &'a Secrets,
     /// The path or command as it is logged, in lower case, if that is not as it was sent.
     altered_source: Option<String>,
     masked: BTreeSet<&'static str>,
 }
 
-impl Masking<'_> {
-    fn keep(&mut self, fact: &'static str, text: &str, logged: &str) -> String {
+impl FactMasker<'_> {
+    /// Notes whether the path or command is logged as it was sent.
+    fn compare_source(&mut self, fact: &'static str, sent: &str, logged: Option<&str>) {
+        let logged = logged.unwrap_or_default();
+        if logged != sent {
+            self.altered_source = Some(logged.to_lowercase());
+            self.masked.insert(fact);
+        }
+    }
+
+    /// Shortens `logged` to its limit, and notes `fact` as masked if the result differs from `original`.
+    fn finish(&mut self, fact: &'static str, original: &str, logged: &str) -> String {
         let logged = text::shorten(logged, MAX_NAME_BYTES).into_owned();
-        self.masked.extend((logged != text).then_some(fact));
+        if logged != original {
+            self.masked.insert(fact);
+        }
         logged
     }
 
-    fn text(&mut self, fact: &'static str, text: &str) -> String {
-        self.keep(fact, text, &self.secrets.redact(text))
+    fn mask_text(&mut self, fact: &'static str, text: &str) -> String {
+        self.finish(fact, text, &self.secrets.redact(text))
     }
 
-    /// For a part of the path or command. Unquoted or in lower case, a secret in it would not be recognised.
-    fn part(&mut self, fact: &'static str, text: &str) -> String {
+    /// Masks a fact that was taken from the path or command. It may have been unquoted or put in lower case, which
+    /// would hide a secret in it, so it is kept only if the logged path or command still contains it.
+    fn mask_derived(&mut self, fact: &'static str, text: &str) -> String {
         match &self.altered_source {
-            Some(source) if !source.contains(&text.to_lowercase()) => self.keep(fact, text, "****"),
-            _ => self.text(fact, text),
+            Some(source) if !source.contains(&text.to_lowercase()) => self.finish(fact, text, "****"),
+            _ => self.mask_text(fact, text),
         }
     }
 
-    /// A name such as `updateProjectV2ItemFieldValue` would pass for a token.
-    fn field(&mut self, name: &str) -> String {
-        let is_words = name.matches(|c: char| !c.is_ascii_alphabetic()).count() <= 1 && !name.contains('_');
-        let logged = if is_words { self.secrets.mask(name) } else { self.secrets.redact(name) };
-        self.keep("context.graphql.fields", name, &logged)
+    /// A name such as `updateProjectV2ItemFieldValue` looks like a token, so only known secrets are masked in it.
+    fn mask_graphql_field(&mut self, name: &str) -> String {
+        let is_camel_case =
+            name.matches(|c: char| !c.is_ascii_alphabetic()).count() <= 1 && !name.contains('_');
+        let logged = if is_camel_case { self.secrets.mask(name) } else { self.secrets.redact(name) };
+        self.finish("context.graphql.fields", name, &logged)
     }
-}
 
-/// What must be logged beside `target` for [`interpretations`] to give `all` back.
-pub fn facts(target: &Target, all: &[Action], credential: Option<&Credential>, secrets: &Secrets) -> Facts {
-    let mut facts = Facts { credential: credential.map(Credential::facts), ..Facts::default() };
-    let mut masking = Masking { secrets, altered_source: None, masked: BTreeSet::new() };
-    let mut compare = |fact, sent: &str, logged: &Option<String>| {
-        let logged = logged.as_deref().unwrap_or_default();
-        masking.altered_source = (logged != sent).then(|| logged.to_lowercase());
-        masking.masked.extend((logged != sent).then_some(fact));
-    };
-    match (target, all.first()) {
-        (
-            Target::Http { method, path: logged, .. },
-            Some(Action::Http { path, read_only, foreign_credential, .. }),
-        ) => {
-            compare("context.path", path, logged);
-            let logged = methods(method);
-            let is_logged =
-                |action: &Action| matches!(action, Action::Http { method, .. } if logged.contains(method));
-            masking.masked.extend((!all.iter().all(is_logged)).then_some("context.method"));
-            (facts.read_only, facts.foreign_credential) = (*read_only, *foreign_credential);
-            facts.undeclared =
-                [true, false].iter().all(|has| all.iter().any(|it| it.content().is_some() == *has));
-        }
-        (Target::Ssh { command: logged, .. }, Some(action @ Action::Ssh { command, program, .. })) => {
-            compare("context.command", command, logged);
-            facts.program = program.as_ref().map(|program| masking.part("context.program", program));
-            facts.read_only = action.is_read_only();
-        }
-        _ => {}
-    }
-    let mut contents = contents(all);
-    // Deletions first, so that they survive when a long list is cut.
-    contents.sort_by_key(|content| !matches!(content, Content::Git(Git { deletes: true, .. })));
-    for content in contents {
+    /// Masks `content` and adds it to `facts`.
+    fn add_content(&mut self, facts: &mut Facts, content: Content) {
         match content {
-            Content::Git(_) if facts.git.len() == LOGGED_REFS => masking.masked.extend(["context.git.ref"]),
+            Content::Git(_) if facts.git.len() == MAX_LOGGED_REFS => {
+                self.masked.insert("context.git.ref");
+            }
             Content::Git(Git { repository, operation, reference, deletes }) => facts.git.push(Git {
-                repository: masking.part("context.git.repository", &repository),
+                repository: self.mask_derived("context.git.repository", &repository),
                 operation,
-                reference: masking.text("context.git.ref", &reference),
+                reference: self.mask_text("context.git.ref", &reference),
                 deletes,
             }),
-            Content::Graphql(Some(Graphql { operation, fields })) => facts
-                .graphql
-                .push(Graphql { operation, fields: fields.iter().map(|name| masking.field(name)).collect() }),
+            Content::Graphql(Some(Graphql { operation, fields })) => {
+                let fields = fields.iter().map(|name| self.mask_graphql_field(name)).collect();
+                facts.graphql.push(Graphql { operation, fields });
+            }
             Content::Mcp(Some(Mcp { method, tool })) => facts.mcp.push(Mcp {
-                method: masking.text("context.mcp.method", &method),
-                tool: masking.text("context.mcp.tool", &tool),
+                method: self.mask_text("context.mcp.method", &method),
+                tool: self.mask_text("context.mcp.tool", &tool),
             }),
             Content::Graphql(None) => facts.unreadable.push(EndpointKind::Graphql.to_string()),
             Content::Mcp(None) => facts.unreadable.push(EndpointKind::Mcp.to_string()),
         }
     }
-    Facts { masked: masking.masked.into_iter().map(str::to_owned).collect(), ..facts }
 }
 
-fn methods(logged: &str) -> Vec<String> {
+/// Returns what must be logged beside `target` so that [`interpretations`] can rebuild `actions`.
+///
+/// Secrets are masked, and `Facts::masked` names each fact that is logged differently from how policy saw it.
+pub fn facts(
+    target: &Target,
+    actions: &[Action],
+    credential: Option<&Credential>,
+    secrets: &Secrets,
+) -> Facts {
+    let mut facts = Facts { credential: credential.map(Credential::facts), ..Facts::default() };
+    let mut masker = FactMasker { secrets, altered_source: None, masked: BTreeSet::new() };
+    match (target, actions.first()) {
+        (
+            Target::Http { method, path: logged_path, .. },
+            Some(Action::Http { path, read_only, foreign_credential, .. }),
+        ) => {
+            masker.compare_source("context.path", path, logged_path.as_deref());
+            let logged_methods = parse_logged_methods(method);
+            let is_logged = |action: &Action| matches!(action, Action::Http { method, .. } if logged_methods.contains(method));
+            if !actions.iter().all(is_logged) {
+                masker.masked.insert("context.method");
+            }
+            facts.read_only = *read_only;
+            facts.foreign_credential = *foreign_credential;
+            // At an undeclared endpoint, a request is interpreted both with and without its content.
+            facts.undeclared = actions.iter().any(|action| action.content().is_some())
+                && actions.iter().any(|action| action.content().is_none());
+        }
+        (
+            Target::Ssh { command: logged_command, .. },
+            Some(action @ Action::Ssh { command, program, .. }),
+        ) => {
+            masker.compare_source("context.command", command, logged_command.as_deref());
+            facts.program = program.as_ref().map(|program| masker.mask_derived("context.program", program));
+            facts.read_only = action.is_read_only();
+        }
+        _ => {}
+    }
+    let mut contents = distinct_contents(actions);
+    // Deletions come first, so that they survive when a long list is cut.
+    contents.sort_by_key(|content| !matches!(content, Content::Git(Git { deletes: true, .. })));
+    for content in contents {
+        masker.add_content(&mut facts, content);
+    }
+    Facts { masked: masker.masked.into_iter().map(str::to_owned).collect(), ..facts }
+}
+
+/// Splits a logged method such as `POST as DELETE`, which a method override header leads to.
+fn parse_logged_methods(logged: &str) -> Vec<String> {
     logged.split(" as ").map(str::to_ascii_uppercase).collect()
 }
 
-/// The readings of a logged call. None if it has a word that this version does not know.
+/// Rebuilds the interpretations of a logged call. Returns `None` if it has a value that this version does not know.
 pub fn interpretations(target: &Target, facts: &Facts) -> Option<Vec<Action>> {
     match target {
         Target::Tunnel { .. } => Some(vec![Action::Tunnel]),
@@ -162,16 +196,17 @@ pub fn interpretations(target: &Target, facts: &Facts) -> Option<Vec<Action>> {
                 let is_mcp = kind.parse::<EndpointKind>().ok()? == EndpointKind::Mcp;
                 contents.push(if is_mcp { Content::Mcp(None) } else { Content::Graphql(None) });
             }
-            let (path, parsed) = (path.as_deref()?, path.as_deref()?.parse::<RequestPath>());
-            let shared = HttpFacts {
+            let path = path.as_deref()?;
+            let parsed = path.parse::<RequestPath>();
+            let http_facts = HttpFacts {
                 scheme: origin.scheme,
-                methods: &methods(method),
-                // A path that was shortened is no path any more.
+                methods: &parse_logged_methods(method),
+                // A path that was shortened for the log may no longer parse.
                 paths: &parsed.as_ref().map_or(vec![path], RequestPath::interpretations),
                 read_only: facts.read_only,
                 foreign_credential: facts.foreign_credential,
             };
-            Some(shared.interpretations(contents, facts.undeclared))
+            Some(http_facts.interpretations(contents, facts.undeclared))
         }
     }
 }

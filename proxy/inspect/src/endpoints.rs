@@ -8,6 +8,7 @@ use postern_types::{Origin, RequestPath};
 use serde::{Deserialize, Serialize};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
+/// A protocol that Postern can parse inside HTTP requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[derive(strum::Display, strum::IntoStaticStr, strum::EnumString, strum::VariantNames)]
 #[serde(rename_all = "snake_case")]
@@ -19,15 +20,18 @@ pub enum EndpointKind {
     Mcp,
 }
 
-/// How sure it is that a URL speaks some protocol.
+/// How certain it is that a URL speaks a given protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EndpointMatch {
+    /// Nothing suggests that the URL speaks the protocol.
     Unrelated,
-    /// What the request says in that protocol can count against it, and never for it.
+    /// The URL might speak it. What the request says in that protocol can count against it, and never for it.
     Possible,
+    /// The configuration or a preset says that the URL speaks it.
     Declared,
 }
 
+/// The URL at which a protocol is declared to be spoken.
 #[derive(Clone, Debug, SerializeDisplay, DeserializeFromStr)]
 pub struct Endpoint {
     origin: Origin,
@@ -39,7 +43,7 @@ impl FromStr for Endpoint {
 
     fn from_str(url: &str) -> Result<Self, String> {
         let (origin, path) = postern_types::origin_and_path(url)
-            .map_err(|why| format!("an endpoint's URL cannot be used: {why}"))?;
+            .map_err(|reason| format!("an endpoint's URL cannot be used: {reason}"))?;
         Ok(Self { origin, path })
     }
 }
@@ -50,22 +54,23 @@ impl fmt::Display for Endpoint {
     }
 }
 
-/// Those of the presets are always there as well.
+/// The declared endpoints of each protocol. The endpoints of the presets always apply as well.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Endpoints {
-    /// Each with all that lies below it.
+    /// A git endpoint also covers every path below it.
     git: Vec<Endpoint>,
     graphql: Vec<Endpoint>,
     mcp: Vec<Endpoint>,
 }
 
-static PRESET: LazyLock<Endpoints> = LazyLock::new(|| {
+static PRESET_ENDPOINTS: LazyLock<Endpoints> = LazyLock::new(|| {
     let mut all = Endpoints::default();
-    let valid = |(kind, url): (&str, &str)| Some((kind.parse().ok()?, url.parse().ok()?));
-    postern_vault::presets::endpoints()
-        .filter_map(valid)
-        .for_each(|(kind, endpoint)| all.add(kind, endpoint));
+    for (kind, url) in postern_vault::presets::endpoints() {
+        if let (Ok(kind), Ok(endpoint)) = (kind.parse(), url.parse()) {
+            all.add(kind, endpoint);
+        }
+    }
     all
 });
 
@@ -84,7 +89,7 @@ impl Endpoints {
         self.mcp.extend(other.mcp);
     }
 
-    fn of(&self, kind: EndpointKind) -> &[Endpoint] {
+    fn of_kind(&self, kind: EndpointKind) -> &[Endpoint] {
         match kind {
             EndpointKind::Git => &self.git,
             EndpointKind::Graphql => &self.graphql,
@@ -92,9 +97,13 @@ impl Endpoints {
         }
     }
 
+    /// Says how certain it is that the URL made of `origin` and `path` speaks the protocol `kind`.
     pub fn classify(&self, kind: EndpointKind, origin: &Origin, path: &RequestPath) -> EndpointMatch {
-        let mut on_host =
-            self.of(kind).iter().chain(PRESET.of(kind)).filter(|it| it.origin.host == origin.host);
+        let mut on_host = self
+            .of_kind(kind)
+            .iter()
+            .chain(PRESET_ENDPOINTS.of_kind(kind))
+            .filter(|endpoint| endpoint.origin.host == origin.host);
         let is_declared = |endpoint: &Endpoint| {
             endpoint.origin == *origin
                 && path.is_under(&endpoint.path)
@@ -105,16 +114,16 @@ impl Endpoints {
         }
         // Servers may ignore letter case, a suffix such as `.json`, or all that follows the route.
         let interpretations: Vec<_> = path.interpretations().into_iter().map(str::to_lowercase).collect();
-        let is_near = |endpoint: &Endpoint| {
+        let is_similar = |endpoint: &Endpoint| {
             endpoint.path.interpretations().iter().any(|start| {
                 let start = start.to_lowercase();
                 interpretations.iter().any(|path| path.starts_with(start.trim_end_matches('/')))
             })
         };
-        let is_named = |path: &String| {
+        let is_named_after_protocol = |path: &String| {
             path.trim_end_matches('/').trim_end_matches(".json").rsplit('/').next() == Some(kind.into_str())
         };
-        if on_host.any(is_near) || interpretations.iter().any(is_named) {
+        if on_host.any(is_similar) || interpretations.iter().any(is_named_after_protocol) {
             EndpointMatch::Possible
         } else {
             EndpointMatch::Unrelated
@@ -127,7 +136,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_very_url_is_declared_and_its_other_spellings_are_possible() {
+    fn only_the_exact_url_is_declared_and_its_other_spellings_are_possible() {
         let endpoints: Endpoints = toml::from_str(r#"graphql = ["https://a.test/q"]"#).unwrap();
         let classify = |url: &str| {
             let Endpoint { origin, path } = url.parse().unwrap();
@@ -147,7 +156,7 @@ mod tests {
     #[test]
     fn every_endpoint_of_a_preset_is_valid() {
         assert_eq!(
-            PRESET.git.len() + PRESET.graphql.len() + PRESET.mcp.len(),
+            PRESET_ENDPOINTS.git.len() + PRESET_ENDPOINTS.graphql.len() + PRESET_ENDPOINTS.mcp.len(),
             postern_vault::presets::endpoints().count()
         );
     }

@@ -4,15 +4,17 @@ use postern_types::{Git, GitOperation};
 
 use crate::error::Error;
 
-/// Room for the longest list of refs that is taken.
+/// The size of the longest list of ref updates that is accepted.
 pub const MAX_COMMAND_BYTES: usize = 1 << 20;
 const MAX_REFS: usize = 4096;
 
+/// The error for a push whose list of refs cannot be parsed.
 pub const MALFORMED_PUSH: Error = Error::Ambiguous("the refs of this git push cannot be read");
 const PUSH_TOO_LONG: Error = Error::Limit("a git push may change 4096 refs, listed in 1 MiB");
 
-/// A repository by one name, however a client spells it. Forges ignore letter case, so rules must too.
-pub(crate) fn repository(path: &str) -> Option<String> {
+/// Normalizes the path of a repository, so that it has one name however a client spells it. Forges ignore letter
+/// case, so rules must too. Returns `None` if the path is empty or has a `.` or `..` segment.
+pub(crate) fn repository_name(path: &str) -> Option<String> {
     let segments: Vec<_> = path.split('/').filter(|segment| !segment.is_empty()).collect();
     let name = segments.join("/").to_lowercase();
     let name = name.trim_start_matches("~/").trim_end_matches(".git").trim_end_matches('/');
@@ -25,42 +27,55 @@ pub fn before_refs(repository: String, operation: GitOperation) -> Git {
     Git { repository, operation, reference: String::new(), deletes: false }
 }
 
-/// `OLD NEW REF`, as the ref and whether it is deleted.
-fn command(line: &[u8]) -> Option<(String, bool)> {
+/// What one command of a push does.
+struct RefUpdate {
+    reference: String,
+    deletes: bool,
+}
+
+/// Parses a line of the form `OLD NEW REF`.
+fn parse_command(line: &[u8]) -> Option<RefUpdate> {
     let is_id = |id: &&str| matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit());
     let mut words = str::from_utf8(line).ok()?.splitn(3, ' ');
-    let (_old, new, name) = (words.next().filter(is_id)?, words.next().filter(is_id)?, words.next()?);
+    let _old = words.next().filter(is_id)?;
+    let new = words.next().filter(is_id)?;
+    let name = words.next()?;
     let is_plain = name.starts_with("refs/")
         && !name.contains(|c: char| c.is_control() || c == ' ')
         && !name.contains("..")
         && !name.contains("//");
-    is_plain.then(|| (name.to_owned(), new.bytes().all(|digit| digit == b'0')))
+    is_plain
+        .then(|| RefUpdate { reference: name.to_owned(), deletes: new.bytes().all(|digit| digit == b'0') })
 }
 
 /// A signed push has its commands between the certificate's header and its signature.
-fn signed_commands(certificate: &[u8]) -> Option<Vec<Option<(String, bool)>>> {
+fn signed_commands(certificate: &[u8]) -> Option<Vec<Option<RefUpdate>>> {
     let text = str::from_utf8(certificate).ok().filter(|text| !text.contains("push-cert-end"))?;
     let (_, body) = text.strip_prefix("certificate version ")?.split_once("\n\n")?;
     let (commands, signature) = body.split_once("\n-----BEGIN ")?;
     // git takes the last such line for the start of the signature, and all before it for commands.
     (!signature.contains("-----BEGIN "))
-        .then(|| commands.split('\n').map(|line| command(line.as_bytes())).collect())
+        .then(|| commands.split('\n').map(|line| parse_command(line.as_bytes())).collect())
 }
 
-/// The refs that a push changes, from the start of what the client sends. None while more is needed.
+/// Reads the refs that a push changes from the start of what the client sends.
+///
+/// Returns `None` if more bytes are needed, and an error if the list is too long or a server might read it differently.
 pub fn read_refs(repository: &str, mut bytes: &[u8]) -> Result<Option<Vec<Git>>, Error> {
     let is_too_long = bytes.len() >= MAX_COMMAND_BYTES;
     let incomplete = || if is_too_long { Err(PUSH_TOO_LONG) } else { Ok(None) };
-    let (mut commands, mut certificate, mut is_signed) = (Vec::new(), None::<Vec<u8>>, false);
+    let mut commands = Vec::new();
+    // The text of a push certificate, while one is being read.
+    let mut certificate: Option<Vec<u8>> = None;
+    let mut is_signed = false;
     loop {
         let Some((digits, rest)) = bytes.split_first_chunk::<4>() else { return incomplete() };
         let length = u16::from_be_bytes(hex::FromHex::from_hex(digits).map_err(|_| MALFORMED_PUSH)?);
         if length == 0 {
             break;
         }
-        let Some((packet, rest)) =
-            rest.split_at_checked(usize::from(length).checked_sub(4).ok_or(MALFORMED_PUSH)?)
-        else {
+        let payload_length = usize::from(length).checked_sub(4).ok_or(MALFORMED_PUSH)?;
+        let Some((packet, rest)) = rest.split_at_checked(payload_length) else {
             return incomplete();
         };
         bytes = rest;
@@ -72,19 +87,20 @@ pub fn read_refs(repository: &str, mut bytes: &[u8]) -> Result<Option<Vec<Git>>,
             (Some(_), _) if line != packet => return Err(MALFORMED_PUSH),
             (Some(text), _) if line == b"push-cert-end\n" => {
                 commands = signed_commands(text).ok_or(MALFORMED_PUSH)?;
-                (certificate, is_signed) = (None, true);
+                certificate = None;
+                is_signed = true;
             }
             (Some(text), _) => text.extend(line),
             (None, b"push-cert") if commands.is_empty() => certificate = Some(Vec::new()),
             (None, line) if line.starts_with(b"shallow ") => {}
-            (None, line) => commands.push(command(line)),
+            (None, line) => commands.push(parse_command(line)),
         }
     }
     // The facts of each ref hold a copy of the repository's name.
     if commands.len() > MAX_REFS || commands.len() * repository.len() > MAX_COMMAND_BYTES {
         return Err(PUSH_TOO_LONG);
     }
-    let facts = |(reference, deletes)| Git {
+    let facts = |RefUpdate { reference, deletes }| Git {
         repository: repository.to_owned(),
         operation: GitOperation::Push,
         reference,
@@ -94,9 +110,9 @@ pub fn read_refs(repository: &str, mut bytes: &[u8]) -> Result<Option<Vec<Git>>,
     refs.filter(|_| certificate.is_none()).map(Some).ok_or(MALFORMED_PUSH)
 }
 
-/// `refs/heads/a, delete refs/heads/b`.
+/// Lists the refs of a push for a person, as in `delete refs/heads/b, refs/heads/a`.
 pub fn describe(refs: &[Git]) -> String {
-    // Deletions first, so that they survive when a long list is shortened.
+    // Deletions come first, so that they survive when a long list is shortened.
     let (deleted, updated): (Vec<_>, Vec<_>) = refs.iter().partition(|git| git.deletes);
     let deleted = deleted.iter().map(|git| format!("delete {}", git.reference));
     deleted.chain(updated.iter().map(|git| git.reference.clone())).collect::<Vec<_>>().join(", ")
@@ -138,7 +154,7 @@ mod tests {
     }
 
     #[test]
-    fn a_list_that_is_cut_short_waits_and_one_that_is_odd_is_refused() {
+    fn a_truncated_list_waits_for_more_and_a_malformed_one_is_refused() {
         let whole = packets(&["ID ID refs/heads/a"]);
         assert!((0..whole.len() - 4).all(|length| read_refs("r", &whole[..length]).unwrap().is_none()));
         for line in [
@@ -178,8 +194,8 @@ mod tests {
     #[test]
     fn a_repository_has_one_name() {
         for path in ["acme/shop", "/Acme/Shop.git", "~/acme//shop.git/", "acme/shop/.git"] {
-            assert_eq!(repository(path).as_deref(), Some("acme/shop"));
+            assert_eq!(repository_name(path).as_deref(), Some("acme/shop"));
         }
-        assert_eq!(repository("acme/x/../shop"), None);
+        assert_eq!(repository_name("acme/x/../shop"), None);
     }
 }

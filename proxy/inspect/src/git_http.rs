@@ -5,6 +5,7 @@ use postern_types::{Git, GitOperation};
 use crate::git;
 use crate::json::Object;
 
+/// A service of git's smart HTTP protocol or of Git LFS.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Service {
     /// `info/refs`, with which a fetch or a push starts.
@@ -20,7 +21,7 @@ pub enum Service {
 }
 
 impl Service {
-    /// The end of the path, and the body's type, with which git itself asks for it.
+    /// The path suffix and the content type with which git itself asks for this service.
     pub fn usual_form(self) -> Option<(&'static str, &'static str)> {
         Some(match self {
             Self::Listing => ("/info/refs", ""),
@@ -34,14 +35,14 @@ impl Service {
     }
 }
 
-/// The repository and service that a lenient server would find in one reading of a path.
+/// Returns the repository and service that a lenient server would find in one interpretation of a path.
 pub fn service(path: &str) -> Option<(String, Service)> {
     let path = path.split(['?', '#']).next()?.trim_end_matches('/').to_lowercase();
-    let (above, last) = path.rsplit_once('/')?;
-    let (repository, service) = match (last.split(['.', ';']).next()?.trim(), above.strip_suffix("/info")) {
-        ("git-receive-pack", _) => (above, Service::Push),
-        ("git-upload-pack", _) => (above, Service::Fetch),
-        ("git-upload-archive", _) => (above, Service::Archive),
+    let (parent, last) = path.rsplit_once('/')?;
+    let (repository, service) = match (last.split(['.', ';']).next()?.trim(), parent.strip_suffix("/info")) {
+        ("git-receive-pack", _) => (parent, Service::Push),
+        ("git-upload-pack", _) => (parent, Service::Fetch),
+        ("git-upload-archive", _) => (parent, Service::Archive),
         ("refs", Some(repository)) => (repository, Service::Listing),
         _ => match path.split_once("/info/lfs/")? {
             (repository, "objects/batch") => (repository, Service::LfsBatch),
@@ -49,10 +50,10 @@ pub fn service(path: &str) -> Option<(String, Service)> {
             (repository, _) => (repository, Service::LfsOther),
         },
     };
-    Some((git::repository(repository).unwrap_or_default(), service))
+    Some((git::repository_name(repository).unwrap_or_default(), service))
 }
 
-/// Anything but a plain download counts as a push.
+/// Returns the operation of an LFS batch request. Anything but a plain download counts as a push.
 pub fn lfs_operation(body: &[u8]) -> GitOperation {
     let operation =
         serde_json::from_slice::<Object>(body).ok().and_then(|batch| batch.get::<String>("operation")?);
@@ -61,15 +62,20 @@ pub fn lfs_operation(body: &[u8]) -> GitOperation {
 
 const FLUSH: &[u8] = b"0000";
 /// The most that a packet holds, in the smaller of git's two side-band formats.
-const BAND_BYTES: usize = 995;
+const MAX_SIDE_BAND_BYTES: usize = 995;
 
+const DATA_BAND: u8 = 1;
+const PROGRESS_BAND: u8 = 2;
+const ERROR_BAND: u8 = 3;
+
+/// Encodes `data` as a pkt-line, and truncates it if it does not fit.
 pub fn packet(data: &[u8]) -> Vec<u8> {
     let data = data.get(..65_000).unwrap_or(data);
     [format!("{:04x}", data.len() + 4).as_bytes(), data].concat()
 }
 
-fn band(number: u8, data: &[u8]) -> Vec<u8> {
-    data.chunks(BAND_BYTES).flat_map(|chunk| packet(&[&[number], chunk].concat())).collect()
+fn side_band(number: u8, data: &[u8]) -> Vec<u8> {
+    data.chunks(MAX_SIDE_BAND_BYTES).flat_map(|chunk| packet(&[&[number], chunk].concat())).collect()
 }
 
 /// A server's answer that fails a fetch.
@@ -79,7 +85,7 @@ pub fn failed_fetch(message: &str) -> Vec<u8> {
 
 /// A server's answer that fails a push whose refs are not known.
 pub fn failed_push(message: &str) -> Vec<u8> {
-    [band(2, format!("{message}\n").as_bytes()), band(3, b"\n")].concat()
+    [side_band(PROGRESS_BAND, format!("{message}\n").as_bytes()), side_band(ERROR_BAND, b"\n")].concat()
 }
 
 /// Whether the push that begins with `start` names this capability.
@@ -89,12 +95,18 @@ pub fn offers(start: &[u8], capability: &str) -> bool {
 }
 
 /// A server's answer that rejects each ref. `start` is the start of the request.
+///
+/// Returns `None` if the client did not ask for a status report.
 pub fn rejected_push(start: &[u8], refs: &[Git], reason: &str, message: &str) -> Option<Vec<u8>> {
+    // Without a report, git would take a status of 200 for success.
+    if !offers(start, "report-status") {
+        return None;
+    }
     let lines = refs.iter().map(|git| packet(format!("ng {} {reason}\n", git.reference).as_bytes()));
     let report = [packet(b"unpack ok\n"), lines.flatten().collect(), FLUSH.into()].concat();
-    // Without a report, git would take a status of 200 for success.
-    offers(start, "report-status").then(|| match offers(start, "side-band") {
-        true => [band(2, format!("{message}\n").as_bytes()), band(1, &report), FLUSH.into()].concat(),
-        false => report,
-    })
+    if !offers(start, "side-band") {
+        return Some(report);
+    }
+    let progress = side_band(PROGRESS_BAND, format!("{message}\n").as_bytes());
+    Some([progress, side_band(DATA_BAND, &report), FLUSH.into()].concat())
 }

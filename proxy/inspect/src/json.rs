@@ -1,4 +1,4 @@
-//! JSON objects, read only where every server's parser would read them alike.
+//! JSON objects, read only where every server's parser would read them matching.
 
 use std::fmt;
 
@@ -7,20 +7,20 @@ use serde_json::value::RawValue;
 
 use crate::limits::MAX_BATCH;
 
-/// A name as the most lenient parsers match it: Go's ignores letter case, and some drop punctuation.
-pub(crate) fn folded(name: &str) -> String {
+/// Reduces a name to what the most lenient parsers compare: Go's ignores letter case, and some drop punctuation.
+pub(crate) fn fold_name(name: &str) -> String {
     let name = name.split('\0').next().unwrap_or_default().to_uppercase().to_lowercase();
     name.chars().filter(char::is_ascii_alphanumeric).collect()
 }
 
-/// An object's members in order, with any that repeat.
+/// An object's members in order, including duplicates.
 pub(crate) struct Object<'a>(Vec<(String, &'a RawValue)>);
 
 impl<'de> Deserialize<'de> for Object<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Members;
+        struct ObjectVisitor;
 
-        impl<'de> Visitor<'de> for Members {
+        impl<'de> Visitor<'de> for ObjectVisitor {
             type Value = Object<'de>;
 
             fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -32,13 +32,13 @@ impl<'de> Deserialize<'de> for Object<'de> {
             }
         }
 
-        deserializer.deserialize_map(Members)
+        deserializer.deserialize_map(ObjectVisitor)
     }
 }
 
 impl<'a> Object<'a> {
-    /// The one object in `body`, or each of a list that is not empty.
-    pub fn batch(body: &'a [u8]) -> Option<Vec<Self>> {
+    /// Parses `body` as one object, or as a list of between one and [`MAX_BATCH`] objects.
+    pub fn parse_batch(body: &'a [u8]) -> Option<Vec<Self>> {
         let list =
             serde_json::from_slice(body).map(|one| vec![one]).or_else(|_| serde_json::from_slice(body));
         list.ok().filter(|list: &Vec<_>| (1..=MAX_BATCH).contains(&list.len()))
@@ -48,12 +48,13 @@ impl<'a> Object<'a> {
         self.0.iter().map(|(name, _)| name.as_str())
     }
 
-    /// The member `name`, which may be missing or null. Fails if it is of another type, or if a parser
-    /// might take another member for it.
+    /// Returns the member `name`, or `Some(None)` if it is missing or null.
+    ///
+    /// Returns `None` if it has another type, or if some parser might take another member for it.
     pub fn get<T: Deserialize<'a>>(&self, name: &str) -> Option<Option<T>> {
-        let wanted = folded(name);
-        let mut alike = self.0.iter().filter(|(other, _)| folded(other) == wanted);
-        match (alike.next(), alike.next()) {
+        let wanted = fold_name(name);
+        let mut matching = self.0.iter().filter(|(other, _)| fold_name(other) == wanted);
+        match (matching.next(), matching.next()) {
             (None, _) => Some(None),
             (Some((only, value)), None) if only == name => serde_json::from_str(value.get()).ok(),
             _ => None,

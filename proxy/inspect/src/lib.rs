@@ -1,6 +1,6 @@
 //! Parsers that work out what a call means to the service behind it: git, GraphQL, MCP and shell commands.
 //!
-//! They do no I/O. Each fails closed: what it cannot understand is refused, or judged as the worst that it may be.
+//! They do no I/O. Each fails closed: what it cannot understand is refused, or treated as the worst that it may be.
 #![forbid(unsafe_code)]
 
 pub mod audit_facts;

@@ -2,38 +2,39 @@
 
 use postern_types::Mcp;
 
-use crate::json::{Object, folded};
+use crate::json::{Object, fold_name};
 use crate::limits::MAX_NAME_BYTES;
 
-const CALL: &str = "tools/call";
+const TOOL_CALL_METHOD: &str = "tools/call";
 
-/// The messages in a body. None if it cannot be read in just one way.
+/// Parses the messages in a body. Returns `None` if it is malformed, or if servers might read it in different ways.
 pub fn messages(body: &[u8]) -> Option<Vec<Mcp>> {
-    // The client listens to the server, or ends its session.
+    // Without a body, the client is listening to the server or ending its session.
     if body.is_empty() {
         return Some(vec![Mcp::default()]);
     }
-    let mut messages = Object::batch(body)?.iter().map(message).collect::<Option<Vec<_>>>()?;
-    // Tools first, so that they survive when a long list is shortened.
+    let mut messages = Object::parse_batch(body)?.iter().map(parse_message).collect::<Option<Vec<_>>>()?;
+    // Tool calls come first, so that they survive when a long list is shortened.
     messages.sort_by(|a, b| (a.tool.is_empty(), a).cmp(&(b.tool.is_empty(), b)));
     messages.dedup();
     Some(messages)
 }
 
-fn message(object: &Object<'_>) -> Option<Mcp> {
+fn parse_message(object: &Object<'_>) -> Option<Mcp> {
     // A server may trim a name, or cut it at a NUL.
-    let is_name = |name: &String| {
+    let is_valid_name = |name: &String| {
         (1..=MAX_NAME_BYTES).contains(&name.len()) && name.trim() == name && !name.contains(char::is_control)
     };
     let Some(method) = object.get::<String>("method")? else {
+        // A message without a method must be a response to the server.
         return object.names().any(|name| name == "result" || name == "error").then(Mcp::default);
     };
     let tool = match method.as_str() {
-        CALL => object.get::<Object>("params")??.get::<String>("name")?.filter(is_name)?,
-        other if folded(other) == folded(CALL) => return None,
+        TOOL_CALL_METHOD => object.get::<Object>("params")??.get::<String>("name")?.filter(is_valid_name)?,
+        other if fold_name(other) == fold_name(TOOL_CALL_METHOD) => return None,
         _ => String::new(),
     };
-    is_name(&method).then_some(Mcp { method, tool })
+    is_valid_name(&method).then_some(Mcp { method, tool })
 }
 
 #[cfg(test)]

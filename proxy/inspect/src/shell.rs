@@ -1,4 +1,4 @@
-//! A command as the remote shell will read it.
+//! Splits an SSH command as the remote shell will, and recognises the git services among commands.
 
 use postern_types::{Git, GitOperation};
 
@@ -6,21 +6,21 @@ use crate::error::Error;
 use crate::git;
 
 /// With any of these, even in quotes, some shell runs more than one program or rewrites an argument.
-const SPECIAL: &str = ";|&$`<>(){}[]*?!\\";
+const METACHARACTERS: &str = ";|&$`<>(){}[]*?!\\";
 
-/// The words of a command that is one program with literal arguments.
+/// Splits a command that is one program with literal arguments into words. Returns `None` for any other command.
 pub fn simple_words(command: &str) -> Option<Vec<String>> {
-    let is_plain = !command.contains(|c: char| SPECIAL.contains(c) || c.is_control() && c != '\t');
+    let is_plain = !command.contains(|c: char| METACHARACTERS.contains(c) || c.is_control() && c != '\t');
     // A first word with `=` sets a variable for some later word to use.
     shlex::split(command).filter(|words| {
         is_plain && words.first().is_some_and(|program| !program.is_empty() && !program.contains('='))
     })
 }
 
-/// The words of `PROGRAM 'PATH'`, as git writes it, if only brackets in the path keep it from being simple.
-fn with_quoted_brackets(command: &str) -> Option<Vec<String>> {
+/// Splits `PROGRAM 'PATH'`, as git writes it, if only brackets in the path keep it from being simple.
+fn words_with_quoted_brackets(command: &str) -> Option<Vec<String>> {
     let (program, path) = command.strip_suffix('\'')?.split_once(" '")?;
-    // Otherwise that quote may be one that closes, and leaves the path bare.
+    // With other quotes around, the one before the path might close a quotation and leave the path unquoted.
     if program.contains(['\'', '"', '#']) || path.contains('\'') {
         return None;
     }
@@ -28,9 +28,11 @@ fn with_quoted_brackets(command: &str) -> Option<Vec<String>> {
     shlex::split(command)
 }
 
-/// The git service that a command starts, if it starts one.
+/// Returns the git service that a command starts, if it starts one.
+///
+/// Fails if the command mentions a git service in any form other than the one that git sends.
 pub fn git_service(command: &str) -> Result<Option<Git>, Error> {
-    let words = simple_words(command).or_else(|| with_quoted_brackets(command)).unwrap_or_default();
+    let words = simple_words(command).or_else(|| words_with_quoted_brackets(command)).unwrap_or_default();
     let service = match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["git-upload-pack" | "git-upload-archive", path]
         | ["git", "upload-pack" | "upload-archive", path] => Some((path, GitOperation::Fetch)),
@@ -39,7 +41,7 @@ pub fn git_service(command: &str) -> Result<Option<Git>, Error> {
     };
     let facts = service
         .filter(|(path, _)| !path.starts_with('-'))
-        .and_then(|(path, operation)| Some(git::before_refs(git::repository(path)?, operation)));
+        .and_then(|(path, operation)| Some(git::before_refs(git::repository_name(path)?, operation)));
     let unquoted = command.replace(['\'', '"', '\\'], "");
     if facts.is_none()
         && ["receive-pack", "upload-pack", "upload-archive"].iter().any(|name| unquoted.contains(name))
