@@ -1,5 +1,6 @@
-//! Test cases for policies: `.cases` files with one call a line, and the approval that it is to need.
+//! Test cases for policies: `.cases` files with one call a line, and the approval that it should need.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use postern_gate::CommandError;
@@ -13,7 +14,7 @@ use crate::call_spec::CallSpec;
 use crate::policy_input::Explanation;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
-const FORM: &str = "a case is `CALL needs: APPROVAL` or `CALL needs: APPROVAL by: RULE`";
+const USAGE: &str = "a case is `CALL needs: APPROVAL` or `CALL needs: APPROVAL by: RULE`";
 const CASES_FILE: FileKind = FileKind {
     extension: ".cases",
     accepts_txt: true,
@@ -23,10 +24,10 @@ const CASES_FILE: FileKind = FileKind {
 struct Case {
     line: usize,
     call: CallSpec,
-    /// None for a call that is to be denied.
+    /// The approval that the call should need, or `None` if it should be denied.
     needs: Option<RequiredApproval>,
-    /// A rule that is to have a part in that.
-    by: Option<String>,
+    /// The name of a rule that should take part in the decision.
+    expected_rule: Option<String>,
 }
 
 /// The cases of one file.
@@ -36,6 +37,7 @@ pub struct Cases {
     cases: Vec<Case>,
 }
 
+/// What one case expected, and what the policies decided.
 #[derive(Serialize)]
 pub struct CaseResult {
     pub file: String,
@@ -48,6 +50,7 @@ pub struct CaseResult {
     pub found: Explanation,
 }
 
+/// The results of `postern policy test`.
 #[derive(Serialize)]
 pub struct TestReport {
     pub cases: Vec<CaseResult>,
@@ -56,18 +59,20 @@ pub struct TestReport {
 }
 
 impl Cases {
+    /// Parses the text of the file named `file`. Fails with one problem for each line that is wrong.
     pub fn parse(file: &str, text: &str) -> Result<Self, Vec<Problem>> {
-        let (mut all, mut problems) =
-            (Self { file: file.into(), endpoints: Endpoints::default(), cases: Vec::new() }, Vec::new());
+        let mut parsed = Self { file: file.into(), endpoints: Endpoints::default(), cases: Vec::new() };
+        let mut problems = Vec::new();
         // A carriage return alone ends a line too. Otherwise a comment would swallow the cases after it.
         for (line, source) in (1..).zip(text.lines().flat_map(|line| line.split('\r'))) {
-            problems
-                .extend(all.add(line, source).err().map(|why| Problem::new(file, line, source, why, None)));
+            if let Err(message) = parsed.parse_line(line, source) {
+                problems.push(Problem::new(file, line, source, message, None));
+            }
         }
-        if problems.is_empty() { Ok(all) } else { Err(problems) }
+        if problems.is_empty() { Ok(parsed) } else { Err(problems) }
     }
 
-    fn add(&mut self, line: usize, source: &str) -> Result<(), String> {
+    fn parse_line(&mut self, line: usize, source: &str) -> Result<(), String> {
         let words = shlex::split(source.trim()).ok_or("a quotation is not closed")?;
         match words.as_slice() {
             [] => return Ok(()),
@@ -77,29 +82,31 @@ impl Cases {
             }
             _ => {}
         }
-        let (call, expected) = words.split_at(words.iter().rposition(|word| word == "needs:").ok_or(FORM)?);
-        let (needs, by) = match expected {
+        let (call, expected) = words.split_at(words.iter().rposition(|word| word == "needs:").ok_or(USAGE)?);
+        let (needs, expected_rule) = match expected {
             [_, needs @ .., keyword, rule] if keyword == "by:" => (needs, Some(rule.clone())),
             [_, needs @ ..] => (needs, None),
-            [] => return Err(FORM.into()),
+            [] => return Err(USAGE.into()),
         };
         let needs = match needs.join(" ").trim_end_matches(" approval").replace(' ', "_").as_str() {
             "denied" => None,
             "no" => Some(RequiredApproval::None),
             word => Some(word.parse().map_err(|words| format!("{words}, denied"))?),
         };
-        self.cases.push(Case { line, call: CallSpec::parse(call)?, needs, by });
+        self.cases.push(Case { line, call: CallSpec::parse(call)?, needs, expected_rule });
         Ok(())
     }
 
-    /// Finds the `.cases` files in and below `folder`. Fails if one would be passed over.
+    /// Finds the `.cases` files in and below `folder`. Fails if one would be skipped.
     pub fn find(folder: &Path) -> Result<Found, CommandError> {
         Ok(folder::search(folder, &CASES_FILE)?)
     }
 
-    /// The cases in the files that were found, or what is wrong in them.
+    /// Reads the files that were found. The outer error is a file that cannot be read, and the inner one lists the
+    /// mistakes in the files.
     pub fn read(found: &Found) -> Result<Result<Vec<Self>, Vec<Problem>>, CommandError> {
-        let (mut all, mut problems) = (Vec::new(), Vec::new());
+        let mut all = Vec::new();
+        let mut problems = Vec::new();
         for (name, path) in &found.files {
             let text = file::read_text(path, MAX_FILE_BYTES).map_err(CommandError::file("read", path))?;
             match Self::parse(name, &text) {
@@ -111,15 +118,16 @@ impl Cases {
     }
 
     fn run(&self, policies: &Policies) -> impl Iterator<Item = CaseResult> {
-        self.cases.iter().map(|Case { line, call, needs, by }| {
+        self.cases.iter().map(|Case { line, call, needs, expected_rule }| {
             let found = call.explain(policies, None, &self.endpoints);
-            let has_part = |name: &String| found.requirement.rules().any(|rule| rule.name == *name);
+            let is_deciding_rule = |name: &String| found.requirement.rules().any(|rule| rule.name == *name);
             CaseResult {
                 file: self.file.clone(),
                 line: *line,
-                passed: found.requirement.needs == *needs && by.iter().all(has_part),
+                passed: found.requirement.needs == *needs
+                    && expected_rule.as_ref().is_none_or(is_deciding_rule),
                 expected: RequiredApproval::name_or_denied(*needs),
-                expected_rule: by.clone(),
+                expected_rule: expected_rule.clone(),
                 found,
             }
         })
@@ -127,10 +135,10 @@ impl Cases {
 }
 
 impl TestReport {
+    /// Runs every case in `files` against `policies`.
     pub fn of(policies: &Policies, files: &[Cases]) -> Self {
         let cases: Vec<_> = files.iter().flat_map(|file| file.run(policies)).collect();
-        let touched: std::collections::BTreeSet<_> =
-            cases.iter().flat_map(|case| case.found.requirement.rules()).collect();
+        let touched: BTreeSet<_> = cases.iter().flat_map(|case| case.found.requirement.rules()).collect();
         let untouched = policies.rules().filter(|rule| !touched.contains(rule)).cloned().collect();
         Self { cases, untouched }
     }
@@ -158,7 +166,7 @@ mod tests {
         }
     }
 
-    /// Each is a request that might pass for a milder one.
+    /// Each case is a request that might pass for a milder one.
     #[test]
     fn requests_are_read_as_a_server_might() {
         let policies = r#"
@@ -220,7 +228,7 @@ mod tests {
             failed.map(|case| (case.line, &case.found.call, &case.found.requirement)).collect();
         assert!(failed.is_empty() && report.untouched.is_empty(), "{failed:#?}");
         assert!(Cases::parse("a.cases", "git push https://b.test/r.git --delete b needs: denied").is_err());
-        let odd = report.cases.iter().find(|case| case.found.call.contains("GIT-")).unwrap();
-        assert_eq!(odd.found.requirement.forbids.len(), 1, "it is read, and not only refused");
+        let disguised = report.cases.iter().find(|case| case.found.call.contains("GIT-")).unwrap();
+        assert_eq!(disguised.found.requirement.forbids.len(), 1, "it is read, and not only refused");
     }
 }

@@ -1,4 +1,4 @@
-//! The calls in the log, put together again as policy saw them.
+//! Rebuilds the calls in the log as policy saw them.
 
 use std::collections::HashMap;
 
@@ -10,16 +10,24 @@ use postern_types::{CallId, Program, SessionId};
 
 use crate::policy_input::{Explanation, PolicyInput, program_at};
 
-/// When calls were requested. A session may have opened earlier, so the log is read from its start.
+/// Selects calls by when they were requested. A session may have opened earlier, so the log is read from its start.
 #[derive(Clone, Copy, Default)]
 pub struct Period {
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
 }
 
+impl Period {
+    fn contains(self, time: Timestamp) -> bool {
+        self.since.is_none_or(|since| time >= since) && self.until.is_none_or(|until| time < until)
+    }
+}
+
+/// A call from the log, with what is needed to put it to policy again.
 pub struct PastCall {
     pub id: CallId,
-    pub words: String,
+    /// The call's target, as the log shows it.
+    pub(crate) description: String,
     /// The approval under which it was sent, if it was.
     pub sent_under: Option<RequiredApproval>,
     /// The log's sentence on whether it was let through.
@@ -28,57 +36,66 @@ pub struct PastCall {
 }
 
 impl PastCall {
+    /// Says what approval `policies` would require for this call, and why.
     pub fn explain(&self, policies: &Policies) -> Explanation {
-        self.input.explain(self.words.clone(), policies)
+        self.input.explain(self.description.clone(), policies)
     }
 
-    /// Makes room for the call, if it was sent, with the approval that it needed then or needs now.
+    /// If the call was sent, has `suggestion` permit it with the stricter of the approvals needed then and now.
     pub fn add_to(&self, suggestion: &mut Suggestion, in_force: &Policies) {
-        let Some(then) = self.sent_under else { return };
+        let Some(needed_then) = self.sent_under else { return };
         // The suggestion has a rule of its own for repeats.
         let request = PolicyRequest { repeats_unknown_call: false, ..self.input.policy_request() };
-        let now = in_force.requirement(&request).needs;
-        let need = now.map_or(then, |now| if self.input.repeats_unknown_call { now } else { now.max(then) });
-        suggestion.permit(&request, need, &self.input.masked);
+        let needed = match in_force.requirement(&request).needs {
+            None => needed_then,
+            Some(needed_now) if self.input.repeats_unknown_call => needed_now,
+            Some(needed_now) => needed_now.max(needed_then),
+        };
+        suggestion.permit(&request, needed, &self.input.masked);
     }
 }
 
-/// Takes the log's events in order, and yields each call once its fate is known.
+/// Takes the log's events in order, and yields each call once it is known whether it was sent.
 #[derive(Default)]
 pub struct CallHistory {
     period: Period,
-    roots: HashMap<SessionId, Program>,
-    open: HashMap<CallId, PastCall>,
-    /// Calls without facts: refused before policy was asked, or unattested.
+    session_roots: HashMap<SessionId, Program>,
+    pending: HashMap<CallId, PastCall>,
+    /// How many calls were left out, because they were refused before policy was asked or are unattested.
     pub skipped: usize,
 }
 
 impl CallHistory {
+    /// Starts a history that keeps only the calls requested in `period`.
     pub fn of(period: Period) -> Self {
         Self { period, ..Self::default() }
     }
 
+    /// Takes the next entry of the log. Returns a call if this entry says that it was sent or has ended.
     pub fn push(&mut self, Entry { time, event, unattested, .. }: Entry) -> Option<PastCall> {
-        let Period { since, until } = self.period;
+        // Anyone could have written an unattested record, and a suggestion would turn it into a permit.
+        if unattested {
+            self.skipped += usize::from(matches!(event, Event::CallRequested(_)));
+            return None;
+        }
         match &event {
-            // Anyone can have written it, and a suggestion would turn it into a permit.
-            _ if unattested => self.skipped += usize::from(matches!(event, Event::CallRequested(_))),
             Event::SessionOpened(opened) => {
-                drop(self.roots.insert(opened.session_id, opened.process.program.clone()))
+                self.session_roots.insert(opened.session_id, opened.process.program.clone());
             }
-            Event::CallRequested(_)
-                if since.is_some_and(|it| time < it) || until.is_some_and(|it| time >= it) => {}
+            Event::CallRequested(_) if !self.period.contains(time) => {}
             Event::CallRequested(call) => match self.rebuild(call) {
-                Some(past) => drop(self.open.insert(past.id, past)),
+                Some(past) => {
+                    self.pending.insert(past.id, past);
+                }
                 None => self.skipped += 1,
             },
             Event::CallDispatched(call) => {
-                let past = self.open.remove(&call.authority.call_id)?;
+                let past = self.pending.remove(&call.authority.call_id)?;
                 let sent_under = Some(call.needed.parse().unwrap_or(RequiredApproval::CallVerified));
                 return Some(PastCall { sent_under, fate: Some(event.to_string()), ..past });
             }
             _ => {
-                let past = self.open.remove(&event.outcome().and(event.call_id())?)?;
+                let past = self.pending.remove(&event.outcome().and(event.call_id())?)?;
                 return Some(PastCall { fate: Some(event.to_string()), ..past });
             }
         }
@@ -87,13 +104,17 @@ impl CallHistory {
 
     /// The calls that were still waiting when the log ended.
     pub fn rest(&mut self) -> impl Iterator<Item = PastCall> {
-        self.open.drain().map(|(_, call)| call)
+        self.pending.drain().map(|(_, call)| call)
     }
 
     fn rebuild(&self, call: &CallRequested) -> Option<PastCall> {
         let (target, facts) = (call.target.as_ref()?, call.facts.as_ref()?);
         // The start of a session may have been pruned.
-        let root = self.roots.get(&call.session_id?);
+        let root = self.session_roots.get(&call.session_id?);
+        let mut masked = facts.masked.clone();
+        if root.is_none() {
+            masked.push("principal".into());
+        }
         let input = PolicyInput {
             root: root.cloned().unwrap_or_else(|| program_at("")),
             caller: call.caller.as_ref()?.program.clone(),
@@ -105,8 +126,14 @@ impl CallHistory {
             credential: facts.credential.clone(),
             repeats_unknown_call: call.repeats_call_id.is_some(),
             interpretations: audit_facts::interpretations(target, facts)?,
-            masked: facts.masked.iter().cloned().chain(root.is_none().then(|| "principal".into())).collect(),
+            masked,
         };
-        Some(PastCall { id: call.call_id, words: target.to_string(), sent_under: None, fate: None, input })
+        Some(PastCall {
+            id: call.call_id,
+            description: target.to_string(),
+            sent_under: None,
+            fate: None,
+            input,
+        })
     }
 }

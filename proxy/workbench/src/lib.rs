@@ -9,6 +9,7 @@ mod history;
 mod policy_input;
 mod replay;
 mod setup;
+mod traffic;
 
 pub use call_spec::CallSpec;
 pub use cases::{CaseResult, Cases, TestReport};

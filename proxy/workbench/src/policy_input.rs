@@ -13,7 +13,7 @@ pub(crate) struct PolicyInput {
     pub credential: Option<CredentialFacts>,
     pub repeats_unknown_call: bool,
     pub interpretations: Vec<Action>,
-    /// The facts that are not as policy saw them.
+    /// The names of the facts that the log has masked, and that may therefore differ from what policy saw.
     pub masked: Vec<String>,
 }
 
@@ -24,9 +24,9 @@ pub struct Explanation {
     #[serde(flatten)]
     pub requirement: Requirement,
     pub credential: Option<CredentialFacts>,
-    /// Facts that a rule looks at, and that the log has masked. With any, the ruling may be wrong.
+    /// Facts that a rule looks at, and that the log has masked. With any, the decision may be wrong.
     pub masked: Vec<String>,
-    /// What the rules saw, for each reading.
+    /// What the rules saw, for each interpretation.
     pub facts: Vec<serde_json::Value>,
 }
 
@@ -43,6 +43,7 @@ impl PolicyInput {
         }
     }
 
+    /// The masked facts that some rule of `policies` looks at for this call.
     pub fn masked_for(&self, policies: &Policies) -> impl Iterator<Item = &String> {
         self.masked.iter().filter(|fact| policies.depends_on(&self.policy_request(), fact))
     }
@@ -59,6 +60,7 @@ impl PolicyInput {
     }
 }
 
+/// A program of which only the path is known.
 pub(crate) fn program_at(path: &str) -> Program {
     Program { path: path.to_owned(), ..Program::default() }
 }

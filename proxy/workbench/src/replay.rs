@@ -1,4 +1,4 @@
-//! What a draft would change for the calls in the log.
+//! Works out what a draft policy would change for the calls in the log.
 
 use std::collections::BTreeMap;
 
@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::history::PastCall;
 
-const EXAMPLES: usize = 5;
+const MAX_EXAMPLES: usize = 5;
 
+/// How the draft treats a call, compared with the policies in force.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[derive(strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
@@ -32,16 +33,18 @@ pub struct GroupKey {
     pub after: &'static str,
     /// The draft's rules that decide.
     pub rules: Vec<String>,
-    /// Facts that a rule looks at, and that the log has masked. With any, the change may be another.
+    /// Facts that a rule looks at, and that the log has masked. With any, the real change may differ.
     pub masked: Vec<String>,
 }
 
+/// One call that stands for its group.
 #[derive(Serialize)]
 pub struct Example {
     pub call_id: CallId,
     pub call: String,
 }
 
+/// The calls to one host that the draft changes in the same way.
 #[derive(Serialize)]
 pub struct Group {
     #[serde(flatten)]
@@ -49,10 +52,11 @@ pub struct Group {
     pub calls: usize,
     /// How many of them were sent at the time.
     pub sent: usize,
-    /// The first few that differ.
+    /// The first few distinct calls.
     pub examples: Vec<Example>,
 }
 
+/// Puts past calls to two sets of policies, and groups the calls whose decisions differ.
 pub struct Replay<'a> {
     in_force: &'a Policies,
     draft: &'a Policies,
@@ -66,10 +70,11 @@ impl<'a> Replay<'a> {
         Self { in_force, draft, groups: BTreeMap::new(), calls: 0, unchanged: 0 }
     }
 
-    pub fn add(&mut self, PastCall { id, words, sent_under, input, .. }: PastCall) {
+    /// Decides the call under both sets of policies, and counts it in its group.
+    pub fn add(&mut self, PastCall { id, description, sent_under, input, .. }: PastCall) {
         let request = input.policy_request();
-        let (before, Requirement { needs: after, permits, forbids, refusal }) =
-            (self.in_force.requirement(&request).needs, self.draft.requirement(&request));
+        let before = self.in_force.requirement(&request).needs;
+        let Requirement { needs: after, permits, forbids, refusal } = self.draft.requirement(&request);
         let mut masked: Vec<_> =
             input.masked_for(self.in_force).chain(input.masked_for(self.draft)).cloned().collect();
         masked.sort();
@@ -99,11 +104,14 @@ impl<'a> Replay<'a> {
             self.groups.entry(key.clone()).or_insert(Group { key, calls: 0, sent: 0, examples: Vec::new() });
         group.calls += 1;
         group.sent += usize::from(sent_under.is_some());
-        if group.examples.len() < EXAMPLES && group.examples.iter().all(|example| example.call != words) {
-            group.examples.push(Example { call_id: id, call: words });
+        if group.examples.len() < MAX_EXAMPLES
+            && group.examples.iter().all(|example| example.call != description)
+        {
+            group.examples.push(Example { call_id: id, call: description });
         }
     }
 
+    /// The groups that have this kind of change, ordered by host.
     pub fn groups(&self, change: Change) -> impl Iterator<Item = &Group> {
         self.groups.values().filter(move |group| group.key.change == change)
     }

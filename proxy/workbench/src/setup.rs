@@ -15,11 +15,12 @@ pub struct PolicySetup {
     /// The name and text of each policy file, without managed ones.
     pub files: Vec<(String, String)>,
     pub endpoints: Endpoints,
-    /// None if the vault was not read.
+    /// The credentials, or `None` if the vault was not read.
     pub credentials: Option<Vec<Arc<Credential>>>,
 }
 
 impl PolicySetup {
+    /// The setup that a running gateway uses.
     pub fn in_force(snapshot: &ConfigSnapshot) -> Self {
         Self {
             files: snapshot.policies.files().to_vec(),
@@ -28,17 +29,21 @@ impl PolicySetup {
         }
     }
 
+    /// The setup that is stored in an unlocked vault.
     pub fn sealed_in(vault: &Vault) -> Result<Self, CommandError> {
         let credentials = vault.contents().credentials().iter().cloned().map(Arc::new).collect();
-        Self::of(&ConfigFiles(vault.contents().files.clone()), Some(credentials))
+        Self::from_files(&ConfigFiles(vault.contents().files.clone()), Some(credentials))
     }
 
     /// What `postern apply` would put in force.
     pub fn on_disk(home: &Home) -> Result<Self, CommandError> {
-        Self::of(&ConfigFiles::read(home)?, None)
+        Self::from_files(&ConfigFiles::read(home)?, None)
     }
 
-    fn of(files: &ConfigFiles, credentials: Option<Vec<Arc<Credential>>>) -> Result<Self, CommandError> {
+    fn from_files(
+        files: &ConfigFiles,
+        credentials: Option<Vec<Arc<Credential>>>,
+    ) -> Result<Self, CommandError> {
         let mut endpoints = files.settings()?.endpoints;
         endpoints.extend(managed_endpoints()?);
         Ok(Self { files: files.policies()?.files().to_vec(), endpoints, credentials })

@@ -1,0 +1,170 @@
+//! Builds the requests that a real client would send for a call that a person describes.
+
+use http::header::CONTENT_TYPE;
+use postern_inspect::git_http;
+use postern_policy::SshKind;
+use postern_types::{Host, Origin};
+use postern_vault::SshAccess;
+use serde_json::json;
+
+const USAGE: &str = "a call is `METHOD URL`, `ssh USER@HOST ['COMMAND']`, `sftp USER@HOST`, \
+    `forward USER@HOST HOST:PORT`, `git fetch URL`, `git push URL [:]REF...` or `tunnel HOST:PORT`";
+
+/// The names that may follow a call as `NAME=VALUE`.
+pub(crate) const FACT_NAMES: [&str; 12] = [
+    "agent",
+    "body",
+    "caller",
+    "credential",
+    "graphql",
+    "header",
+    "kind",
+    "per_call",
+    "repeats",
+    "sha256",
+    "signer",
+    "tool",
+];
+
+/// What a client would send, and where.
+pub(crate) struct Traffic {
+    pub host: Host,
+    pub port: u16,
+    pub payload: Payload,
+}
+
+pub(crate) enum Payload {
+    /// The requests, in the order in which they would be sent.
+    Http(Vec<http::Request<Vec<u8>>>),
+    /// For a push, `input` is the list of its refs.
+    Ssh {
+        kind: SshKind,
+        user: String,
+        command: String,
+        input: Option<Vec<u8>>,
+    },
+    Tunnel,
+}
+
+/// Parses the words of a call, without its facts.
+pub(crate) fn parse(call: &[&str]) -> Result<Traffic, String> {
+    match *call {
+        ["ssh", account] => ssh_traffic(account, SshKind::Shell, String::new(), None),
+        ["ssh", account, ref command @ ..] => ssh_traffic(account, SshKind::Exec, command.join(" "), None),
+        ["sftp", account] => ssh_traffic(account, SshKind::Sftp, String::new(), None),
+        ["forward", account, target] => {
+            let (host, port) = parse_host_and_port(target)?;
+            ssh_traffic(account, SshKind::Forward, format!("{}:{port}", host.in_url()), None)
+        }
+        ["tunnel", authority] => {
+            let (host, port) = parse_host_and_port(authority)?;
+            Ok(Traffic { host, port, payload: Payload::Tunnel })
+        }
+        ["git", "fetch", url] => git_traffic(url, "git-upload-pack", None),
+        ["git", "push", url, ref refs @ ..] if !refs.is_empty() => {
+            git_traffic(url, "git-receive-pack", Some(push_commands(refs)?))
+        }
+        [url] if url.contains("://") => http_traffic(vec![request("GET", url)?]),
+        [method, url] if url.contains("://") => http_traffic(vec![request(method, url)?]),
+        _ => {
+            let unknown_fact =
+                call.iter().filter(|word| !word.contains("://")).find_map(|word| word.split_once('='));
+            Err(unknown_fact.map_or(USAGE.into(), |(name, _)| no_such_fact(name)))
+        }
+    }
+}
+
+fn no_such_fact(name: &str) -> String {
+    format!("there is no fact `{name}`; there are: {}", FACT_NAMES.join(", "))
+}
+
+fn parse_host_and_port(authority: &str) -> Result<(Host, u16), String> {
+    let (host, port) = Host::with_port(authority).map_err(|error| error.to_string())?;
+    Ok((host, port.ok_or("expected HOST:PORT")?))
+}
+
+fn ssh_traffic(
+    account: &str,
+    kind: SshKind,
+    command: String,
+    input: Option<Vec<u8>>,
+) -> Result<Traffic, String> {
+    let SshAccess { user, host, port, .. } =
+        account.parse().map_err(|error: postern_vault::Error| error.to_string())?;
+    Ok(Traffic { host, port, payload: Payload::Ssh { kind, user, command, input } })
+}
+
+fn request(method: &str, url: &str) -> Result<http::Request<Vec<u8>>, String> {
+    let request = http::Request::builder().method(method).uri(url).body(Vec::new());
+    request.map_err(|error| format!("this is no method and URL: {error}"))
+}
+
+fn http_traffic(requests: Vec<http::Request<Vec<u8>>>) -> Result<Traffic, String> {
+    let uri = requests.first().ok_or(USAGE)?.uri();
+    let origin = format!("{}://{}", uri.scheme_str().unwrap_or_default(), uri.authority().ok_or(USAGE)?);
+    let Origin { host, port, .. } =
+        origin.parse().map_err(|error: postern_types::HostError| error.to_string())?;
+    Ok(Traffic { host, port, payload: Payload::Http(requests) })
+}
+
+/// Sets a header or the body of `request` from the fact `name`, which is `header`, `graphql`, `tool` or `body`.
+pub(crate) fn apply_http_fact(
+    request: &mut http::Request<Vec<u8>>,
+    name: &str,
+    value: &str,
+) -> Result<(), String> {
+    let body = match name {
+        "header" => {
+            let header = value
+                .split_once(':')
+                .and_then(|(name, value)| Some((name.parse().ok()?, value.trim().parse().ok()?)));
+            let (name, value): (http::HeaderName, _) = header.ok_or("expected header='NAME: VALUE'")?;
+            request.headers_mut().insert(name, value);
+            return Ok(());
+        }
+        "graphql" => json!({ "query": value }).to_string(),
+        "tool" => json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": value } })
+            .to_string(),
+        _ => value.to_owned(),
+    };
+    request.headers_mut().entry(CONTENT_TYPE).or_insert(http::HeaderValue::from_static("application/json"));
+    *request.body_mut() = body.into();
+    Ok(())
+}
+
+/// Builds what git sends to change `refs`. As on its command line, `:REF` deletes one and a bare name is a branch.
+fn push_commands(refs: &[&str]) -> Result<Vec<u8>, String> {
+    let mut packets = Vec::new();
+    for spec in refs {
+        if let Some((name, _)) = spec.split_once('=') {
+            return Err(no_such_fact(name));
+        }
+        if spec.starts_with('-') {
+            return Err("git's options are not read here; write `:REF` to delete a ref".into());
+        }
+        let spec = spec.strip_prefix('+').unwrap_or(spec);
+        let new_id = if spec.starts_with(':') { "0" } else { "2" }.repeat(40);
+        let name = spec.rsplit(':').next().unwrap_or_default();
+        let prefix = if name.starts_with("refs/") { "" } else { "refs/heads/" };
+        let command = format!("{} {new_id} {prefix}{name}", "1".repeat(40));
+        packets.extend(git_http::packet(command.as_bytes()));
+    }
+    Ok([packets.as_slice(), b"0000"].concat())
+}
+
+fn git_traffic(url: &str, service: &str, commands: Option<Vec<u8>>) -> Result<Traffic, String> {
+    let remote = match url.strip_prefix("ssh://") {
+        Some(rest) => rest.split_once('/'),
+        None if !url.contains("://") => url.split_once(':'),
+        None => {
+            let url = url.trim_end_matches('/');
+            let mut post = request("POST", &format!("{url}/{service}"))?;
+            apply_http_fact(&mut post, "header", &format!("Content-Type: application/x-{service}-request"))?;
+            *post.body_mut() = commands.unwrap_or_default();
+            return http_traffic(vec![request("GET", &format!("{url}/info/refs?service={service}"))?, post]);
+        }
+    };
+    let (account, path) =
+        remote.ok_or("expected https://HOST/PATH, ssh://USER@HOST/PATH or USER@HOST:PATH")?;
+    ssh_traffic(account, SshKind::Exec, format!("{service} '{path}'"), commands)
+}
