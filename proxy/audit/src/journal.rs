@@ -5,7 +5,7 @@
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest::SHA256_OUTPUT_LEN;
@@ -106,10 +106,10 @@ impl Journal {
     /// The caller must flush the folder before it relies on the journal.
     pub fn create(segment: &Path) -> io::Result<Self> {
         let path = path_beside(segment);
-        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
+        let mut file = file::create_new(&path)?;
         // Written out, or each flush would have to allocate as well.
         if let Err(error) = file.write_all(&vec![PADDING; SIZE]).and_then(|()| file.sync_all()) {
-            let _ = std::fs::remove_file(&path);
+            let _ = file::remove(&path);
             return Err(error);
         }
         Ok(Self { path, file, used: 0 })

@@ -59,6 +59,12 @@ pub fn create_private_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
+/// Creates a file for writing that only its owner can read. Fails if the name is taken.
+pub fn create_new(path: &Path) -> io::Result<File> {
+    check_write(path)?;
+    OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
+}
+
 /// The next contents of a file, under another name until they are whole. Only its owner can read it.
 pub struct Draft<'a> {
     file: NamedTempFile,

@@ -248,3 +248,17 @@ fn without_a_journal_commits_go_to_the_file() {
     let report = verified(&writing.crashed(), vec![writing.writer.checkpoint]);
     assert_eq!((report.state, report.last_seq), (State::Intact, 1));
 }
+
+#[test]
+fn no_journal_is_created_in_a_folder_that_has_replaced_the_locked_one() {
+    let top = tempfile::tempdir().unwrap();
+    let home = top.path().join("home");
+    fs::create_dir(&home).unwrap();
+    let _lock = postern_types::FolderLock::acquire(&home, || None).unwrap().unwrap();
+    journal::Journal::create(&segment::path_of(&home, 1)).unwrap();
+
+    fs::rename(&home, top.path().join("moved")).unwrap();
+    fs::create_dir(&home).unwrap();
+    assert!(journal::Journal::create(&segment::path_of(&home, 2)).is_err());
+    assert_eq!(fs::read_dir(&home).unwrap().count(), 0);
+}
