@@ -1,4 +1,4 @@
-//! The log for someone who has its reading key: verified, and searched through its index.
+//! Searches of the log through its index, for a holder of the reading key.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -8,19 +8,19 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use crate::cache::Cache;
-use crate::index::{Indexer, Stamp, Summary, Tally, Word, Words};
-use crate::reader::Narrowing;
-use crate::texts::Texts;
+use crate::index::{FileVersion, Indexer, Summary, Tally, TermHash, Terms};
+use crate::prefilter::Prefilter;
+use crate::reader::ReadFilter;
 use crate::{Entry, Error, Filter, Folder, LogKeys, Range, Reader, Record, Selection};
 
-/// With more than this to look for, it is quicker to read everything.
+/// With more terms than this, it is quicker to read everything.
 const MAX_TERMS: usize = 1000;
 
-/// Narrows a reading to the files that may have one of some words, and there to the events that have one
-/// of some texts. It never leaves out an event that has what was added.
+/// Limits a read to the segments that may contain one of some terms, and within those to the events that
+/// contain one of some texts. It may let other events through, but never leaves out one that matches.
 #[derive(Default)]
 pub(crate) struct Search {
-    words: Words,
+    terms: Terms,
     texts: Vec<String>,
     is_everything: bool,
 }
@@ -30,31 +30,34 @@ impl Search {
         Self { is_everything: true, ..Self::default() }
     }
 
-    pub fn for_one(word: Word, text: impl Display) -> Self {
+    pub fn for_one(term: TermHash, text: impl Display) -> Self {
         let mut search = Self::default();
-        search.add(word, text);
+        search.add(term, text);
         search
     }
 
     pub fn for_ids(ids: impl IntoIterator<Item = impl Display>) -> Self {
         let mut search = Self::default();
-        ids.into_iter().take(MAX_TERMS + 1).for_each(|id| search.add(Word::id(&id), id));
+        for id in ids.into_iter().take(MAX_TERMS + 1) {
+            search.add(TermHash::id(&id), id);
+        }
         search
     }
 
-    pub fn add(&mut self, word: Word, text: impl Display) {
+    pub fn add(&mut self, term: TermHash, text: impl Display) {
         self.is_everything |= self.texts.len() >= MAX_TERMS;
         if !self.is_everything {
-            self.words.insert(word);
+            self.terms.insert(term);
             self.texts.push(text.to_string());
         }
     }
 
-    fn matcher(&self) -> Option<Texts> {
-        Texts::new(&self.texts).filter(|_| !self.is_everything)
+    fn prefilter(&self) -> Option<Prefilter> {
+        if self.is_everything { None } else { Prefilter::new(&self.texts) }
     }
 }
 
+/// The log together with its reading key and its index.
 pub struct Archive<'a> {
     folder: Folder<'a>,
     keys: Arc<LogKeys>,
@@ -63,61 +66,78 @@ pub struct Archive<'a> {
 }
 
 impl<'a> Archive<'a> {
-    /// `unattested` is what verification has said: anyone can encrypt to the log.
+    /// `unattested` lists the ranges that verification reported. It is needed because anyone can encrypt to the
+    /// log.
     pub fn new(folder: Folder<'a>, keys: Arc<LogKeys>, unattested: Vec<Range>) -> Self {
-        Self { cache: Cache::new(&folder.path, &keys), folder, keys, unattested }
+        Self { cache: Cache::new(folder.path(), &keys), folder, keys, unattested }
     }
 
     fn reader_from(&self, seq: u64) -> Reader {
         Reader::new(self.keys.clone(), seq, self.unattested.clone())
     }
 
-    /// Reads a file through, and keeps its index unless it is the newest, which still grows.
-    fn index(&self, name: u64, is_newest: bool) -> Result<(Summary, Words), Error> {
-        let (mut stamp, mut indexer) = (Stamp::of(&self.folder.path, name), Indexer::default());
-        let (mut reader, mut key) = (self.reader_from(0), None);
-        match self.folder.read(name, 0) {
-            Err(Error::Damaged { .. }) => indexer.spoil(),
-            segment => {
-                let segment = segment?;
-                stamp.take_if(|_| segment.has_journalled);
+    /// Indexes a segment by reading all of it. The index is saved unless the segment is the newest, which still
+    /// grows.
+    fn index(&self, segment_id: u64, is_newest: bool) -> Result<(Summary, Terms), Error> {
+        let mut version = FileVersion::of(self.folder.path(), segment_id);
+        let mut indexer = Indexer::default();
+        match self.folder.read(segment_id, 0) {
+            Err(Error::Damaged { .. }) => indexer.mark_broken(),
+            Err(error) => return Err(error),
+            Ok(segment) => {
+                if segment.has_journalled {
+                    version = None;
+                }
+                let mut reader = self.reader_from(0);
+                let mut key = None;
                 for record in segment.records {
                     indexer.add_stored(&record);
-                    reader
-                        .advance(&record, true, &mut key)
-                        .iter()
-                        .for_each(|entry| indexer.add_event(entry.seq, entry.time, &entry.event));
+                    for entry in reader.advance(&record, true, &mut key) {
+                        indexer.add_event(entry.seq, entry.time, &entry.event);
+                    }
                 }
             }
         }
-        let index = indexer.finish();
-        stamp.filter(|_| !is_newest).inspect(|stamp| stamp.keep(&self.cache, &index));
-        Ok(index)
+        let (summary, terms) = indexer.finish();
+        if let Some(version) = version
+            && !is_newest
+        {
+            version.save_index(&self.cache, &summary, &terms);
+        }
+        Ok((summary, terms))
     }
 
-    fn summary(&self, name: u64, is_newest: bool) -> Result<Summary, Error> {
-        let kept = Stamp::of(&self.folder.path, name).and_then(|stamp| stamp.summary(&self.cache));
-        kept.map_or_else(|| self.index(name, is_newest).map(|(summary, _)| summary), Ok)
+    fn summary(&self, segment_id: u64, is_newest: bool) -> Result<Summary, Error> {
+        let version = FileVersion::of(self.folder.path(), segment_id);
+        if let Some(summary) = version.and_then(|version| version.summary(&self.cache)) {
+            return Ok(summary);
+        }
+        let (summary, _) = self.index(segment_id, is_newest)?;
+        Ok(summary)
     }
 
     /// Whether a file other than the newest may hold something that `search` is for.
-    fn may_hold(&self, name: u64, search: &Search) -> Result<bool, Error> {
+    fn may_contain(&self, segment_id: u64, search: &Search) -> Result<bool, Error> {
         if search.is_everything {
             return Ok(true);
         }
-        let kept =
-            Stamp::of(&self.folder.path, name).and_then(|stamp| stamp.has_any(&self.cache, &search.words));
-        kept.map_or_else(|| self.index(name, false).map(|(_, words)| !words.is_disjoint(&search.words)), Ok)
+        let version = FileVersion::of(self.folder.path(), segment_id);
+        if let Some(has_any) = version.and_then(|version| version.has_any(&self.cache, &search.terms)) {
+            return Ok(has_any);
+        }
+        let (_, terms) = self.index(segment_id, false)?;
+        Ok(!terms.is_disjoint(&search.terms))
     }
 
     pub(crate) fn reader(&self, search: Search, from: u64) -> Result<Reader, Error> {
-        let (names, mut skipped) = (self.folder.names()?, Vec::new());
-        for (name, next) in names.iter().zip(names.iter().skip(1)) {
-            if *next > from && !self.may_hold(*name, &search)? {
-                skipped.push(*name);
+        let segment_ids = self.folder.segment_ids()?;
+        let mut skipped = Vec::new();
+        for (segment_id, next) in segment_ids.iter().zip(segment_ids.iter().skip(1)) {
+            if *next > from && !self.may_contain(*segment_id, &search)? {
+                skipped.push(*segment_id);
             }
         }
-        Ok(self.reader_from(from).narrowed(Narrowing { skipped, texts: search.matcher() }))
+        Ok(self.reader_from(from).with_filter(ReadFilter { skipped, prefilter: search.prefilter() }))
     }
 
     pub(crate) fn each(&self, search: Search, visit: impl FnMut(Entry)) -> Result<(), Error> {
@@ -135,15 +155,17 @@ impl<'a> Archive<'a> {
         before: u64,
         mut visit: impl FnMut(Entry) -> ControlFlow<()>,
     ) -> Result<(), Error> {
-        let (names, texts) = (self.folder.names()?, search.matcher());
-        let mut reader = self.reader_from(0).narrowed(Narrowing { skipped: Vec::new(), texts });
-        for &name in names.iter().rev().filter(|name| **name < before) {
-            if Some(&name) != names.last() && !self.may_hold(name, search)? {
+        let segment_ids = self.folder.segment_ids()?;
+        let mut reader = self
+            .reader_from(0)
+            .with_filter(ReadFilter { skipped: Vec::new(), prefilter: search.prefilter() });
+        for &segment_id in segment_ids.iter().rev().filter(|segment_id| **segment_id < before) {
+            if Some(&segment_id) != segment_ids.last() && !self.may_contain(segment_id, search)? {
                 continue;
             }
-            let records = self.folder.readable(name, 0)?;
-            let records: Vec<_> =
-                records.iter().zip(reader.voucher.judge(&self.folder, name, &records)?).collect();
+            let records = self.folder.well_formed_records(segment_id, 0)?;
+            let attested = reader.check_attestation(&self.folder, segment_id, &records)?;
+            let records: Vec<_> = records.iter().zip(attested).collect();
             // A record is opened with the key that the nearest one before it carries.
             let has_no_key = |record: &Record| record.parts().is_none_or(|parts| parts.sealed_key.is_none());
             for run in records.chunk_by(|_, (next, _)| has_no_key(next)).rev() {
@@ -159,32 +181,35 @@ impl<'a> Archive<'a> {
         Ok(())
     }
 
-    /// A reader that comes by every event which a [`Selection`] with this filter needs.
+    /// Returns a reader that yields at least every event that a [`Selection`] with this filter needs.
     pub fn reader_for(&self, filter: &Filter) -> Result<Reader, Error> {
         let mut from = Selection::new(filter.clone()).first_seq();
         if filter.is_about_calls() {
             return Ok(self.reader_from(from));
         }
-        let names = self.folder.names()?;
-        for (name, next) in names.iter().zip(names.iter().skip(1)).filter(|_| filter.since.is_some()) {
-            if self.summary(*name, false)?.latest >= filter.since {
-                break;
+        let segment_ids = self.folder.segment_ids()?;
+        if filter.since.is_some() {
+            for (segment_id, next) in segment_ids.iter().zip(segment_ids.iter().skip(1)) {
+                if self.summary(*segment_id, false)?.latest >= filter.since {
+                    break;
+                }
+                from = from.max(*next);
             }
-            from = from.max(*next);
         }
         self.reader(filter.session.map_or_else(Search::everything, |id| Search::for_ids([id])), from)
     }
 
-    /// How many calls ended in each minute from `since` on, by minutes since 1970.
+    /// Counts the calls that ended in each minute from `since` on. The keys are minutes since 1970.
     pub fn tallies(&self, since: Timestamp) -> Result<BTreeMap<i64, Tally>, Error> {
-        let (names, mut all) = (self.folder.names()?, BTreeMap::<_, Tally>::new());
-        for name in &names {
-            let minutes = self
-                .summary(*name, Some(name) == names.last())?
-                .minutes
-                .split_off(&since.as_second().div_euclid(60));
-            minutes.into_iter().for_each(|(minute, tally)| *all.entry(minute).or_default() += tally);
+        let first_minute = since.as_second().div_euclid(60);
+        let segment_ids = self.folder.segment_ids()?;
+        let mut tallies = BTreeMap::<_, Tally>::new();
+        for segment_id in &segment_ids {
+            let summary = self.summary(*segment_id, Some(segment_id) == segment_ids.last())?;
+            for (minute, tally) in summary.minutes.range(first_minute..) {
+                *tallies.entry(*minute).or_default() += *tally;
+            }
         }
-        Ok(all)
+        Ok(tallies)
     }
 }

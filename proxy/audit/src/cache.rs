@@ -1,7 +1,7 @@
-//! What has been worked out from the log, kept so that it need not be read again.
+//! A cache of data derived from the log, which saves reading the log again.
 //!
-//! It is sealed under a key that only the open vault gives, so it tells nothing and cannot be forged. Any
-//! of it may be missing or deleted: that costs time and nothing else.
+//! Entries are sealed under a key that only the open vault provides, so they reveal nothing and cannot be
+//! forged. Any entry may be missing or deleted, which costs only time.
 
 use std::fs;
 use std::os::unix::fs::FileExt;
@@ -28,30 +28,35 @@ impl Cache {
         Self { folder: folder_beside(log), key: keys.cache_key.clone() }
     }
 
-    /// `about` is whatever the contents are true of. They open only for the same.
-    pub fn read(&self, name: &str, about: &str) -> Option<Vec<u8>> {
-        self.open(&format!("{name} {about}"), &file::read_bytes(&self.folder.join(name), MAX_BYTES).ok()?)
+    /// Returns an entry, but only if it was written with the same `version`, which identifies its source.
+    pub fn read(&self, name: &str, version: &str) -> Option<Vec<u8>> {
+        self.open(&format!("{name} {version}"), &file::read_bytes(&self.folder.join(name), MAX_BYTES).ok()?)
     }
 
-    pub fn write(&self, name: &str, about: &str, contents: &[u8]) {
-        self.store(name, self.seal(&format!("{name} {about}"), contents));
+    pub fn write(&self, name: &str, version: &str, contents: &[u8]) {
+        self.store(name, self.seal(&format!("{name} {version}"), contents));
     }
 
-    /// Gives any one of the `count` pieces that [`Self::write_pieces`] was given, without reading the others.
-    pub fn pieces(&self, name: &str, about: &str, count: usize) -> Option<impl Fn(usize) -> Option<Vec<u8>>> {
+    /// Returns a function that reads one of the `count` shards of an entry without reading the others.
+    pub fn shards(
+        &self,
+        name: &str,
+        version: &str,
+        count: usize,
+    ) -> Option<impl Fn(usize) -> Option<Vec<u8>>> {
         let file = file::open_regular(&self.folder.join(name)).ok()?;
         let size = Some(file.metadata().ok()?.len()).filter(|size| *size <= MAX_BYTES)? as usize / count;
         Some(move |index| {
             let mut sealed = vec![0; size];
             file.read_exact_at(&mut sealed, (index * size) as u64).ok()?;
-            self.open(&format!("{name} {about} {index}"), &sealed)
+            self.open(&format!("{name} {version} {index}"), &sealed)
         })
     }
 
-    /// They must be equally long.
-    pub fn write_pieces(&self, name: &str, about: &str, pieces: &[Vec<u8>]) {
+    /// Writes an entry as separately sealed shards, which must all have the same length.
+    pub fn write_shards(&self, name: &str, version: &str, shards: &[Vec<u8>]) {
         let sealed =
-            (0..).zip(pieces).map(|(index, piece)| self.seal(&format!("{name} {about} {index}"), piece));
+            (0..).zip(shards).map(|(index, shard)| self.seal(&format!("{name} {version} {index}"), shard));
         self.store(name, sealed.collect::<Option<Vec<_>>>().map(|sealed| sealed.concat()));
     }
 
@@ -63,7 +68,7 @@ impl Cache {
         aead::open(&self.key, sealed, label.as_bytes())
     }
 
-    /// Not flushed: what a crash has torn does not open.
+    /// The file is not flushed. If a crash tears it, it fails to decrypt and counts as missing.
     fn store(&self, name: &str, sealed: Option<Vec<u8>>) {
         let Some(sealed) = sealed else { return };
         let written = file::create_private_folder(&self.folder).and_then(|()| {

@@ -1,6 +1,5 @@
-//! What the log says of a call. Field names are part of the format: add, and never rename.
+//! The fields of the events about calls. Their names are part of the log's format, so never rename one.
 
-use std::fmt::{self, Display, Formatter};
 use std::net::SocketAddr;
 
 use postern_types::{
@@ -10,8 +9,6 @@ use postern_types::{
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::sentence::after;
-
 /// Where a call goes, as the log keeps it: with tokens masked, and without headers, body or query values.
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,11 +17,11 @@ pub enum Target {
     Http {
         method: String,
         origin: Origin,
-        /// Left out while the vault is locked, when stored secrets could not be masked in it.
+        /// This is left out while the vault is locked, because stored secrets could not be masked in it then.
         path: Option<String>,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         query_fields: Vec<String>,
-        /// What the request asks of git, GraphQL or MCP, in words.
+        /// A description of what the request asks of git, GraphQL or MCP.
         content: Option<String>,
     },
     /// The optional texts are left out while the vault is locked.
@@ -37,7 +34,7 @@ pub enum Target {
         kind: String,
         /// For a forward or a jump, where it leads.
         command: Option<String>,
-        /// Of the command as it was sent, unmasked.
+        /// The digest of the command as it was sent, before masking.
         command_sha256: Option<String>,
         /// What a git push changes.
         refs: Option<String>,
@@ -63,33 +60,7 @@ impl Target {
     }
 }
 
-impl Display for Target {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Http { method, origin, path, query_fields, content } => {
-                write!(f, "{method} {origin}{}", path.as_deref().unwrap_or_default())?;
-                let fields: Vec<_> = query_fields.iter().map(|name| format!("{name}=…")).collect();
-                write!(
-                    f,
-                    "{}{}",
-                    after("?", (!fields.is_empty()).then(|| fields.join("&"))),
-                    after(", ", content.as_ref())
-                )
-            }
-            Self::Tunnel { host, port } => write!(f, "unread tunnel to {}:{port}", host.in_url()),
-            Self::Ssh { alias, host, port, account, kind, command, refs, .. } => {
-                let port = after(":", (*port != 22).then_some(port));
-                let alias = alias
-                    .as_ref()
-                    .filter(|alias| **alias != host.to_string())
-                    .map(|alias| format!(" (as {alias})"));
-                write!(f, "ssh {kind} on {account}@{}{port}{}", host.in_url(), alias.unwrap_or_default())?;
-                write!(f, "{}{}", after(": ", command.as_ref()), after(", pushing ", refs.as_ref()))
-            }
-        }
-    }
-}
-
+/// A call as it arrived, before any decision.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CallRequested {
@@ -99,13 +70,13 @@ pub struct CallRequested {
     #[serde(flatten)]
     pub target: Option<Target>,
     pub credential_id: Option<CredentialId>,
-    /// A keyed digest that is equal for like calls. Only for calls that are not safe to repeat.
+    /// A keyed digest that is the same for equivalent requests. Only calls that are unsafe to repeat have one.
     pub fingerprint: Option<String>,
-    /// The like call whose outcome is unknown.
+    /// An earlier, equivalent call whose outcome is unknown.
     pub repeats_call_id: Option<CallId>,
-    /// For the refs of a push over SSH, and for the login at a jump host: the call that it serves.
+    /// The call that this one is a step of. The refs of a push over SSH and the login at a jump host have one.
     pub part_of_call_id: Option<CallId>,
-    /// Present if the call got as far as policy.
+    /// These are present if the call reached the policy check.
     pub facts: Option<Facts>,
 }
 
@@ -132,12 +103,14 @@ pub struct Facts {
     pub mcp: Vec<Mcp>,
     /// `graphql` or `mcp`, if the body could not be read as that.
     pub unreadable: Vec<String>,
-    /// No endpoint is declared here, so the request was judged without the four above as well.
+    /// No endpoint is declared for this URL, so policy also evaluated the request without the four fields
+    /// above.
     pub undeclared: bool,
     /// The facts, such as `context.path`, that masking or shortening has changed in the log.
     pub masked: Vec<String>,
 }
 
+/// A call that was refused before anything was sent.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CallDenied {
@@ -174,26 +147,28 @@ pub struct ApprovalRefs {
     pub call_id: CallId,
     pub session_id: SessionId,
     pub approval_id: Option<ApprovalId>,
-    /// Beside a call approval, the one that approved the process.
+    /// When `approval_id` approves one call, this is the approval of the process.
     pub session_approval_id: Option<ApprovalId>,
 }
 
+/// A call that is about to be sent, with the approvals and policies that allowed it.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CallDispatched {
     #[serde(flatten)]
     pub authority: ApprovalRefs,
     pub credential_id: Option<CredentialId>,
-    /// The least approval that policy accepted.
+    /// The lowest approval level that policy accepted.
     pub needed: String,
     pub policies: Vec<String>,
     pub policy_digest: String,
-    /// Behind a jump host, that of the first hop.
+    /// The address that was dialled. Behind a jump host, it is the address of the first hop.
     pub address: SocketAddr,
     /// The fingerprint of an SSH target's verified key.
     pub host_key: Option<String>,
 }
 
+/// How a call ended.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CallOutcome {

@@ -1,4 +1,4 @@
-//! What the log can say. Field names are part of the format: add, and never rename.
+//! The events of the log. Their names and fields are part of the log's format, so never rename one.
 
 use std::net::SocketAddr;
 
@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::{
-    ApprovalRefs, CallDenied, CallDispatched, CallOutcome, CallRequested, Hash, Method, Passkey,
-    PresenceEvidence,
+    ApprovalRefs, CallDenied, CallDispatched, CallOutcome, CallRequested, Loss, Method, Passkey,
+    PresenceEvidence, Range,
 };
 
-/// An event in its place in the log.
+/// An event with its sequence number, its time and the gateway boot that wrote it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Entry<E = Event> {
     pub seq: u64,
@@ -22,7 +22,7 @@ pub struct Entry<E = Event> {
     #[serde(flatten)]
     pub event: E,
     pub boot_id: BootId,
-    /// No signature vouches for who wrote this. Set by the reader, never stored.
+    /// No signature shows who wrote this event. The reader sets this field, which is never stored.
     #[serde(default, skip_serializing_if = "is_false")]
     pub unattested: bool,
 }
@@ -31,6 +31,7 @@ fn is_false(value: &bool) -> bool {
     !value
 }
 
+/// Everything that the log can record. `Display` describes an event in one line.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "event")]
@@ -45,7 +46,7 @@ pub enum Event {
     },
     #[serde(rename = "gateway.stopped")]
     GatewayStopped {},
-    /// Found at an unlock from the signed events alone, whatever `gateway.started` was told.
+    /// An unlock infers this from the signed events alone, whatever `gateway.started` says.
     #[serde(rename = "gateway.crashed")]
     GatewayCrashed { crashed_boot_id: BootId },
 
@@ -62,7 +63,7 @@ pub enum Event {
     PassphraseChanged(Change),
     #[serde(rename = "ca.rotated")]
     CaRotated {
-        /// Of the new certificate, in PEM.
+        /// The digest of the new certificate in PEM form.
         sha256: String,
         #[serde(flatten)]
         change: Change,
@@ -98,7 +99,7 @@ pub enum Event {
         policy_digest: String,
         /// The managed files that are in force.
         files: Vec<String>,
-        /// Why the change was not taken.
+        /// Why the change was rejected, if it was.
         problem: Option<String>,
     },
 
@@ -220,42 +221,9 @@ pub enum Event {
     #[serde(rename = "log.mismatch_accepted")]
     LogMismatchAccepted { description: String, losses: Vec<Loss>, method: Method },
 
-    /// Stands in for events that the reading key does not open. Made by the reader, never stored.
+    /// Stands in for events that cannot be decrypted. The reader makes this event, which is never stored.
     #[serde(rename = "log.unreadable")]
     LogUnreadable { range: Range },
-}
-
-/// Sequence numbers, both ends included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Range {
-    pub first_seq: u64,
-    pub last_seq: u64,
-}
-
-impl Range {
-    pub fn contains(&self, seq: u64) -> bool {
-        (self.first_seq..=self.last_seq).contains(&seq)
-    }
-
-    /// Whether a gap with this range stands for a lost journal, which may have held any number of events or none.
-    pub fn is_lost_journal(&self) -> bool {
-        self.last_seq.checked_sub(self.first_seq) == Some(crate::journal::SKIPPED_SEQS - 1)
-    }
-}
-
-impl std::fmt::Display for Range {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}-{}", self.first_seq, self.last_seq)
-    }
-}
-
-/// Events that are gone from the log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Loss {
-    #[serde(flatten)]
-    pub range: Range,
-    /// The hash of the last record before the gap, which ties what remains to the signed chain.
-    pub hash_before: Hash,
 }
 
 /// A change to the vault.
@@ -266,6 +234,7 @@ pub struct Change {
     pub evidence: PresenceEvidence,
 }
 
+/// A change to one credential. It never includes the secret.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CredentialChange {
     pub credential_id: CredentialId,
@@ -282,6 +251,7 @@ pub struct CredentialChange {
     pub change: Change,
 }
 
+/// Why the vault was locked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -296,6 +266,7 @@ pub enum LockCause {
     GatewayStopped,
 }
 
+/// Why a proof of presence was refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -305,18 +276,20 @@ pub enum PresenceFault {
     BelowAgent,
 }
 
+/// How a prompt was denied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum DenialCause {
-    /// `postern deny`, which needs no proof. So it may not have been a person.
+    /// The denial came from `postern deny`, which needs no proof of presence, so it may not be a person's.
     Command,
-    /// By someone who had proved presence.
+    /// Someone who had proved presence denied it.
     Person,
     /// Touch ID was asked for, and dismissed.
     UserCancelled,
 }
 
+/// Why a session ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -330,6 +303,7 @@ pub enum EndReason {
     HostRebooted,
 }
 
+/// Why a person is asked for an approval.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
@@ -342,6 +316,7 @@ pub enum PromptReason {
     VaultStateChanged,
 }
 
+/// Whether an approval lasts for a session or covers one call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[derive(strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
@@ -361,7 +336,7 @@ pub enum RootedBy {
     Caller,
 }
 
-/// What a session was working on. The agent can choose all of it, so it only ever words a card.
+/// What a session was working on. The agent can choose all of it, so it is shown on cards and decides nothing.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Workspace {
@@ -371,6 +346,7 @@ pub struct Workspace {
     pub revision: Option<String>,
 }
 
+/// A new session and its root process.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SessionOpened {
@@ -400,10 +376,12 @@ pub struct Approval {
 }
 
 impl Event {
-    pub(crate) fn is_clear(&self) -> bool {
+    /// Whether the event is stored unencrypted, so that verification can read it.
+    pub(crate) fn is_cleartext(&self) -> bool {
         matches!(self, Self::LogUnattested { .. } | Self::LogPruned { .. } | Self::LogMismatchAccepted { .. })
     }
 
+    /// Returns the approval if this is one of the `approval.*` events.
     pub fn approval(&self) -> Option<&Approval> {
         match self {
             Self::ApprovalRequested { approval, .. }
@@ -415,6 +393,7 @@ impl Event {
         }
     }
 
+    /// Returns the change if this event changes a credential in the vault.
     pub fn credential_change(&self) -> Option<&CredentialChange> {
         match self {
             Self::CredentialAdded(change)
@@ -446,10 +425,12 @@ impl Event {
         (Some(call), session)
     }
 
+    /// Returns the call that the event belongs to, or that caused its prompt.
     pub fn call_id(&self) -> Option<CallId> {
         self.call_and_session().0
     }
 
+    /// Returns the session that the event belongs to.
     pub fn session_id(&self) -> Option<SessionId> {
         self.call_and_session().1
     }

@@ -5,34 +5,37 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use crate::segment::check_format;
-use crate::verify::{Claim, Evidence, Found, Unreadable};
+use crate::verify::{Claim, Evidence, RecordResult, Unreadable};
 use crate::{Checkpoint, Error, FORMAT, Folder, PublicKeys, Record};
 
-/// Far above any record that Postern writes.
-const MAX_LINE: u64 = 64 << 20;
+/// The limit on a line's length, which is far above that of any record that Postern writes.
+const MAX_LINE_BYTES: u64 = 64 << 20;
 /// Ends the export of a log whose journal is lost. It is not a record, so every verifier finds a fault there.
 const JOURNAL_LOST: &str = r#"{"journal_lost":true}"#;
 
-/// Writes the log as it is, faults included, and returns the number of records. The header takes the
-/// vault's word where that is newer, so that a log which has lost its end does not export as whole.
+/// Writes the log as it is, faults included, and returns the number of records. The header has the vault's
+/// checkpoint if that is newer, so that the export of a truncated log does not verify as intact.
 pub fn export(
     folder: &Folder<'_>,
     vault: Option<(PublicKeys, Checkpoint)>,
     out: &mut dyn Write,
 ) -> Result<u64, Error> {
-    let sealed = vault.map(|(PublicKeys { log_id, identity, .. }, checkpoint)| Claim {
+    let from_vault = vault.map(|(PublicKeys { log_id, identity, .. }, checkpoint)| Claim {
         format: FORMAT,
         log_id,
         identity,
         checkpoint,
     });
-    let claim = match (folder.claim()?, sealed) {
-        (Some(own), Some(sealed))
-            if own.identity != sealed.identity || own.checkpoint.seq < sealed.checkpoint.seq =>
+    let claim = match (folder.claim()?, from_vault) {
+        (Some(from_log), Some(from_vault))
+            if from_log.identity != from_vault.identity
+                || from_log.checkpoint.seq < from_vault.checkpoint.seq =>
         {
-            sealed
+            from_vault
         }
-        (own, sealed) => own.or(sealed).ok_or_else(|| Error::Io("there is no log to export".into()))?,
+        (from_log, from_vault) => {
+            from_log.or(from_vault).ok_or_else(|| Error::Io("there is no log to export".into()))?
+        }
     };
     write_line(out, &claim)?;
     let mut count = 0;
@@ -74,7 +77,7 @@ impl Export {
             BufReader::new(encoding_rs_io::DecodeReaderBytesBuilder::new().strip_bom(true).build(file));
         let lines = std::iter::from_fn(move || {
             let mut line = Vec::new();
-            let read = reader.by_ref().take(MAX_LINE).read_until(b'\n', &mut line);
+            let read = reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut line);
             read.map(|length| (length > 0).then_some(line)).transpose()
         });
         Ok(lines.filter(|line| !line.as_ref().is_ok_and(|line| line.trim_ascii().is_empty())))
@@ -88,7 +91,7 @@ impl Evidence for Export {
         Ok(serde_json::from_slice(&header).ok().filter(|claim: &Claim| claim.format == FORMAT))
     }
 
-    fn each_record(&self, visit: &mut dyn FnMut(Found<'_>) -> bool) -> Result<(), Error> {
+    fn each_record(&self, visit: &mut dyn FnMut(RecordResult<'_>) -> bool) -> Result<(), Error> {
         for line in self.lines()?.skip(1) {
             let line = line?;
             // serde would also take an array of the fields' values.

@@ -1,4 +1,4 @@
-//! What one file of the log holds, in brief: enough to check the chain across it, to count its calls and to
+//! The index of one segment. It is enough to check the chain across the segment, to count its calls, and to
 //! know that a search need not open it.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,24 +7,24 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use jiff::Timestamp;
-use postern_types::Host;
+use postern_types::{Host, file};
 use serde::{Deserialize, Serialize};
 
-use crate::cache::Cache;
+use crate::cache::{self, Cache};
 use crate::{Event, Hash, Outcome, Record, journal, segment};
 
-/// A file's words are kept in so many pieces, so that a search for a few reads little of each file's.
-const PIECES: usize = 64;
+/// A segment's terms are stored in this many shards, so that a search for a few terms reads little of them.
+const SHARDS: usize = 64;
 
-pub(crate) type Words = BTreeSet<Word>;
+pub(crate) type Terms = BTreeSet<TermHash>;
 
-/// Something that a file may mention, as a short digest. A collision only costs a needless read.
+/// A short hash of a search term that a segment may contain. A collision only costs a needless read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Word([u8; 4]);
+pub(crate) struct TermHash([u8; 4]);
 
-impl Word {
+impl TermHash {
     fn new(kind: char, text: impl Display) -> Self {
-        // FNV-1a, which is the same in every build.
+        // This is FNV-1a, which gives the same hash in every build.
         struct Fnv(u32);
         impl fmt::Write for Fnv {
             fn write_str(&mut self, text: &str) -> fmt::Result {
@@ -39,22 +39,22 @@ impl Word {
         Self(hash.0.to_be_bytes())
     }
 
-    /// Rises with the word.
-    fn piece(self) -> usize {
-        usize::from(self.0[0]) * PIECES / 256
+    /// Returns the term's shard. Terms in ascending order have their shards in ascending order.
+    fn shard(self) -> usize {
+        usize::from(self.0[0]) * SHARDS / 256
     }
 
-    /// An id, wherever it stands.
+    /// The term for any event that mentions this id.
     pub fn id(id: impl Display) -> Self {
         Self::new('i', id)
     }
 
-    /// The events that are about this session, approval, credential or label itself.
-    pub fn own(id: impl Display) -> Self {
+    /// The term for the events that are about this session, approval, credential or label itself.
+    pub fn subject(id: impl Display) -> Self {
         Self::new('o', id)
     }
 
-    /// A call to this host, or to one below it.
+    /// The term for a call to this host or to a subdomain of it.
     pub fn host(host: impl Display) -> Self {
         Self::new('h', host)
     }
@@ -63,8 +63,8 @@ impl Word {
         Self::new('e', outcome)
     }
 
-    /// A change of the policies in force.
-    pub fn rules() -> Self {
+    /// The term for a change of the policies in force.
+    pub fn policy_change() -> Self {
         Self::new('r', "")
     }
 }
@@ -73,7 +73,7 @@ impl Word {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tally {
     pub completed: u64,
-    /// Denied, or failed before anything was sent.
+    /// The calls that were denied, or that failed before anything was sent.
     pub refused: u64,
     pub unknown: u64,
 }
@@ -101,19 +101,19 @@ pub struct Span {
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Summary {
-    /// None if the file is not sound in itself, or is empty.
+    /// This is None if the segment is empty or its own chain is broken.
     pub span: Option<Span>,
     pub latest: Option<Timestamp>,
-    /// By minutes since 1970.
+    /// The calls that ended in each minute, keyed by minutes since 1970.
     pub minutes: BTreeMap<i64, Tally>,
 }
 
 /// Builds a file's index from its records and events, in their order.
 #[derive(Default)]
 pub(crate) struct Indexer {
-    pub summary: Summary,
+    summary: Summary,
     is_broken: bool,
-    pub words: Words,
+    terms: Terms,
 }
 
 impl Indexer {
@@ -129,127 +129,163 @@ impl Indexer {
         (span.last_seq, span.hash) = (last_seq, record.hash);
     }
 
-    /// A record as it was found on disk.
+    /// Adds a record that was read from disk, and checks it against its hash.
     pub fn add_stored(&mut self, record: &Record) {
-        match record.parts().filter(|_| record.is_whole()) {
+        match record.parts().filter(|_| record.matches_hash()) {
             Some(parts) => self.add_record(record, parts.last_seq),
-            None => self.spoil(),
+            None => self.mark_broken(),
         }
     }
 
-    pub fn spoil(&mut self) {
+    pub fn mark_broken(&mut self) {
         self.is_broken = true;
     }
 
     pub fn add_event(&mut self, seq: u64, time: Timestamp, event: &Event) {
-        let Self { summary, words, .. } = self;
+        let Self { summary, terms, .. } = self;
         summary.latest = summary.latest.max(Some(time));
-        if let Some(span) = summary.span.as_mut().filter(|_| event.is_clear()) {
+        if let Some(span) = summary.span.as_mut().filter(|_| event.is_cleartext()) {
             span.notes.push((seq, event.clone()));
         }
         if let Some(outcome) = event.outcome() {
             let tally = summary.minutes.entry(time.as_second().div_euclid(60)).or_default();
-            *match outcome {
-                Outcome::Completed => &mut tally.completed,
-                Outcome::Denied | Outcome::Failed => &mut tally.refused,
-                Outcome::Unknown => &mut tally.unknown,
-            } += 1;
-            words.insert(Word::outcome(outcome));
+            match outcome {
+                Outcome::Completed => tally.completed += 1,
+                Outcome::Denied | Outcome::Failed => tally.refused += 1,
+                Outcome::Unknown => tally.unknown += 1,
+            }
+            terms.insert(TermHash::outcome(outcome));
         }
-        // It says nothing that the dispatch beside it does not.
+        // This event has no term that the dispatch beside it lacks.
         if matches!(event, Event::CredentialUsed { .. }) {
             return;
         }
         let links = event.links();
-        words.extend(event.call_id().into_iter().chain(links.part_of).map(Word::id));
-        words.extend(links.sessions.into_iter().flatten().map(Word::id));
-        words.extend(links.approvals.into_iter().flatten().map(Word::id));
-        words.extend(links.credential.map(Word::id));
-        words.extend(event.approval().map(|approval| Word::own(approval.approval_id)));
-        words.extend(event.session_id().filter(|_| event.call_id().is_none()).map(Word::own));
-        words.extend(
-            event
-                .credential_change()
-                .into_iter()
-                .flat_map(|change| [Word::own(change.credential_id), Word::own(&change.label)]),
-        );
+        terms.extend(event.call_id().into_iter().chain(links.part_of).map(TermHash::id));
+        terms.extend(links.sessions.into_iter().flatten().map(TermHash::id));
+        terms.extend(links.approvals.into_iter().flatten().map(TermHash::id));
+        terms.extend(links.credential.map(TermHash::id));
+        if let Some(approval) = event.approval() {
+            terms.insert(TermHash::subject(approval.approval_id));
+        }
+        if let Some(session_id) = event.session_id()
+            && event.call_id().is_none()
+        {
+            terms.insert(TermHash::subject(session_id));
+        }
+        if let Some(change) = event.credential_change() {
+            terms.extend([TermHash::subject(change.credential_id), TermHash::subject(&change.label)]);
+        }
         match event {
             Event::CallRequested(call) => {
-                words.extend(call.target.iter().flat_map(|target| names_of(target.host())))
+                terms.extend(call.target.iter().flat_map(|target| host_terms(target.host())))
             }
-            Event::PasskeyEnrolled { passkey, .. } => words.extend([Word::own(passkey.passkey_id)]),
-            Event::SettingsApplied { .. } | Event::PolicyReloaded { .. } => words.extend([Word::rules()]),
+            Event::PasskeyEnrolled { passkey, .. } => {
+                terms.insert(TermHash::subject(passkey.passkey_id));
+            }
+            Event::SettingsApplied { .. } | Event::PolicyReloaded { .. } => {
+                terms.insert(TermHash::policy_change());
+            }
             _ => {}
         }
     }
 
-    /// Keeps this index for a file that has just been closed, unless someone changed that while it was open.
-    pub fn keep_if_true_of(self, folder: &Path, name: u64, cache: &Cache) {
-        // Stamped first, so that an edit from here on shows as well.
-        let (stamp, mut found) = (Stamp::of(folder, name), Self::default());
-        let Ok(segment) = segment::read(&segment::path_of(folder, name), None, 0) else { return };
-        segment.records.iter().for_each(|record| found.add_stored(record));
-        let (index, (found, _)) = (self.finish(), found.finish());
+    /// Saves this index for a segment that has just been closed, unless someone changed the file while it was
+    /// open.
+    pub fn save_if_unchanged(self, folder: &Path, segment_id: u64, cache: &Cache) {
+        // The version is taken before the file is read, so that an edit from here on shows as well.
+        let Some(version) = FileVersion::of(folder, segment_id) else { return };
+        let Ok(segment) = segment::read(&segment::path_of(folder, segment_id), None, 0) else { return };
+        let mut on_disk = Self::default();
+        for record in &segment.records {
+            on_disk.add_stored(record);
+        }
+        let (on_disk, _) = on_disk.finish();
+        let (summary, terms) = self.finish();
         let ends = |summary: &Summary| summary.span.as_ref().map(|span| (span.first_seq, span.hash));
-        stamp
-            .filter(|_| !segment.has_journalled && ends(&found) == ends(&index.0))
-            .inspect(|stamp| stamp.keep(cache, &index));
-    }
-
-    pub fn finish(mut self) -> (Summary, Words) {
-        self.summary.span.take_if(|_| self.is_broken);
-        (self.summary, self.words)
-    }
-}
-
-fn names_of(host: &Host) -> impl Iterator<Item = Word> {
-    host.domains().map(Word::host).chain(host.address().map(Word::host))
-}
-
-/// Each in order, and filled up with the last word that there can be.
-fn pieces_of(words: &Words) -> Vec<Vec<u8>> {
-    let (mut words, mut pieces) = (words.iter().peekable(), vec![Vec::new(); PIECES]);
-    for (index, piece) in pieces.iter_mut().enumerate() {
-        while let Some(word) = words.next_if(|word| word.piece() == index) {
-            piece.extend(word.0);
+        if !segment.has_journalled && ends(&on_disk) == ends(&summary) {
+            version.save_index(cache, &summary, &terms);
+        } else {
+            tracing::debug!("segment {segment_id} differs from what was written, so its index is not saved");
         }
     }
-    let longest = pieces.iter().map(Vec::len).max().unwrap_or(0);
-    pieces.iter_mut().for_each(|piece| piece.resize(longest, u8::MAX));
-    pieces
+
+    pub fn finish(mut self) -> (Summary, Terms) {
+        if self.is_broken {
+            self.summary.span = None;
+        }
+        (self.summary, self.terms)
+    }
 }
 
-/// Names a file as it is now. No user can set a file's time of change, so an index cannot outlast an edit.
-/// A journal can come and go without changing that, so no index is kept of what was read from one.
-pub(crate) struct Stamp {
-    name: u64,
+/// Removes a segment's index from the cache. One that stays behind only takes up space.
+pub(crate) fn remove_cached(folder: &Path, segment_id: u64) {
+    for kind in ["summary", "words"] {
+        let _ = file::remove(&cache::folder_beside(folder).join(format!("{segment_id}.{kind}")));
+    }
+}
+
+fn host_terms(host: &Host) -> impl Iterator<Item = TermHash> {
+    host.domains().map(TermHash::host).chain(host.address().map(TermHash::host))
+}
+
+/// Splits the terms into sorted shards, and pads them to one length with the highest possible term.
+fn split_into_shards(terms: &Terms) -> Vec<Vec<u8>> {
+    let mut terms = terms.iter().peekable();
+    let mut shards = vec![Vec::new(); SHARDS];
+    for (index, shard) in shards.iter_mut().enumerate() {
+        while let Some(term) = terms.next_if(|term| term.shard() == index) {
+            shard.extend(term.0);
+        }
+    }
+    let longest = shards.iter().map(Vec::len).max().unwrap_or(0);
+    for shard in &mut shards {
+        shard.resize(longest, u8::MAX);
+    }
+    shards
+}
+
+/// Identifies a segment's file as it is now. No user can set a file's ctime, so a cached index cannot outlast
+/// an edit. A journal can come and go without changing that time, so no index is saved of what was read from
+/// one.
+pub(crate) struct FileVersion {
+    segment_id: u64,
     state: String,
 }
 
-impl Stamp {
-    pub fn of(folder: &Path, name: u64) -> Option<Self> {
-        // A file that still has its journal is not all in one piece.
-        let path =
-            Some(segment::path_of(folder, name)).filter(|path| !journal::path_beside(path).exists())?;
-        let meta = path.metadata().ok()?;
+impl FileVersion {
+    pub fn of(folder: &Path, segment_id: u64) -> Option<Self> {
+        let path = segment::path_of(folder, segment_id);
+        // While a segment has a journal, its file may not hold all its records.
+        if journal::path_beside(&path).exists() {
+            return None;
+        }
+        let metadata = path.metadata().ok()?;
         Some(Self {
-            name,
-            state: format!("{} {} {} {}", meta.ino(), meta.len(), meta.ctime(), meta.ctime_nsec()),
+            segment_id,
+            state: format!(
+                "{} {} {} {}",
+                metadata.ino(),
+                metadata.len(),
+                metadata.ctime(),
+                metadata.ctime_nsec()
+            ),
         })
     }
 
     pub fn summary(&self, cache: &Cache) -> Option<Summary> {
-        serde_json::from_slice(&cache.read(&format!("{}.summary", self.name), &self.state)?).ok()
+        serde_json::from_slice(&cache.read(&format!("{}.summary", self.segment_id), &self.state)?).ok()
     }
 
-    /// None if the cache cannot say.
-    pub fn has_any(&self, cache: &Cache, wanted: &Words) -> Option<bool> {
-        let name = format!("{}.words", self.name);
-        let (read, mut wanted) = (cache.pieces(&name, &self.state, PIECES)?, wanted.iter().peekable());
-        while let Some(index) = wanted.peek().map(|word| word.piece()) {
-            let piece = read(index)?;
-            while let Some(word) = wanted.next_if(|word| word.piece() == index) {
-                if piece.as_chunks().0.binary_search(&word.0).is_ok() {
+    /// Whether the segment may contain any of the `wanted` terms. Returns None if the cache cannot say.
+    pub fn has_any(&self, cache: &Cache, wanted: &Terms) -> Option<bool> {
+        let name = format!("{}.words", self.segment_id);
+        let read_shard = cache.shards(&name, &self.state, SHARDS)?;
+        let mut wanted = wanted.iter().peekable();
+        while let Some(index) = wanted.peek().map(|term| term.shard()) {
+            let shard = read_shard(index)?;
+            while let Some(term) = wanted.next_if(|term| term.shard() == index) {
+                if shard.as_chunks().0.binary_search(&term.0).is_ok() {
                     return Some(true);
                 }
             }
@@ -257,12 +293,12 @@ impl Stamp {
         Some(false)
     }
 
-    pub fn keep(&self, cache: &Cache, (summary, words): &(Summary, Words)) {
+    pub fn save_index(&self, cache: &Cache, summary: &Summary, terms: &Terms) {
         cache.write(
-            &format!("{}.summary", self.name),
+            &format!("{}.summary", self.segment_id),
             &self.state,
             &serde_json::to_vec(summary).unwrap_or_default(),
         );
-        cache.write_pieces(&format!("{}.words", self.name), &self.state, &pieces_of(words));
+        cache.write_shards(&format!("{}.words", self.segment_id), &self.state, &split_into_shards(terms));
     }
 }

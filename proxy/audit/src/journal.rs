@@ -1,7 +1,7 @@
-//! The latest commits of one file, until they are moved into it.
+//! The write-ahead journal, which holds a segment's latest commits until they are moved into the segment.
 //!
-//! A commit in redb rewrites several pages of a tree. One here is a single write into room that is already
-//! allocated, so the commits that calls wait for come here.
+//! A commit in redb rewrites several pages of a tree. A commit to the journal is a single write into space that
+//! is already allocated, so the commits that calls wait for go here.
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
@@ -12,16 +12,12 @@ use aws_lc_rs::digest::SHA256_OUTPUT_LEN;
 use postern_types::{file, sha256_hex};
 use serde::{Deserialize, Serialize};
 
-use crate::named::is_in_place;
+use crate::inode::path_refers_to;
 use crate::{Checkpoint, Record};
 
 const SIZE: usize = if cfg!(test) { 16 << 10 } else { 256 << 10 };
 /// What a new journal is filled with. Commits are text too, so a zero byte shows that part of it was wiped.
 const PADDING: u8 = b' ';
-
-/// How many sequence numbers are skipped after a lost journal. It is more than a journal can hold, so no
-/// number is ever given to two events.
-pub(crate) const SKIPPED_SEQS: u64 = 1_000_000;
 
 /// Records that became durable together, with the checkpoint that followed them.
 #[derive(Clone, Serialize, Deserialize)]
@@ -52,8 +48,8 @@ pub(crate) struct Contents {
 }
 
 impl Contents {
-    /// The commits that the writer knows to be only in its journal.
-    pub fn known(commits: Vec<Commit>) -> Self {
+    /// Makes the contents from the commits that the writer knows to be only in its journal.
+    pub fn from_commits(commits: Vec<Commit>) -> Self {
         Self { commits, ..Self::default() }
     }
 
@@ -88,12 +84,8 @@ impl Contents {
 }
 
 fn parse_line(line: &[u8]) -> Option<Commit> {
-    let (sum, json) = line.split_at_checked(2 * SHA256_OUTPUT_LEN)?;
-    serde_json::from_slice(json).ok().filter(|_| sum == checksum(json).as_bytes())
-}
-
-fn checksum(json: &[u8]) -> String {
-    sha256_hex(json)
+    let (checksum, json) = line.split_at_checked(2 * SHA256_OUTPUT_LEN)?;
+    serde_json::from_slice(json).ok().filter(|_| checksum == sha256_hex(json).as_bytes())
 }
 
 pub(crate) struct Journal {
@@ -103,11 +95,11 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    /// The caller must flush the folder before it relies on the journal.
+    /// Creates the journal of `segment`. The caller must flush the folder before it relies on the journal.
     pub fn create(segment: &Path) -> io::Result<Self> {
         let path = path_beside(segment);
         let mut file = file::create_new(&path)?;
-        // Written out, or each flush would have to allocate as well.
+        // The padding is really written, because otherwise each flush would have to allocate blocks as well.
         if let Err(error) = file.write_all(&vec![PADDING; SIZE]).and_then(|()| file.sync_all()) {
             let _ = file::remove(&path);
             return Err(error);
@@ -115,10 +107,10 @@ impl Journal {
         Ok(Self { path, file, used: 0 })
     }
 
-    /// True once the commit is durable, and false if there is no room for it.
+    /// Returns true once the commit is durable, and false if there is no room for it.
     pub fn append(&mut self, commit: &Commit) -> io::Result<bool> {
         let json = serde_json::to_vec(commit)?;
-        let line = [checksum(&json).as_bytes(), &json, b"\n"].concat();
+        let line = [sha256_hex(&json).as_bytes(), &json, b"\n"].concat();
         if self.used + line.len() > SIZE {
             return Ok(false);
         }
@@ -132,10 +124,10 @@ impl Journal {
     pub fn is_usable(&self) -> bool {
         // Seeking gives the length without the cost to the next flush that asking for metadata has.
         let length = (&self.file).seek(SeekFrom::End(0));
-        is_in_place(&self.file, &self.path) && length.is_ok_and(|length| length == SIZE as u64)
+        path_refers_to(&self.path, &self.file) && length.is_ok_and(|length| length == SIZE as u64)
     }
 
-    /// All its commits are in the file now, and may be written over.
+    /// Starts writing from the beginning again. All earlier commits must be in the segment by now.
     pub fn rewind(&mut self) {
         self.used = 0;
     }

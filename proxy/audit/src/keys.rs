@@ -24,7 +24,7 @@ const SEALING_INFO: &[u8] = b"postern record key v1";
 
 pub(crate) type Signature = [u8; 64];
 pub(crate) type DataKey = Zeroizing<[u8; 32]>;
-/// HPKE's encapsulated key, then the data key and its tag.
+/// A sealed key consists of HPKE's encapsulated key, the encrypted data key and its tag.
 pub(crate) const SEALED_KEY_LENGTH: usize = 80;
 
 macro_rules! hex_bytes {
@@ -50,7 +50,7 @@ macro_rules! hex_bytes {
 }
 
 hex_bytes!(
-    /// A link of the chain. All zeros before the first record.
+    /// The hash of a record. The chain starts from a hash of all zeros.
     Hash
 );
 hex_bytes!(
@@ -59,17 +59,18 @@ hex_bytes!(
 );
 
 impl Identity {
-    fn signed(&self, prefix: &[u8], message: &[u8], signature: &Signature) -> bool {
+    fn verify(&self, prefix: &[u8], message: &[u8], signature: &Signature) -> bool {
         UnparsedPublicKey::new(&ED25519, self.0).verify(&[prefix, message].concat(), signature).is_ok()
     }
 
     pub(crate) fn signed_record(&self, digest: Hash, signature: &Signature) -> bool {
-        self.signed(RECORD_PREFIX, &digest.0, signature)
+        self.verify(RECORD_PREFIX, &digest.0, signature)
     }
 
+    /// Whether the checkpoint has a valid signature by this identity.
     pub fn signed_checkpoint(&self, checkpoint: &Checkpoint) -> bool {
         let Checkpoint { log_id, seq, hash, signature } = checkpoint;
-        self.signed(CHECKPOINT_PREFIX, &checkpoint_message(*log_id, *seq, *hash), signature)
+        self.verify(CHECKPOINT_PREFIX, &checkpoint_message(*log_id, *seq, *hash), signature)
     }
 }
 
@@ -113,7 +114,7 @@ impl PublicKeys {
     }
 }
 
-/// The private halves, which sign and read. They exist only while the vault is open.
+/// The private keys, which sign and decrypt. They exist only while the vault is open.
 pub struct LogKeys {
     signing: Ed25519KeyPair,
     reading: <Kem as hpke::Kem>::PrivateKey,
@@ -122,6 +123,7 @@ pub struct LogKeys {
 }
 
 impl LogKeys {
+    /// Derives the keys from the two seeds that the vault stores.
     pub fn from_seeds(
         log_id: LogId,
         identity_seed: &[u8; 32],

@@ -1,32 +1,39 @@
-//! The evidence: one log of events, encrypted, chained and signed.
+//! The audit log: one sequence of events that is encrypted, hash-chained and signed.
 //!
-//! [`Log`] appends and cannot read. [`verify`] checks and needs no key. [`Reader`] decrypts, with a key
-//! that only the vault holds. `docs/log-format.md` specifies the bytes.
+//! [`Log`] appends events and cannot read them. [`verify`] checks a log and needs no key. [`Reader`] decrypts
+//! events with a key that only the vault holds. `docs/log-format.md` specifies the format.
+//!
+//! The log is a folder of *segments*. Each is one file, and its id is the sequence number of its first event. A
+//! segment holds *records*, which are the links of the hash chain, and a record holds one or more *events*.
 #![forbid(unsafe_code)]
 
+mod active_segment;
 mod archive;
+mod attestation;
 mod cache;
 mod call;
+mod describe;
 mod event;
 mod export;
-mod generation;
+mod folder;
 mod index;
+mod inode;
 mod journal;
 mod keys;
+mod links;
 mod log;
-mod named;
-mod open;
+mod prefilter;
 mod presence;
+mod projection;
 mod query;
+mod queue;
+mod range;
 mod reader;
 mod record;
 mod segment;
-mod sentence;
-mod texts;
 mod timeline;
 mod trace;
 mod verify;
-mod vouch;
 mod writer;
 
 #[cfg(test)]
@@ -38,25 +45,30 @@ pub use archive::Archive;
 pub use call::*;
 pub use event::*;
 pub use export::{Export, export};
+pub use folder::Folder;
 pub use index::{Span, Tally};
 pub use keys::{Checkpoint, Hash, Identity, LogKeys, PublicKeys};
-pub use log::{Health, Log, Pending, Receipt};
+pub use log::{Log, Pending, Receipt};
 pub use presence::*;
+pub use projection::Projection;
 pub use query::{Filter, Outcome, Selection};
+pub use queue::Health;
+pub use range::{Loss, Range};
 pub use reader::Reader;
 pub use record::Record;
-pub use segment::{Folder, Segment};
+pub use segment::Segment;
 pub use timeline::{Page, Row};
 pub use trace::{Subject, Trace};
-pub use verify::{Evidence, Report, State, Stretch, TrustAnchors, Unreadable, verify};
-pub use writer::{Mismatch, Projection};
+pub use verify::{ChainItem, Evidence, Report, State, TrustAnchors, Unreadable, verify};
+pub use writer::Mismatch;
 
 /// The version of the log's files and of sealed exports.
 pub const FORMAT: u32 = 1;
 
+/// The ways in which reading or writing the log can fail.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    /// Kept as text: one failure is handed to every call that waited for the commit.
+    /// The error is kept as text so that it can be cloned for every call that waited for the commit.
     #[error("{0}")]
     Io(String),
     #[error("{} is damaged ({cause})", path.display())]

@@ -23,6 +23,7 @@ impl Method {
         matches!(self, Self::Passphrase | Self::TouchId | Self::Passkey)
     }
 
+    /// Says what this method proves. The text is stored in the log.
     pub fn proves(self) -> &'static str {
         match self {
             Self::Click => "a key was pressed in a console that a verified person had opened",
@@ -36,7 +37,7 @@ impl Method {
     }
 }
 
-/// Where and how presence was shown. Never who: Postern cannot know that.
+/// Where and how presence was shown. It does not say who was present, because Postern cannot know that.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PresenceEvidence {
     pub method: Method,
@@ -47,7 +48,8 @@ pub struct PresenceEvidence {
     pub passkey_id: Option<PasskeyId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub assertion: Option<Box<Assertion>>,
-    /// For an approval of a card that is known to have been shown: who wanted which calls on it at that moment.
+    /// The caller and the calls that the card showed when it was approved, if the card is known to have been
+    /// shown.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shown: Option<String>,
 }
@@ -73,10 +75,10 @@ pub struct Passkey {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Assertion {
     pub approval_id: ApprovalId,
-    /// Of the card as it was shown, with what the log leaves out.
+    /// The digest of the card as it was shown, including what the log leaves out.
     pub card_sha256: String,
     pub nonce: String,
     pub origin: String,
-    /// As the browser gave it.
+    /// The WebAuthn response as the browser gave it.
     pub response: Value,
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use postern_types::{ApprovalId, CallId, CredentialId, Host, SessionId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Entry, Event};
+use crate::{CallRequested, Entry, Event};
 
 /// How a call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +22,7 @@ pub enum Outcome {
 }
 
 impl Event {
+    /// Returns how the call ended, if this event ends one.
     pub fn outcome(&self) -> Option<Outcome> {
         match self {
             Self::CallCompleted(_) => Some(Outcome::Completed),
@@ -33,16 +34,16 @@ impl Event {
     }
 }
 
-/// Every condition that is given must hold.
+/// Selects events. Every condition that is given must hold.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Filter {
     pub after_seq: Option<u64>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
     pub session: Option<SessionId>,
-    /// An id or a label.
+    /// A credential's id or label.
     pub credential: Option<String>,
-    /// This host, or any below it.
+    /// This host or any subdomain of it.
     pub host: Option<Host>,
     pub outcome: Option<Outcome>,
 }
@@ -69,14 +70,15 @@ impl Selection {
         Self { filter, credentials, calls: HashMap::new(), approvals: HashSet::new() }
     }
 
-    /// Where reading may start. Calls are matched by their first event, and labels by their addition.
+    /// Returns the first event that must be read. A filter on calls needs the whole log, because a call is
+    /// matched by its first event and a label by the event that added it.
     pub fn first_seq(&self) -> u64 {
         self.filter.after_seq.filter(|_| !self.filter.is_about_calls()).map_or(1, |seq| seq.saturating_add(1))
     }
 
-    /// The events to show now that `entry` has been seen.
+    /// Takes the next event of the log, and returns the events that can now be shown.
     pub fn push(&mut self, entry: Entry) -> Vec<Entry> {
-        let mut shown = self.by_call(entry);
+        let mut shown = self.filter_calls(entry);
         let Filter { after_seq, since, until, session, .. } = self.filter;
         shown.retain(|entry| {
             after_seq.is_none_or(|seq| entry.seq > seq)
@@ -87,12 +89,46 @@ impl Selection {
         shown
     }
 
-    fn by_call(&mut self, entry: Entry) -> Vec<Entry> {
-        let Filter { credential, host, outcome, .. } = &self.filter;
+    /// Applies the conditions on credential, host and outcome, which select whole calls.
+    fn filter_calls(&mut self, entry: Entry) -> Vec<Entry> {
         if !self.filter.is_about_calls() {
             return vec![entry];
         }
-        let labelled = match &entry.event {
+        self.resolve_label(&entry.event);
+        let wanted_outcome = self.filter.outcome;
+        if let Some(change) = entry.event.credential_change() {
+            let is_wanted = self.credentials.contains(&change.credential_id)
+                && self.filter.host.is_none()
+                && wanted_outcome.is_none();
+            return if is_wanted { vec![entry] } else { Vec::new() };
+        }
+        if let Event::CallRequested(call) = &entry.event
+            && self.matches_request(call)
+        {
+            self.calls.insert(call.call_id, Vec::new());
+        }
+        let approval = entry.event.approval().map(|approval| approval.approval_id);
+        let Some((id, buffered)) = entry.event.call_id().and_then(|id| Some((id, self.calls.get_mut(&id)?)))
+        else {
+            let is_wanted = wanted_outcome.is_none() && approval.is_some_and(|id| self.approvals.remove(&id));
+            return if is_wanted { vec![entry] } else { Vec::new() };
+        };
+        self.approvals.extend(approval);
+        let outcome = entry.event.outcome();
+        buffered.push(entry);
+        match (outcome, wanted_outcome) {
+            (None, None) => std::mem::take(buffered),
+            (None, Some(_)) => Vec::new(),
+            (Some(outcome), wanted) => {
+                let events = self.calls.remove(&id).unwrap_or_default();
+                if wanted.is_none_or(|wanted| wanted == outcome) { events } else { Vec::new() }
+            }
+        }
+    }
+
+    /// Remembers the credential's id if the event shows that it has the label that the filter names.
+    fn resolve_label(&mut self, event: &Event) {
+        let labelled = match event {
             Event::CredentialUsed { credential_id, label, .. } => Some((*credential_id, label)),
             // The event that added the credential may have been pruned.
             Event::CallRequested(call) => call
@@ -100,42 +136,23 @@ impl Selection {
                 .zip(call.facts.as_ref().and_then(|facts| Some(&facts.credential.as_ref()?.label))),
             event => event.credential_change().map(|change| (change.credential_id, &change.label)),
         };
-        self.credentials
-            .extend(labelled.filter(|(_, label)| Some(*label) == credential.as_ref()).map(|(id, _)| id));
-        if let Some(change) = entry.event.credential_change() {
-            let wanted =
-                self.credentials.contains(&change.credential_id) && host.is_none() && outcome.is_none();
-            return Vec::from_iter(wanted.then_some(entry));
-        }
-        if let Event::CallRequested(call) = &entry.event {
-            let reached = call.target.as_ref().map(|target| target.host());
-            let is_below = |wanted: &Host, host: &Host| {
-                host == wanted || host.domains().any(|name| name == wanted.to_string())
-            };
-            if host.as_ref().is_none_or(|wanted| reached.is_some_and(|host| is_below(wanted, host)))
-                && (credential.is_none()
-                    || call.credential_id.is_some_and(|id| self.credentials.contains(&id)))
-            {
-                self.calls.insert(call.call_id, Vec::new());
-            }
-        }
-        let approval = entry.event.approval().map(|approval| approval.approval_id);
-        let Some((id, held)) = entry.event.call_id().and_then(|id| Some((id, self.calls.get_mut(&id)?)))
-        else {
-            let wanted = outcome.is_none() && approval.is_some_and(|id| self.approvals.remove(&id));
-            return Vec::from_iter(wanted.then_some(entry));
-        };
-        self.approvals.extend(approval);
-        let ended = entry.event.outcome();
-        held.push(entry);
-        match (ended, outcome) {
-            (None, None) => std::mem::take(held),
-            (None, Some(_)) => Vec::new(),
-            (Some(ended), wanted) => self
-                .calls
-                .remove(&id)
-                .filter(|_| wanted.is_none_or(|wanted| wanted == ended))
-                .unwrap_or_default(),
+        if let Some((id, label)) = labelled
+            && Some(label) == self.filter.credential.as_ref()
+        {
+            self.credentials.insert(id);
         }
     }
+
+    fn matches_request(&self, call: &CallRequested) -> bool {
+        let host_matches = self.filter.host.as_ref().is_none_or(|wanted| {
+            call.target.as_ref().is_some_and(|target| is_same_or_subdomain(target.host(), wanted))
+        });
+        let credential_matches = self.filter.credential.is_none()
+            || call.credential_id.is_some_and(|id| self.credentials.contains(&id));
+        host_matches && credential_matches
+    }
+}
+
+fn is_same_or_subdomain(host: &Host, parent: &Host) -> bool {
+    host == parent || host.domains().any(|domain| domain == parent.as_text())
 }

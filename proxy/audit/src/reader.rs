@@ -7,125 +7,144 @@ use jiff::Timestamp;
 use postern_types::BootId;
 use zstd::bulk::Decompressor;
 
+use crate::attestation::AttestationChecker;
 use crate::keys::DataKey;
-use crate::texts::Texts;
-use crate::vouch::AttestationChecker;
-use crate::{Entry, Error, Event, Folder, LogKeys, Projection, Range, Record};
+use crate::prefilter::Prefilter;
+use crate::{Entry, Error, Event, Folder, Hash, LogKeys, Projection, Range, Record};
 
-/// What a reader may pass over.
+/// What a reader may skip.
 #[derive(Default)]
-pub(crate) struct Narrowing {
-    /// Files, in order.
+pub(crate) struct ReadFilter {
+    /// The ids of the segments to skip, in ascending order.
     pub skipped: Vec<u64>,
-    /// Events without any of these.
-    pub texts: Option<Texts>,
+    /// Events that do not match this are skipped.
+    pub prefilter: Option<Prefilter>,
 }
 
-/// Just after some record.
+/// A position just after a record, with the data key that is current there.
 #[derive(Clone)]
-struct Place {
-    file: u64,
+struct Position {
+    segment_id: u64,
     next_seq: u64,
     key: Option<DataKey>,
 }
 
+/// A cursor that decrypts events in order, and marks those that no signature covers as unattested.
 pub struct Reader {
-    narrowing: Narrowing,
+    filter: ReadFilter,
     keys: Arc<LogKeys>,
     decompressor: Option<Decompressor<'static>>,
-    pub(crate) voucher: AttestationChecker,
-    /// The first event not yet returned. Only a record that a signature stands behind moves it, so that
-    /// a planted one cannot hide the real ones.
+    attestation: AttestationChecker,
+    /// The first event that has not been returned yet. Only an attested record moves it, so that a planted
+    /// record cannot hide the real ones.
     next_seq: u64,
-    /// The same, among the records that no signature stands behind.
+    /// The first event that has not been returned yet among the unattested records.
     next_unsigned_seq: u64,
-    place: Option<Place>,
-    /// Where the last signed record was. Reading goes on from there once it has come to the end.
-    signed_place: Option<Place>,
-    /// The rest of the file, each record with whether a signature stands behind it.
+    position: Option<Position>,
+    /// The position after the last attested record. Once the reader has reached the end, it resumes from here.
+    signed_position: Option<Position>,
+    /// The unread records of the current segment, each with whether it is attested.
     pending: VecDeque<(Record, bool)>,
     unattested: Vec<Range>,
     /// When, and in which boot, the last readable event happened.
-    last: Option<(Timestamp, BootId)>,
+    last_readable: Option<(Timestamp, BootId)>,
 }
 
 impl Reader {
-    /// `unattested` is what is in doubt even if a signature follows it.
+    /// Starts at event `first_seq`. Events in the `unattested` ranges are marked as such even if a signature
+    /// follows them.
     pub fn new(keys: Arc<LogKeys>, first_seq: u64, unattested: Vec<Range>) -> Self {
         Self {
-            narrowing: Narrowing::default(),
-            voucher: AttestationChecker::new(keys.public().identity),
+            filter: ReadFilter::default(),
+            attestation: AttestationChecker::new(keys.public().identity),
             keys,
             decompressor: None,
             next_seq: first_seq,
             next_unsigned_seq: first_seq,
-            place: None,
-            signed_place: None,
+            position: None,
+            signed_position: None,
             pending: VecDeque::new(),
             unattested,
-            last: None,
+            last_readable: None,
         }
     }
 
-    pub(crate) fn narrowed(self, narrowing: Narrowing) -> Self {
-        Self { narrowing, ..self }
+    pub(crate) fn with_filter(self, filter: ReadFilter) -> Self {
+        Self { filter, ..self }
     }
 
-    /// How far it has read by records that a signature stands behind.
+    /// Treats the record with this hash, and the chain that leads to it, as signed.
+    pub(crate) fn trust(&mut self, hash: Hash) {
+        self.attestation.trust(hash);
+    }
+
+    /// Returns whether each of `records`, which must end the segment `segment_id`, is attested.
+    pub(crate) fn check_attestation(
+        &mut self,
+        folder: &Folder<'_>,
+        segment_id: u64,
+        records: &[Record],
+    ) -> Result<Vec<bool>, Error> {
+        self.attestation.check_records(folder, segment_id, records)
+    }
+
+    /// Returns the last event that has been read from an attested record.
     pub fn signed_through(&self) -> u64 {
         self.next_seq.saturating_sub(1)
     }
 
-    /// The unread events of one file, or of part of one. None at the present end of the log.
+    /// Returns the next unread events, all from one segment, or None at the present end of the log.
     pub fn next_batch(&mut self, folder: &Folder<'_>) -> Result<Option<Vec<Entry>>, Error> {
-        const BATCH: usize = 8192;
+        const BATCH_SIZE: usize = 8192;
         let mut entries = Vec::new();
         while entries.is_empty() {
             if self.pending.is_empty() && !self.load(folder)? {
-                self.place.clone_from(&self.signed_place);
+                self.position.clone_from(&self.signed_position);
                 return Ok(None);
             }
-            let Some(mut place) = self.place.take() else { return Ok(None) };
-            while entries.len() < BATCH
+            let Some(mut position) = self.position.take() else { return Ok(None) };
+            while entries.len() < BATCH_SIZE
                 && let Some((record, is_signed)) = self.pending.pop_front()
             {
                 // A copy of what has been read already must not draw the reader away from the real file.
-                let leads_on = record.seq >= self.next_seq
-                    || self.signed_place.as_ref().is_none_or(|signed| signed.file == place.file);
-                entries.extend(self.advance(&record, is_signed, &mut place.key));
-                place.next_seq = record.seq + 1;
-                if is_signed && leads_on {
-                    self.signed_place = Some(place.clone());
+                let is_progress = record.seq >= self.next_seq
+                    || self
+                        .signed_position
+                        .as_ref()
+                        .is_none_or(|signed| signed.segment_id == position.segment_id);
+                entries.extend(self.advance(&record, is_signed, &mut position.key));
+                position.next_seq = record.seq + 1;
+                if is_signed && is_progress {
+                    self.signed_position = Some(position.clone());
                 }
             }
-            self.place = Some(place);
+            self.position = Some(position);
         }
         Ok(Some(entries))
     }
 
-    /// Takes up the next file that has anything more. False if there is none.
+    /// Loads the next segment that has unread records. Returns false if there is none.
     fn load(&mut self, folder: &Folder<'_>) -> Result<bool, Error> {
-        let names = folder.names()?;
-        let start = match &self.place {
-            Some(place) => names.partition_point(|name| *name < place.file),
-            None => names.iter().rposition(|name| *name <= self.next_seq).unwrap_or(0),
+        let segment_ids = folder.segment_ids()?;
+        let start = match &self.position {
+            Some(position) => segment_ids.partition_point(|segment_id| *segment_id < position.segment_id),
+            None => segment_ids.iter().rposition(|segment_id| *segment_id <= self.next_seq).unwrap_or(0),
         };
-        for file in names.into_iter().skip(start) {
-            if self.narrowing.skipped.binary_search(&file).is_ok() {
+        for segment_id in segment_ids.into_iter().skip(start) {
+            if self.filter.skipped.binary_search(&segment_id).is_ok() {
                 continue;
             }
-            let place = self.place.clone().filter(|place| place.file == file);
-            let place = place.unwrap_or(Place { file, next_seq: 0, key: None });
-            let records = folder.readable(file, place.next_seq)?;
+            let position = self.position.clone().filter(|position| position.segment_id == segment_id);
+            let position = position.unwrap_or(Position { segment_id, next_seq: 0, key: None });
+            let records = folder.well_formed_records(segment_id, position.next_seq)?;
             // A file that starts later than its name says would make the reader skip what lies between.
-            let is_misnamed = place.next_seq == 0 && records.first().is_some_and(|first| first.seq > file);
+            let is_misnamed =
+                position.next_seq == 0 && records.first().is_some_and(|first| first.seq > segment_id);
             if !records.is_empty() {
-                let verdicts = self
-                    .voucher
-                    .judge(folder, file, &records)?
-                    .into_iter()
-                    .map(|holds| holds && !is_misnamed);
-                (self.place, self.pending) = (Some(place), records.into_iter().zip(verdicts).collect());
+                let attested = self.check_attestation(folder, segment_id, &records)?;
+                let attested = attested.into_iter().map(|is_attested| is_attested && !is_misnamed);
+                self.pending = records.into_iter().zip(attested).collect();
+                self.position = Some(position);
                 return Ok(true);
             }
         }
@@ -140,8 +159,8 @@ impl Reader {
         Ok(())
     }
 
-    /// Has `projection` learn every unread event that a signature vouches for.
-    pub fn update(&mut self, folder: &Folder<'_>, projection: &mut dyn Projection) -> Result<(), Error> {
+    /// Applies every unread, attested event to `projection`.
+    pub fn catch_up(&mut self, folder: &Folder<'_>, projection: &mut dyn Projection) -> Result<(), Error> {
         self.each(folder, |entry| {
             if !entry.unattested {
                 projection.apply(entry.seq, entry.time, entry.boot_id, &entry.event);
@@ -149,7 +168,8 @@ impl Reader {
         })
     }
 
-    /// Those events of the next record that have not been returned yet. `key` is the data key so far.
+    /// Returns the events of `record` that have not been returned yet. `key` is the current data key, which is
+    /// replaced if the record carries a new one.
     pub(crate) fn advance(
         &mut self,
         record: &Record,
@@ -169,7 +189,8 @@ impl Reader {
         self.open(record, is_signed, key.as_ref(), from)
     }
 
-    /// A record's events from `from` on.
+    /// Decrypts a record's events from `from` on. A record that cannot be decrypted yields one `log.unreadable`
+    /// event.
     pub(crate) fn open(
         &mut self,
         record: &Record,
@@ -178,9 +199,9 @@ impl Reader {
         from: u64,
     ) -> Vec<Entry> {
         let mut entries = record
-            .entries_with(key, self.narrowing.texts.as_ref(), &mut self.decompressor)
+            .filtered_entries(key, self.filter.prefilter.as_ref(), &mut self.decompressor)
             .unwrap_or_else(|| {
-                let (time, boot_id) = self.last.unwrap_or((Timestamp::UNIX_EPOCH, BootId::random()));
+                let (time, boot_id) = self.last_readable.unwrap_or((Timestamp::UNIX_EPOCH, BootId::random()));
                 let last_seq = record.parts().map_or(record.seq, |parts| parts.last_seq);
                 let event = Event::LogUnreadable { range: Range { first_seq: record.seq, last_seq } };
                 vec![Entry { seq: record.seq.max(from), time, event, boot_id, unattested: true }]
@@ -188,7 +209,7 @@ impl Reader {
         entries.retain(|entry| entry.seq >= from);
         for entry in &mut entries {
             entry.unattested |= !is_signed || self.unattested.iter().any(|range| range.contains(entry.seq));
-            self.last = Some((entry.time, entry.boot_id));
+            self.last_readable = Some((entry.time, entry.boot_id));
         }
         entries
     }
@@ -198,13 +219,19 @@ impl Folder<'_> {
     /// The last event of the longest run of whole files, from the oldest on, in which every event is
     /// older than `cutoff`. The newest file is never among them.
     pub fn last_seq_before(&self, keys: Arc<LogKeys>, cutoff: Timestamp) -> Result<Option<u64>, Error> {
-        let (mut reader, mut first_kept) = (Reader::new(keys, 1, Vec::new()), u64::MAX);
+        let mut reader = Reader::new(keys, 1, Vec::new());
+        let mut first_kept = u64::MAX;
         while let Some(entries) = reader.next_batch(self)? {
             if let Some(entry) = entries.iter().find(|entry| entry.time >= cutoff) {
                 first_kept = entry.seq;
                 break;
             }
         }
-        Ok(self.names()?.into_iter().skip(1).rfind(|name| *name <= first_kept).map(|name| name - 1))
+        Ok(self
+            .segment_ids()?
+            .into_iter()
+            .skip(1)
+            .rfind(|segment_id| *segment_id <= first_kept)
+            .map(|segment_id| segment_id - 1))
     }
 }

@@ -8,21 +8,21 @@ use sha3::{Digest, Sha3_256};
 use zstd::bulk::{Compressor, Decompressor};
 
 use crate::keys::{DataKey, SEALED_KEY_LENGTH, Signature};
-use crate::texts::Texts;
+use crate::prefilter::Prefilter;
 use crate::{Entry, Error, Hash, Identity, LogKeys};
 
 const SIGNED: u8 = 1;
 const NEW_KEY: u8 = 2;
 const CLEAR: u8 = 4;
 
-/// No record that Postern writes unpacks to more.
+/// No record that Postern writes is larger than this when decompressed.
 const MAX_PLAINTEXT: u64 = 64 << 20;
 
 /// A record as it is stored, and as one line of a sealed export.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Record {
-    /// That of its first event.
+    /// The sequence number of its first event.
     pub seq: u64,
     pub prev: Hash,
     pub hash: Hash,
@@ -35,9 +35,9 @@ pub(crate) struct Parts<'a> {
     pub last_seq: u64,
     pub generation: u64,
     pub sealed_key: Option<&'a [u8; SEALED_KEY_LENGTH]>,
-    pub is_clear: bool,
+    pub is_cleartext: bool,
     pub payload: &'a [u8],
-    /// With the bytes that it covers.
+    /// The bytes that the signature covers, and the signature.
     pub signature: Option<(&'a [u8], &'a Signature)>,
 }
 
@@ -49,12 +49,12 @@ pub(crate) struct Draft<'a> {
     pub generation: u64,
     /// Events as JSON, one a line.
     pub lines: &'a [u8],
-    /// The data key, and its sealed form if this is its first record. None for a clear record.
+    /// The data key, with its sealed form if this is the key's first record. A cleartext record has no key.
     pub key: Option<(&'a DataKey, Option<Vec<u8>>)>,
     pub signer: Option<&'a LogKeys>,
 }
 
-fn link(prev: Hash, seq: u64, data: &[u8]) -> Hash {
+fn chain_hash(prev: Hash, seq: u64, data: &[u8]) -> Hash {
     Hash(
         Sha3_256::new()
             .chain_update(prev.0)
@@ -86,24 +86,25 @@ impl Record {
             }
         }
         if let Some(signer) = signer {
-            let signature = signer.sign_record(link(prev, seq, &data));
+            let signature = signer.sign_record(chain_hash(prev, seq, &data));
             data.extend(signature);
         }
-        Ok(Self { seq, prev, hash: link(prev, seq, &data), data })
+        Ok(Self { seq, prev, hash: chain_hash(prev, seq, &data), data })
     }
 
     /// Whether the stored hash is that of the stored contents.
-    pub(crate) fn is_whole(&self) -> bool {
-        self.hash == link(self.prev, self.seq, &self.data)
+    pub(crate) fn matches_hash(&self) -> bool {
+        self.hash == chain_hash(self.prev, self.seq, &self.data)
     }
 
     pub(crate) fn is_signed_by(&self, identity: Identity) -> bool {
         let signature = self.parts().and_then(|parts| parts.signature);
         signature.is_some_and(|(signed, signature)| {
-            identity.signed_record(link(self.prev, self.seq, signed), signature)
+            identity.signed_record(chain_hash(self.prev, self.seq, signed), signature)
         })
     }
 
+    /// Splits `data` into its fields. Returns None if it is malformed.
     pub(crate) fn parts(&self) -> Option<Parts<'_>> {
         let flags = *self.data.first()?;
         let signature = if flags & SIGNED == 0 { None } else { Some(self.data.split_last_chunk()?) };
@@ -115,55 +116,56 @@ impl Record {
             _ => rest.split_first_chunk().map(|(key, rest)| (Some(key), rest))?,
         };
         let last_seq = self.seq.checked_add(u32::from_be_bytes(*count).checked_sub(1)?.into())?;
-        let (generation, is_clear) = (u64::from_be_bytes(*generation), flags & CLEAR != 0);
-        // Far below the end of the type, so that counting on from here cannot overflow.
+        let generation = u64::from_be_bytes(*generation);
+        let is_cleartext = flags & CLEAR != 0;
+        // The limit is far below `u64::MAX`, so that counting on from here cannot overflow.
         (last_seq < 1 << 53).then_some(Parts {
             last_seq,
             generation,
             sealed_key,
-            is_clear,
+            is_cleartext,
             payload,
             signature,
         })
     }
 
-    /// The events, if the record is clear or `key` opens it.
+    /// Returns the events, if the record is in cleartext or `key` decrypts it.
     pub(crate) fn entries(&self, key: Option<&DataKey>) -> Option<Vec<Entry>> {
-        self.entries_with(key, None, &mut None)
+        self.filtered_entries(key, None, &mut None)
     }
 
-    /// Only those that have one of `texts`: parsing costs far more than decrypting. So does making a
-    /// `decompressor`, which is left for the next record.
-    pub(crate) fn entries_with(
+    /// Returns only the events that pass `prefilter`, because parsing costs far more than decrypting. Making a
+    /// `decompressor` is costly too, so the caller keeps it for the next record.
+    pub(crate) fn filtered_entries(
         &self,
         key: Option<&DataKey>,
-        texts: Option<&Texts>,
+        prefilter: Option<&Prefilter>,
         decompressor: &mut Option<Decompressor<'static>>,
     ) -> Option<Vec<Entry>> {
         let parts = self.parts()?;
-        let lines = if parts.is_clear {
+        let lines = if parts.is_cleartext {
             parts.payload.to_vec()
         } else {
-            let packed = aead::open(key?, parts.payload, &self.seq.to_be_bytes())?;
-            let size = zstd::zstd_safe::get_frame_content_size(&packed)
+            let compressed = aead::open(key?, parts.payload, &self.seq.to_be_bytes())?;
+            let size = zstd::zstd_safe::get_frame_content_size(&compressed)
                 .ok()?
                 .filter(|size| *size <= MAX_PLAINTEXT)?;
-            decompressor.get_or_insert_default().decompress(&packed, size.try_into().ok()?).ok()?
+            decompressor.get_or_insert_default().decompress(&compressed, size.try_into().ok()?).ok()?
         };
-        if texts.is_some_and(|texts| !texts.are_in(&lines)) {
+        if prefilter.is_some_and(|prefilter| !prefilter.matches(&lines)) {
             return Some(Vec::new());
         }
         let lines: Vec<_> = str::from_utf8(&lines).ok()?.lines().collect();
-        let is_counted = self.seq + lines.len() as u64 == parts.last_seq + 1;
+        let count_matches = self.seq + lines.len() as u64 == parts.last_seq + 1;
         let wanted = (self.seq..)
             .zip(lines)
-            .filter(|(_, line)| texts.is_none_or(|texts| texts.are_in(line.as_bytes())));
-        // Anyone can seal to the public key, so an event's own `seq` is held to its place in the chain.
+            .filter(|(_, line)| prefilter.is_none_or(|prefilter| prefilter.matches(line.as_bytes())));
+        // Anyone can seal to the public key, so an event's own `seq` must match its position in the chain.
         let entries = wanted.map(|(seq, line)| {
             serde_json::from_str(line)
                 .ok()
-                .filter(|entry: &Entry| entry.seq == seq && entry.event.is_clear() == parts.is_clear)
+                .filter(|entry: &Entry| entry.seq == seq && entry.event.is_cleartext() == parts.is_cleartext)
         });
-        entries.collect::<Option<_>>().filter(|_| is_counted)
+        entries.collect::<Option<_>>().filter(|_| count_matches)
     }
 }

@@ -1,4 +1,4 @@
-//! The log on disk: a folder of redb files, each named after its first sequence number.
+//! Segments on disk. Each is a redb file that is named after its first sequence number.
 
 use std::fs::{self, File};
 use std::io;
@@ -12,13 +12,11 @@ use redb::backends::FileBackend;
 use redb::{Builder, Database, ReadableDatabase, ReadableTable, TableDefinition};
 use serde::{Deserialize, Serialize};
 
-use crate::cache::Cache;
-use crate::index::{Span, Stamp};
-use crate::{Checkpoint, Error, FORMAT, Hash, Identity, LogKeys, Record, journal};
+use crate::{Checkpoint, Error, FORMAT, Hash, Identity, Record, journal};
 
-/// From `seq` to `prev`, `hash` and `data`, joined.
+/// Maps a record's `seq` to its `prev`, `hash` and `data`, concatenated.
 pub(crate) const RECORDS: TableDefinition<u64, &[u8]> = TableDefinition::new("records");
-/// `header`, `checkpoint` and [`JOURNAL_IN_USE`], as JSON.
+/// Holds `header`, `checkpoint` and [`JOURNAL_IN_USE`], each as JSON.
 pub(crate) const META: TableDefinition<&str, &[u8]> = TableDefinition::new("meta");
 /// This key is in `meta` for as long as the file's journal may hold commits that the file lacks.
 pub(crate) const JOURNAL_IN_USE: &str = "journal";
@@ -35,10 +33,10 @@ pub(crate) struct Header {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Segment {
     pub(crate) header: Header,
-    /// The newest that the log had when this file was last written.
+    /// The log's newest checkpoint when this segment was last written.
     pub(crate) checkpoint: Checkpoint,
     pub(crate) records: Vec<Record>,
-    /// Some of them came from its journal.
+    /// Some of the records came from the journal.
     #[serde(default)]
     pub(crate) has_journalled: bool,
     /// Its journal was in use and is now missing or damaged, so events may have followed these.
@@ -58,7 +56,7 @@ pub(crate) fn path_of(folder: &Path, first_seq: u64) -> PathBuf {
     folder.join(format!("{first_seq:016}.redb"))
 }
 
-/// The first sequence number of each file, in order.
+/// Returns the ids of the segments in `folder`, in ascending order.
 pub(crate) fn list(folder: &Path) -> Result<Vec<u64>, Error> {
     let entries = match fs::read_dir(folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
@@ -68,20 +66,25 @@ pub(crate) fn list(folder: &Path) -> Result<Vec<u64>, Error> {
         let seq = entry.file_name().to_str()?.strip_suffix(".redb")?.parse().ok()?;
         (entry.path() == path_of(folder, seq)).then_some(seq)
     };
-    let mut names: Vec<u64> = entries.iter().filter_map(first_seq).collect();
-    names.sort_unstable();
-    Ok(names)
+    let mut segment_ids: Vec<u64> = entries.iter().filter_map(first_seq).collect();
+    segment_ids.sort_unstable();
+    Ok(segment_ids)
 }
 
 pub(crate) fn builder() -> Builder {
     let mut builder = Builder::new();
-    // Small, so that memory stays flat and a reader sees what is on disk rather than what was written.
+    // The cache is small, so that memory stays flat and a reader sees what is on disk rather than what was
+    // written.
     builder.set_cache_size(256 << 10);
     builder
 }
 
-/// Runs `work` on a file that may have been tampered with, on which redb is allowed to panic.
-pub(crate) fn guarded<T>(path: &Path, work: impl FnOnce() -> Result<T, redb::Error>) -> Result<T, Error> {
+/// Runs `work` on a file that may have been tampered with. If redb panics on it, the file is reported as
+/// damaged.
+pub(crate) fn catch_damage<T>(
+    path: &Path,
+    work: impl FnOnce() -> Result<T, redb::Error>,
+) -> Result<T, Error> {
     let damaged = |cause: String| Error::Damaged { path: path.to_owned(), cause };
     match catch_unwind(AssertUnwindSafe(work)).map_err(|_| damaged("its pages cannot be followed".into()))? {
         Ok(value) => Ok(value),
@@ -93,19 +96,21 @@ pub(crate) fn guarded<T>(path: &Path, work: impl FnOnce() -> Result<T, redb::Err
     }
 }
 
-/// The records from `from` on. Leaves in `journal` the commits that the file itself lacks, and adds those.
+/// Loads the records from `from` on, including those that are only in `journal`. The commits that the file
+/// already has are removed from `journal`.
 pub(crate) fn load(
     path: &Path,
     database: &impl ReadableDatabase,
     journal: &mut journal::Contents,
     from: u64,
 ) -> Result<Segment, Error> {
-    let (header, checkpoint, mut records, journal_is_lost) = guarded(path, || {
+    let (header, checkpoint, mut records, journal_is_lost) = catch_damage(path, || {
         let transaction = database.begin_read()?;
         let meta = transaction.open_table(META)?;
         let get =
             |key| meta.get(key).map(|value| value.map(|value| value.value().to_vec()).unwrap_or_default());
-        let (table, mut records) = (transaction.open_table(RECORDS)?, Vec::new());
+        let table = transaction.open_table(RECORDS)?;
+        let mut records = Vec::new();
         let last = table.last()?.map(|(seq, _)| seq.value());
         journal.keep_after(last);
         let journal_is_lost = meta.get(JOURNAL_IN_USE)?.is_some() && journal.is_damaged(last);
@@ -134,73 +139,36 @@ fn from_row(seq: u64, value: &[u8]) -> Record {
     Record { seq, prev: Hash(*prev), hash: Hash(*hash), data: data.to_vec() }
 }
 
-/// The open file, as it can be read while commits go on.
+/// A handle for reading the active segment while commits go on.
 #[derive(Clone)]
 pub(crate) struct View {
     pub database: Arc<Database>,
     pub journal: journal::Contents,
 }
 
-/// Reads a file, through `open` if this process has it open, and never writes to it.
-pub(crate) fn read(path: &Path, open: Option<View>, from: u64) -> Result<Segment, Error> {
-    if let Some(View { database, mut journal }) = open {
+/// Reads a segment without ever writing to it. `view` must be given if this process has the segment open.
+pub(crate) fn read(path: &Path, view: Option<View>, from: u64) -> Result<Segment, Error> {
+    if let Some(View { database, mut journal }) = view {
         return load(path, &*database, &mut journal, from);
     }
-    // First, since commits move from there into the file.
+    // The journal is read first, because commits move from it into the file.
     let journal = &mut journal::Contents::read(path)?;
-    let opened = guarded(path, || match builder().open_read_only(path) {
+    let opened = catch_damage(path, || match builder().open_read_only(path) {
         Err(redb::DatabaseError::RepairAborted) => Ok(None),
         opened => Ok(Some(opened?)),
     })?;
     if let Some(database) = opened {
         return load(path, &database, journal, from);
     }
-    // A crash left it in need of repair, which is done in a copy. That has no name, so a kill leaves nothing.
+    // After a crash the file needs repair, which is done in a copy. The copy has no name, so a kill leaves
+    // nothing behind.
+    tracing::debug!("reading a repaired copy of {}", path.display());
     let mut copy = tempfile::tempfile()?;
     io::copy(&mut File::open(path)?, &mut copy)?;
-    load(path, &guarded(path, || Ok(builder().create_with_backend(FileBackend::new(copy))?))?, journal, from)
-}
-
-/// Fetches records of the file that a gateway has open: its first sequence number, and where to start.
-type Fetch<'a> = Box<dyn Fn(u64, u64) -> Result<Segment, Error> + Send + 'a>;
-
-/// The log's folder, for reading.
-pub struct Folder<'a> {
-    pub(crate) path: PathBuf,
-    fetch: Fetch<'a>,
-    cache: Option<Cache>,
-}
-
-impl<'a> Folder<'a> {
-    pub fn new(path: &Path, fetch: impl Fn(u64, u64) -> Result<Segment, Error> + Send + 'a) -> Self {
-        Self { path: path.to_owned(), fetch: Box::new(fetch), cache: None }
-    }
-
-    /// Lets a check pass over the files that have been found sound before, and have not changed since.
-    pub fn with_cache(self, keys: &LogKeys) -> Self {
-        Self { cache: Some(Cache::new(&self.path, keys)), ..self }
-    }
-
-    pub(crate) fn known_span(&self, name: u64) -> Option<Span> {
-        Stamp::of(&self.path, name)?.summary(self.cache.as_ref()?)?.span
-    }
-
-    pub(crate) fn names(&self) -> Result<Vec<u64>, Error> {
-        list(&self.path)
-    }
-
-    /// The records that have a shape at all. Verification reports the rest, and a damaged file.
-    pub(crate) fn readable(&self, name: u64, from: u64) -> Result<Vec<Record>, Error> {
-        match self.read(name, from) {
-            Err(Error::Damaged { .. }) => Ok(Vec::new()),
-            segment => Ok(segment?.records.into_iter().filter(|record| record.parts().is_some()).collect()),
-        }
-    }
-
-    pub(crate) fn read(&self, name: u64, from: u64) -> Result<Segment, Error> {
-        match read(&path_of(&self.path, name), None, from) {
-            Err(Error::Busy(_)) => (self.fetch)(name, from),
-            read => read,
-        }
-    }
+    load(
+        path,
+        &catch_damage(path, || Ok(builder().create_with_backend(FileBackend::new(copy))?))?,
+        journal,
+        from,
+    )
 }

@@ -7,50 +7,9 @@ use postern_types::{ApprovalId, CallId, CredentialId, PasskeyId, SessionId};
 use serde::{Deserialize, Serialize};
 
 use crate::archive::Search;
-use crate::index::Word;
-use crate::{Archive, Cause, Entry, Error, Event, Reader};
-
-/// What an event points at, besides its own call.
-#[derive(Default)]
-pub(crate) struct Links {
-    pub sessions: [Option<SessionId>; 2],
-    pub approvals: [Option<ApprovalId>; 2],
-    pub credential: Option<CredentialId>,
-    pub part_of: Option<CallId>,
-}
-
-impl Event {
-    pub(crate) fn links(&self) -> Links {
-        let mut links = Links { sessions: [self.session_id(), None], ..Links::default() };
-        match self {
-            Self::CallRequested(call) => {
-                (links.credential, links.part_of) = (call.credential_id, call.part_of_call_id)
-            }
-            Self::CallDispatched(call) => {
-                links.approvals = [call.authority.approval_id, call.authority.session_approval_id];
-                links.credential = call.credential_id;
-            }
-            Self::CallDenied(call) => match call.cause {
-                Some(Cause::SessionEnded { session_id }) => {
-                    links.sessions = [self.session_id(), Some(session_id)]
-                }
-                Some(Cause::CredentialDisabled { credential_id, .. }) => {
-                    links.credential = Some(credential_id)
-                }
-                Some(Cause::ApprovalDenied { approval_id } | Cause::ApprovalExpired { approval_id }) => {
-                    links.approvals = [Some(approval_id), None]
-                }
-                None => {}
-            },
-            _ => {
-                links.approvals = [self.approval().map(|approval| approval.approval_id), None];
-                let changed = self.credential_change().map(|change| change.credential_id);
-                links.credential = self.approval().and_then(|approval| approval.credential_id).or(changed);
-            }
-        }
-        links
-    }
-}
+use crate::index::TermHash;
+use crate::links::Links;
+use crate::{Archive, Entry, Error, Event, Reader};
 
 /// Where a trace starts.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,7 +33,8 @@ impl FromStr for Subject {
     }
 }
 
-/// The calls that a subject leads to, and what they rest on.
+/// The calls that a subject leads to, and the sessions, approvals, credentials and settings that they relied
+/// on.
 #[derive(Default)]
 pub struct Trace {
     calls: HashSet<CallId>,
@@ -86,32 +46,18 @@ pub struct Trace {
     settings: HashSet<u64>,
 }
 
-/// A search for events that hold any of `ids`, and for the changes of policy between them.
-fn with_rules(mut search: Search) -> Search {
-    search.add(Word::rules(), "\"settings.applied\"");
-    search.add(Word::rules(), "\"policy.reloaded\"");
+/// Extends a search to the events that change the policies in force.
+fn with_policy_changes(mut search: Search) -> Search {
+    search.add(TermHash::policy_change(), "\"settings.applied\"");
+    search.add(TermHash::policy_change(), "\"policy.reloaded\"");
     search
 }
 
 impl Archive<'_> {
-    /// Also returns a reader that comes by every event which the trace includes.
+    /// Traces `subject`. Also returns a reader that yields at least every event that the trace includes.
     pub fn trace(&self, subject: &Subject) -> Result<(Trace, Reader), Error> {
-        let (mut trace, mut ids) = (Trace::default(), Vec::new());
-        match subject {
-            Subject::Call(id) => ids.push(id.to_string()),
-            Subject::Approval(id) => ids.push(id.to_string()),
-            Subject::Session(id) => ids.push(id.to_string()),
-            Subject::Credential(id) => ids.push(id.to_string()),
-            Subject::Label(label) => self.each(Search::for_one(Word::own(label), label), |entry| {
-                ids.extend(
-                    entry
-                        .event
-                        .credential_change()
-                        .filter(|change| change.label == *label)
-                        .map(|change| change.credential_id.to_string()),
-                );
-            })?,
-        }
+        let mut trace = Trace::default();
+        let ids = self.ids_of(subject)?;
         let is_linked = |event: &Event, links: &Links| match subject {
             Subject::Call(id) => event.call_id() == Some(*id) || links.part_of == Some(*id),
             Subject::Approval(id) => links.approvals.contains(&Some(*id)),
@@ -120,43 +66,64 @@ impl Archive<'_> {
                 links.credential.is_some_and(|id| ids.contains(&id.to_string()))
             }
         };
-        self.apply(&mut trace, Search::for_ids(&ids), &is_linked)?;
+        self.follow_links(&mut trace, Search::for_ids(&ids), &is_linked)?;
         // The other events of those calls do not name the subject, and may lead further.
         if trace.calls.iter().any(|id| *subject != Subject::Call(*id))
             && !matches!(subject, Subject::Session(_))
         {
             let search = Search::for_ids(&trace.calls);
-            self.apply(&mut trace, search, &|_, _| false)?;
+            self.follow_links(&mut trace, search, &|_, _| false)?;
         }
-
-        let mut approved = Search::default();
-        trace.approvals.iter().for_each(|id| approved.add(Word::own(id), "\"passkey_id\""));
-        self.each(approved, |entry| match entry.event {
-            Event::ApprovalApproved { approval, evidence }
-                if trace.approvals.contains(&approval.approval_id) =>
-            {
-                trace.passkeys.extend(evidence.passkey_id)
-            }
-            _ => {}
-        })?;
-
-        let mut search = with_rules(Search::for_ids(&trace.calls));
-        trace.passkeys.iter().for_each(|id| search.add(Word::own(id), id));
-        // Within a file, every call has these ids. What tells the few wanted events apart is their kind.
-        trace.sessions.iter().for_each(|id| search.add(Word::own(id), "\"session."));
-        trace.approvals.iter().for_each(|id| search.add(Word::own(id), "\"approval."));
-        trace.credentials.iter().for_each(|id| search.add(Word::own(id), "\"generation\""));
-        Ok((trace, self.reader(search, 1)?))
+        self.add_passkeys(&mut trace)?;
+        let reader = self.reader(trace.search(), 1)?;
+        Ok((trace, reader))
     }
 
-    fn apply(
+    /// Returns the subject's id or, for a label, the id of every credential that has had it.
+    fn ids_of(&self, subject: &Subject) -> Result<Vec<String>, Error> {
+        let mut ids = Vec::new();
+        match subject {
+            Subject::Call(id) => ids.push(id.to_string()),
+            Subject::Approval(id) => ids.push(id.to_string()),
+            Subject::Session(id) => ids.push(id.to_string()),
+            Subject::Credential(id) => ids.push(id.to_string()),
+            Subject::Label(label) => {
+                self.each(Search::for_one(TermHash::subject(label), label), |entry| {
+                    if let Some(change) = entry.event.credential_change()
+                        && change.label == *label
+                    {
+                        ids.push(change.credential_id.to_string());
+                    }
+                })?
+            }
+        }
+        Ok(ids)
+    }
+
+    /// Adds the passkeys that signed the trace's approvals.
+    fn add_passkeys(&self, trace: &mut Trace) -> Result<(), Error> {
+        let mut search = Search::default();
+        for id in &trace.approvals {
+            search.add(TermHash::subject(id), "\"passkey_id\"");
+        }
+        self.each(search, |entry| {
+            if let Event::ApprovalApproved { approval, evidence } = entry.event
+                && trace.approvals.contains(&approval.approval_id)
+            {
+                trace.passkeys.extend(evidence.passkey_id);
+            }
+        })
+    }
+
+    /// Adds to `trace` what is named by each event that `is_linked` accepts or that belongs to a traced call.
+    fn follow_links(
         &self,
         trace: &mut Trace,
         search: Search,
         is_linked: &dyn Fn(&Event, &Links) -> bool,
     ) -> Result<(), Error> {
         let (mut applied, mut reloaded) = (0, 0);
-        self.each(with_rules(search), |Entry { seq, event, .. }| {
+        self.each(with_policy_changes(search), |Entry { seq, event, .. }| {
             let links = event.links();
             match event {
                 Event::SettingsApplied { .. } => applied = seq,
@@ -179,6 +146,26 @@ impl Archive<'_> {
 }
 
 impl Trace {
+    /// Returns a search that finds at least every event that the trace includes.
+    fn search(&self) -> Search {
+        let mut search = with_policy_changes(Search::for_ids(&self.calls));
+        for id in &self.passkeys {
+            search.add(TermHash::subject(id), id);
+        }
+        // Within a segment, every call has these ids. What tells the few wanted events apart is their kind.
+        for id in &self.sessions {
+            search.add(TermHash::subject(id), "\"session.");
+        }
+        for id in &self.approvals {
+            search.add(TermHash::subject(id), "\"approval.");
+        }
+        for id in &self.credentials {
+            search.add(TermHash::subject(id), "\"generation\"");
+        }
+        search
+    }
+
+    /// Whether the event belongs to the trace.
     pub fn includes(&self, Entry { seq, event, .. }: &Entry) -> bool {
         if let Event::PasskeyEnrolled { passkey, .. } = event {
             return self.passkeys.contains(&passkey.passkey_id);

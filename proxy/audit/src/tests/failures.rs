@@ -16,15 +16,15 @@ impl Projection for Panicking {
 
 #[test]
 fn a_panic_on_the_writers_thread_fails_every_later_commit_and_is_announced() {
-    let (folder, keys) = (Place::new(), keys());
+    let (folder, keys) = (TestFolder::new(), keys());
     let log = open(folder.path(), &keys);
     log.start_signing(keys.clone(), None).unwrap();
     log.project(Box::new(Panicking), log.reader(keys.clone(), 1).unwrap()).unwrap();
     log.append(event("written before the panic"));
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-    let patience = std::time::Duration::from_secs(60);
-    runtime.block_on(async { tokio::time::timeout(patience, log.writer_failure()).await }).unwrap();
+    let timeout = std::time::Duration::from_secs(60);
+    runtime.block_on(async { tokio::time::timeout(timeout, log.writer_failure()).await }).unwrap();
     assert!(matches!(log.check_writable(), Err(Error::WriterPanicked)));
     assert!(matches!(log.flush(), Err(Error::WriterPanicked)));
     assert!(matches!(log.stop_signing(), Err(Error::WriterPanicked)));

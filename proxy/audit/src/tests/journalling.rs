@@ -3,18 +3,18 @@
 use std::fs;
 
 use super::*;
-use crate::open::Destination;
+use crate::active_segment::Destination;
 use crate::writer::{Queued, Writer};
 
-struct Writing {
-    place: Place,
+struct Fixture {
+    place: TestFolder,
     keys: Arc<LogKeys>,
     writer: Writer,
 }
 
-impl Writing {
+impl Fixture {
     fn start() -> Self {
-        let (place, keys) = (Place::new(), keys());
+        let (place, keys) = (TestFolder::new(), keys());
         let mut writer =
             Writer::open(place.path(), keys.public(), keys.first_checkpoint(), BootId::random()).unwrap();
         writer.set_signer(Some(keys.clone()));
@@ -31,8 +31,8 @@ impl Writing {
     }
 
     /// The files as a crash would leave them now.
-    fn crashed(&self) -> Place {
-        let copy = Place::new();
+    fn crashed(&self) -> TestFolder {
+        let copy = TestFolder::new();
         fs::create_dir(copy.path()).unwrap();
         for file in fs::read_dir(self.place.path()).unwrap().map(Result::unwrap) {
             fs::copy(file.path(), copy.path().join(file.file_name())).unwrap();
@@ -41,39 +41,41 @@ impl Writing {
     }
 }
 
-fn journal_in(place: &Place) -> PathBuf {
+fn journal_in(place: &TestFolder) -> PathBuf {
     journal::path_beside(&segment::path_of(place.path(), 1))
 }
 
-fn verified(place: &Place, checkpoints: Vec<Checkpoint>) -> Report {
+fn verified(place: &TestFolder, checkpoints: Vec<Checkpoint>) -> Report {
     let folder = Folder::new(place.path(), |_, _| Err(Error::Io("no gateway".into())));
     verify(&folder, &TrustAnchors { identity: None, checkpoints }).unwrap()
 }
 
 #[test]
 fn a_crash_after_any_commit_loses_nothing() {
-    let (mut writing, mut rng, mut journalled) = (Writing::start(), fastrand::Rng::with_seed(4), 0);
+    let (mut fixture, mut rng, mut journalled) = (Fixture::start(), fastrand::Rng::with_seed(4), 0);
     // Enough to fill the journal many times, and to start another file.
     for seq in 1..=150 {
         let noise: String = (0..rng.usize(..6000)).map(|_| rng.alphanumeric()).collect();
         let to = if rng.u8(..10) == 0 { Destination::File } else { Destination::Journal };
-        writing.commit(&noise, to).unwrap();
-        journalled += usize::from(writing.writer.has_journalled());
-        let report = verified(&writing.crashed(), vec![writing.writer.checkpoint]);
+        fixture.commit(&noise, to).unwrap();
+        journalled += usize::from(fixture.writer.has_journalled());
+        let report = verified(&fixture.crashed(), vec![fixture.writer.checkpoint()]);
         assert_eq!((report.state, report.last_seq, report.unattested), (State::Intact, seq, vec![]));
     }
     assert!((50..140).contains(&journalled), "{journalled}");
-    let files = segment::list(writing.place.path()).unwrap().len();
-    assert!(files > 1 && fs::read_dir(writing.place.path()).unwrap().count() == files + 1, "one journal");
+    let files = segment::list(fixture.place.path()).unwrap().len();
+    assert!(files > 1 && fs::read_dir(fixture.place.path()).unwrap().count() == files + 1, "one journal");
 }
 
 #[test]
 fn the_next_gateway_reads_the_journal_and_moves_it_into_the_file() {
-    let mut writing = Writing::start();
-    (0..3).for_each(|_| writing.commit("awaited", Destination::Journal).unwrap());
-    let (crashed, anchor) = (writing.crashed(), writing.writer.checkpoint);
-    let log = Log::open(crashed.path(), writing.keys.public(), anchor, BootId::random()).unwrap();
-    assert!(log.compare(&writing.keys, anchor, 0, 1).unwrap().1.is_none());
+    let mut fixture = Fixture::start();
+    for _ in 0..3 {
+        fixture.commit("awaited", Destination::Journal).unwrap();
+    }
+    let (crashed, anchor) = (fixture.crashed(), fixture.writer.checkpoint());
+    let log = Log::open(crashed.path(), fixture.keys.public(), anchor, BootId::random()).unwrap();
+    assert!(log.compare(&fixture.keys, anchor, 0, 1).unwrap().1.is_none());
     assert_eq!(log.segment(1, 2).unwrap().records.len(), 2);
     drop(log);
     assert!(!journal_in(&crashed).exists());
@@ -82,11 +84,11 @@ fn the_next_gateway_reads_the_journal_and_moves_it_into_the_file() {
 
 #[test]
 fn a_torn_commit_is_no_fault_unless_it_was_vouched_for() {
-    let mut writing = Writing::start();
-    writing.commit("whole", Destination::Journal).unwrap();
-    let before = fs::read(writing.journal()).unwrap();
-    writing.commit("torn", Destination::Journal).unwrap();
-    let (crashed, after) = (writing.crashed(), fs::read(writing.journal()).unwrap());
+    let mut fixture = Fixture::start();
+    fixture.commit("whole", Destination::Journal).unwrap();
+    let before = fs::read(fixture.journal()).unwrap();
+    fixture.commit("torn", Destination::Journal).unwrap();
+    let (crashed, after) = (fixture.crashed(), fs::read(fixture.journal()).unwrap());
     // Not the line's end, which holds nothing.
     let written: Vec<_> =
         (0..after.len()).filter(|at| before[*at] != after[*at] && after[*at] != b'\n').collect();
@@ -96,49 +98,51 @@ fn a_torn_commit_is_no_fault_unless_it_was_vouched_for() {
         fs::write(journal_in(&crashed), torn).unwrap();
         let report = verified(&crashed, Vec::new());
         assert_eq!((report.state, report.last_seq), (State::Intact, 1));
-        assert_eq!(verified(&crashed, vec![writing.writer.checkpoint]).first_bad_seq, Some(2));
+        assert_eq!(verified(&crashed, vec![fixture.writer.checkpoint()]).first_bad_seq, Some(2));
     }
 }
 
 #[test]
 fn no_commit_succeeds_in_a_journal_or_beside_a_file_that_has_been_removed() {
-    let mut writing = Writing::start();
-    writing.commit("first", Destination::Journal).unwrap();
-    fs::remove_file(segment::path_of(writing.place.path(), 1)).unwrap();
-    assert!(writing.commit("refused", Destination::Journal).is_err());
+    let mut fixture = Fixture::start();
+    fixture.commit("first", Destination::Journal).unwrap();
+    fs::remove_file(segment::path_of(fixture.place.path(), 1)).unwrap();
+    assert!(fixture.commit("refused", Destination::Journal).is_err());
     for text in ["in its place", "journalled again"] {
-        writing.commit(text, Destination::Journal).unwrap();
-        assert_eq!(verified(&writing.crashed(), vec![writing.writer.checkpoint]).state, State::Intact);
+        fixture.commit(text, Destination::Journal).unwrap();
+        assert_eq!(verified(&fixture.crashed(), vec![fixture.writer.checkpoint()]).state, State::Intact);
     }
-    fs::remove_file(writing.journal()).unwrap();
-    writing.commit("last", Destination::Journal).unwrap();
-    let report = verified(&writing.crashed(), vec![writing.writer.checkpoint]);
+    fs::remove_file(fixture.journal()).unwrap();
+    fixture.commit("last", Destination::Journal).unwrap();
+    let report = verified(&fixture.crashed(), vec![fixture.writer.checkpoint()]);
     assert_eq!((report.state, report.last_seq), (State::Intact, 4));
 }
 
 #[test]
 fn a_damaged_journal_is_left_for_an_investigator() {
-    let mut writing = Writing::start();
-    (0..3).for_each(|_| writing.commit("awaited", Destination::Journal).unwrap());
-    let (crashed, anchor) = (writing.crashed(), writing.writer.checkpoint);
+    let mut fixture = Fixture::start();
+    for _ in 0..3 {
+        fixture.commit("awaited", Destination::Journal).unwrap();
+    }
+    let (crashed, anchor) = (fixture.crashed(), fixture.writer.checkpoint());
     let mut damaged = fs::read(journal_in(&crashed)).unwrap();
     damaged[100] ^= 1;
     fs::write(journal_in(&crashed), &damaged).unwrap();
-    let log = Log::open(crashed.path(), writing.keys.public(), anchor, BootId::random()).unwrap();
-    assert!(log.compare(&writing.keys, anchor, 0, 1).unwrap().1.is_some());
+    let log = Log::open(crashed.path(), fixture.keys.public(), anchor, BootId::random()).unwrap();
+    assert!(log.compare(&fixture.keys, anchor, 0, 1).unwrap().1.is_some());
     drop(log);
     assert_eq!(fs::read(journal_in(&crashed)).unwrap(), damaged);
 }
 
 /// A crash with event 1 in the file and 2 to 4 in the journal, of which the vault has seen none.
-fn crash_with_journal(damage: impl FnOnce(&Path)) -> (Place, Arc<LogKeys>) {
-    let mut writing = Writing::start();
+fn crash_with_journal(damage: impl FnOnce(&Path)) -> (TestFolder, Arc<LogKeys>) {
+    let mut fixture = Fixture::start();
     for _ in 0..4 {
-        writing.commit("awaited", Destination::Journal).unwrap();
+        fixture.commit("awaited", Destination::Journal).unwrap();
     }
-    let crashed = writing.crashed();
+    let crashed = fixture.crashed();
     damage(&journal_in(&crashed));
-    (crashed, writing.keys)
+    (crashed, fixture.keys)
 }
 
 fn rewrite(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
@@ -188,7 +192,7 @@ fn a_lost_journal_is_reported_until_a_person_accepts_it_and_is_listed_afterwards
             log.start_signing(keys.clone(), Some((mismatch, Method::Passphrase))).unwrap();
             assert!(log.compare(&keys, keys.first_checkpoint(), 0, 1).unwrap().1.is_none(), "{case}");
             let report = report(&log);
-            let lost = Range { first_seq: first_lost, last_seq: first_lost + journal::SKIPPED_SEQS - 1 };
+            let lost = Range { first_seq: first_lost, last_seq: first_lost + range::SKIPPED_SEQS - 1 };
             let started = Range { first_seq: lost.last_seq + 1, last_seq: lost.last_seq + earlier_starts };
             assert_eq!((report.state, report.lost), (State::Intact, vec![lost]), "{case}");
             assert_eq!(report.unattested, Vec::from_iter((earlier_starts > 0).then_some(started)), "{case}");
@@ -201,12 +205,12 @@ fn a_journal_that_is_removed_or_cut_under_a_running_writer_loses_nothing() {
     let damages: [fn(&Path); 2] = [|path| fs::remove_file(path).unwrap(), |path| rewrite(path, Vec::clear)];
     for damage in damages {
         for to in [Destination::File, Destination::Journal] {
-            let mut writing = Writing::start();
-            writing.commit("in the file", Destination::File).unwrap();
-            writing.commit("in the journal", Destination::Journal).unwrap();
-            damage(&writing.journal());
-            writing.commit("afterwards", to).unwrap();
-            let report = verified(&writing.crashed(), Vec::new());
+            let mut fixture = Fixture::start();
+            fixture.commit("in the file", Destination::File).unwrap();
+            fixture.commit("in the journal", Destination::Journal).unwrap();
+            damage(&fixture.journal());
+            fixture.commit("afterwards", to).unwrap();
+            let report = verified(&fixture.crashed(), Vec::new());
             assert_eq!((report.state, report.last_seq), (State::Intact, 3));
         }
     }
@@ -214,38 +218,41 @@ fn a_journal_that_is_removed_or_cut_under_a_running_writer_loses_nothing() {
 
 #[test]
 fn a_crash_with_an_empty_journal_is_no_loss_after_the_file_has_been_opened_and_closed() {
-    let mut writing = Writing::start();
-    writing.commit("in the file", Destination::File).unwrap();
-    let crashed = writing.crashed();
-    drop(open(crashed.path(), &writing.keys));
+    let mut fixture = Fixture::start();
+    fixture.commit("in the file", Destination::File).unwrap();
+    let crashed = fixture.crashed();
+    drop(open(crashed.path(), &fixture.keys));
     assert!(!journal_in(&crashed).exists());
     assert_eq!(verified(&crashed, Vec::new()).state, State::Intact);
 }
 
 #[test]
-fn what_was_read_from_a_journal_is_not_kept_as_true_of_its_file() {
-    let mut writing = Writing::start();
-    writing.commit("in the file", Destination::File).unwrap();
-    writing.commit("in the journal", Destination::Journal).unwrap();
-    // As if the journal had been there only between the stamp and the reading.
-    fs::remove_file(writing.journal()).unwrap();
-    let (path, view) = (writing.place.path(), writing.writer.view(1));
-    let later = Place::new();
-    open(later.path(), &writing.keys).append(event("later"));
+fn no_index_is_saved_of_what_was_read_from_a_journal() {
+    let mut fixture = Fixture::start();
+    fixture.commit("in the file", Destination::File).unwrap();
+    fixture.commit("in the journal", Destination::Journal).unwrap();
+    // As if the journal had been there only after the file's version was taken.
+    fs::remove_file(fixture.journal()).unwrap();
+    let (path, view) = (fixture.place.path(), fixture.writer.view(1));
+    let later = TestFolder::new();
+    open(later.path(), &fixture.keys).append(event("later"));
     fs::copy(segment::path_of(later.path(), 1), segment::path_of(path, 3)).unwrap();
-    let folder =
-        || Folder::new(path, |name, from| segment::read(&segment::path_of(path, name), view.clone(), from));
-    Archive::new(folder(), writing.keys.clone(), Vec::new()).tallies(jiff::Timestamp::UNIX_EPOCH).unwrap();
-    assert!(folder().with_cache(&writing.keys).known_span(1).is_none());
+    let folder = || {
+        Folder::new(path, |segment_id, from| {
+            segment::read(&segment::path_of(path, segment_id), view.clone(), from)
+        })
+    };
+    Archive::new(folder(), fixture.keys.clone(), Vec::new()).tallies(jiff::Timestamp::UNIX_EPOCH).unwrap();
+    assert!(folder().with_cache(&fixture.keys).cached_span(1).is_none());
 }
 
 #[test]
 fn without_a_journal_commits_go_to_the_file() {
-    let mut writing = Writing::start();
-    fs::create_dir_all(writing.journal()).unwrap();
-    writing.commit("awaited", Destination::Journal).unwrap();
-    fs::remove_dir(writing.journal()).unwrap();
-    let report = verified(&writing.crashed(), vec![writing.writer.checkpoint]);
+    let mut fixture = Fixture::start();
+    fs::create_dir_all(fixture.journal()).unwrap();
+    fixture.commit("awaited", Destination::Journal).unwrap();
+    fs::remove_dir(fixture.journal()).unwrap();
+    let report = verified(&fixture.crashed(), vec![fixture.writer.checkpoint()]);
     assert_eq!((report.state, report.last_seq), (State::Intact, 1));
 }
 

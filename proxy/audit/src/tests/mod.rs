@@ -1,9 +1,9 @@
-//! What only someone with the log's public key, or with its code, can do to it.
+//! Tests that need the log's internals, or that act as someone who has only its public key.
 
 mod failures;
 mod journalling;
-mod planting;
 mod searching;
+mod tampering;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,9 +13,9 @@ use postern_types::{BootId, LogId};
 use super::*;
 
 /// A folder for a log, with room beside it for the cache.
-struct Place(tempfile::TempDir, PathBuf);
+struct TestFolder(tempfile::TempDir, PathBuf);
 
-impl Place {
+impl TestFolder {
     fn new() -> Self {
         let above = tempfile::tempdir().unwrap();
         let folder = above.path().join("log");
@@ -46,10 +46,12 @@ fn report(log: &Log) -> Report {
 
 #[test]
 fn what_waits_is_committed_together_and_files_stay_bounded() {
-    let (folder, keys) = (Place::new(), keys());
+    let (folder, keys) = (TestFolder::new(), keys());
     let log = open(folder.path(), &keys);
     log.start_signing(keys.clone(), None).unwrap();
-    (0..1000).for_each(|_| log.append(event("small")));
+    for _ in 0..1000 {
+        log.append(event("small"));
+    }
     log.flush().unwrap();
     assert!(log.segment(1, 0).unwrap().records.len() < 100);
 
@@ -58,7 +60,7 @@ fn what_waits_is_committed_together_and_files_stay_bounded() {
         log.append(event(&noise()));
         log.flush().unwrap();
     }
-    assert!(log.folder().names().unwrap().len() > 1);
+    assert!(log.folder().segment_ids().unwrap().len() > 1);
     assert_eq!((report(&log).state, report(&log).last_seq), (State::Intact, 1160));
     let mut seqs = Vec::new();
     Reader::new(keys, 990, Vec::new()).each(&log.folder(), |entry| seqs.push(entry.seq)).unwrap();
@@ -66,8 +68,8 @@ fn what_waits_is_committed_together_and_files_stay_bounded() {
 }
 
 #[test]
-fn records_and_notes_forged_at_the_end_are_never_vouched_for() {
-    let (folder, keys) = (Place::new(), keys());
+fn records_and_notes_forged_at_the_end_are_never_attested() {
+    let (folder, keys) = (TestFolder::new(), keys());
     let log = open(folder.path(), &keys);
     log.start_signing(keys.clone(), None).unwrap();
     log.append(event("inconvenient"));
@@ -94,7 +96,7 @@ fn records_and_notes_forged_at_the_end_are_never_vouched_for() {
 
 #[test]
 fn losing_the_note_that_disowned_a_forgery_does_not_make_it_genuine() {
-    let (folder, keys) = (Place::new(), keys());
+    let (folder, keys) = (TestFolder::new(), keys());
     open(folder.path(), &keys).append(event("forged"));
     let log = open(folder.path(), &keys);
     log.rotate_file().unwrap();
@@ -112,7 +114,7 @@ fn losing_the_note_that_disowned_a_forgery_does_not_make_it_genuine() {
 
 #[test]
 fn a_record_sealed_to_another_key_is_reported_and_the_rest_is_read() {
-    let (folder, keys) = (Place::new(), keys());
+    let (folder, keys) = (TestFolder::new(), keys());
     let stranger = LogKeys::from_seeds(keys.public().log_id, &[1; 32], &[3; 32]).unwrap();
     for writer in [&*keys, &stranger, &keys] {
         open(folder.path(), writer).append(event("one"));
@@ -126,14 +128,14 @@ fn a_record_sealed_to_another_key_is_reported_and_the_rest_is_read() {
 
 #[test]
 fn a_damaged_file_is_a_finding_and_never_a_panic() {
-    let (folder, keys) = (Place::new(), keys());
+    let (folder, keys) = (TestFolder::new(), keys());
     let log = open(folder.path(), &keys);
     log.start_signing(keys.clone(), None).unwrap();
     for index in 0..40 {
         log.append(event(&index.to_string()));
         log.flush().unwrap();
     }
-    let pins = TrustAnchors {
+    let anchors = TrustAnchors {
         identity: Some(keys.public().identity),
         checkpoints: vec![log.health().borrow().checkpoint],
     };
@@ -150,17 +152,18 @@ fn a_damaged_file_is_a_finding_and_never_a_panic() {
         std::fs::write(&path, damaged).unwrap();
         let folder = Folder::new(folder.path(), |_, _| Err(Error::Io("no gateway".into())));
         // A bit in a page that is no longer used changes no evidence.
-        match verify(&folder, &pins).is_ok_and(|report| report.state == State::Intact) {
-            true => assert_eq!(folder.read(1, 0).unwrap().records, records),
-            false => found += 1,
+        if verify(&folder, &anchors).is_ok_and(|report| report.state == State::Intact) {
+            assert_eq!(folder.read(1, 0).unwrap().records, records);
+        } else {
+            found += 1;
         }
     }
     assert!(found > 20);
 }
 
 #[test]
-fn a_flood_that_makes_room_cannot_get_far_ahead_of_the_writer() {
-    let (folder, keys) = (Place::new(), keys());
+fn a_flood_that_waits_for_capacity_cannot_get_far_ahead_of_the_writer() {
+    let (folder, keys) = (TestFolder::new(), keys());
     let log = open(folder.path(), &keys);
     tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
         for appended in 0..10_000 {

@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::cache::Cache;
-use crate::index::{Stamp, Summary, Word, Words};
+use crate::index::{FileVersion, Summary, TermHash, Terms};
 
 /// Calls that overlap one another and the ends of files, and all their events.
-fn busy_log(place: &Place, keys: &Arc<LogKeys>) -> (Log, Vec<Entry>) {
+fn busy_log(place: &TestFolder, keys: &Arc<LogKeys>) -> (Log, Vec<Entry>) {
     let (log, mut rng) = (open(place.path(), keys), fastrand::Rng::with_seed(8));
     log.start_signing(keys.clone(), None).unwrap();
     let add = |fields: Value| log.append(serde_json::from_value(fields).unwrap());
@@ -53,14 +53,14 @@ fn sorted(entries: impl IntoIterator<Item = Entry>) -> Vec<u64> {
 
 #[test]
 fn pages_traces_and_tallies_are_those_of_reading_everything_with_a_cache_or_without() {
-    let (place, keys) = (Place::new(), keys());
+    let (place, keys) = (TestFolder::new(), keys());
     let (log, all) = busy_log(&place, &keys);
     let Event::CallDispatched(late) =
         &all.iter().rfind(|entry| matches!(entry.event, Event::CallDispatched(_))).unwrap().event
     else {
         panic!()
     };
-    assert!(log.folder().names().unwrap().len() > 5);
+    assert!(log.folder().segment_ids().unwrap().len() > 5);
     let archive = Archive::new(log.folder(), keys, Vec::new());
     let paged = |filter: &Filter, approval| {
         let (mut before, mut rows) = (Some(u64::MAX), Vec::new());
@@ -109,35 +109,35 @@ fn pages_traces_and_tallies_are_those_of_reading_everything_with_a_cache_or_with
 }
 
 #[test]
-fn a_file_that_was_found_sound_is_checked_again_once_it_has_changed() {
-    let (place, keys) = (Place::new(), keys());
+fn a_segment_that_was_found_intact_is_checked_again_once_it_has_changed() {
+    let (place, keys) = (TestFolder::new(), keys());
     let (log, _) = busy_log(&place, &keys);
-    let (folder, names) = (log.folder().with_cache(&keys), log.folder().names().unwrap());
+    let (folder, segment_ids) = (log.folder().with_cache(&keys), log.folder().segment_ids().unwrap());
     let first_bad = || verify(&folder, &TrustAnchors::default()).unwrap().first_bad_seq;
-    assert!(first_bad().is_none() && folder.known_span(names[2]).is_some());
+    assert!(first_bad().is_none() && folder.cached_span(segment_ids[2]).is_some());
 
-    let path = segment::path_of(place.path(), names[2]);
+    let path = segment::path_of(place.path(), segment_ids[2]);
     let (mut bytes, record) =
-        (std::fs::read(&path).unwrap(), folder.read(names[2], 0).unwrap().records.remove(0));
-    let places: Vec<_> = (0..bytes.len()).filter(|at| bytes[*at..].starts_with(&record.data)).collect();
-    places.into_iter().for_each(|at| bytes[at + 50] ^= 1);
+        (std::fs::read(&path).unwrap(), folder.read(segment_ids[2], 0).unwrap().records.remove(0));
+    let offsets: Vec<_> = (0..bytes.len()).filter(|at| bytes[*at..].starts_with(&record.data)).collect();
+    offsets.into_iter().for_each(|at| bytes[at + 50] ^= 1);
     std::fs::write(&path, bytes).unwrap();
-    assert_eq!(first_bad(), Some(names[2]));
-    std::fs::remove_file(segment::path_of(place.path(), names[1])).unwrap();
-    assert_eq!(first_bad(), Some(names[1]));
+    assert_eq!(first_bad(), Some(segment_ids[2]));
+    std::fs::remove_file(segment::path_of(place.path(), segment_ids[1])).unwrap();
+    assert_eq!(first_bad(), Some(segment_ids[1]));
 }
 
 #[test]
-fn kept_words_are_all_found_and_a_piece_answers_only_in_its_own_place() {
-    let (place, keys) = (Place::new(), keys());
+fn saved_terms_are_all_found_and_a_moved_shard_is_rejected() {
+    let (place, keys) = (TestFolder::new(), keys());
     open(place.path(), &keys).append(event("first"));
-    let (stamp, cache) = (Stamp::of(place.path(), 1).unwrap(), Cache::new(place.path(), &keys));
-    let [kept, others]: [Words; 2] = [0..1000, 1000..2000].map(|ids| ids.map(Word::id).collect());
-    stamp.keep(&cache, &(Summary::default(), kept.clone()));
-    assert_eq!(stamp.has_any(&cache, &others), Some(false));
-    for word in &kept {
-        let among_others = others.iter().step_by(200).chain([word]).copied().collect();
-        assert_eq!(stamp.has_any(&cache, &among_others), Some(true));
+    let (version, cache) = (FileVersion::of(place.path(), 1).unwrap(), Cache::new(place.path(), &keys));
+    let [saved, others]: [Terms; 2] = [0..1000, 1000..2000].map(|ids| ids.map(TermHash::id).collect());
+    version.save_index(&cache, &Summary::default(), &saved);
+    assert_eq!(version.has_any(&cache, &others), Some(false));
+    for term in &saved {
+        let among_others = others.iter().step_by(200).chain([term]).copied().collect();
+        assert_eq!(version.has_any(&cache, &among_others), Some(true));
     }
 
     let path = place.0.path().join("log.cache/1.words");
@@ -145,6 +145,6 @@ fn kept_words_are_all_found_and_a_piece_answers_only_in_its_own_place() {
     let (front, back) = whole.split_at(whole.len() / 2);
     for changed in [[back, front].concat(), front.to_vec(), Vec::new()] {
         std::fs::write(&path, changed).unwrap();
-        assert_eq!(stamp.has_any(&cache, &kept), None);
+        assert_eq!(version.has_any(&cache, &saved), None);
     }
 }

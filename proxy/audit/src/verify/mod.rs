@@ -6,9 +6,10 @@ mod walk;
 use postern_types::LogId;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::folder::ChainBreaks;
 use self::walk::{Fault, Notes, Walk};
 use crate::index::Span;
-use crate::{Checkpoint, Error, Identity, Loss, Range, Record};
+use crate::{Checkpoint, Error, Identity, Range, Record};
 
 /// What a log says of itself.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -21,8 +22,9 @@ pub struct Claim {
 }
 
 /// A record, or why the next one cannot be read.
-pub type Found<'a> = Result<&'a Record, Unreadable>;
+pub type RecordResult<'a> = Result<&'a Record, Unreadable>;
 
+/// Why the next record cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum Unreadable {
     #[error("{0}")]
@@ -36,24 +38,26 @@ pub enum Unreadable {
 
 /// A log's files, or a sealed export.
 pub trait Evidence {
-    /// None if the evidence has no readable header.
+    /// Returns None if the evidence has no readable header.
     fn claim(&self) -> Result<Option<Claim>, Error>;
 
     /// Visits the records in their stored order, until `visit` returns false.
-    fn each_record(&self, visit: &mut dyn FnMut(Found<'_>) -> bool) -> Result<(), Error>;
+    fn each_record(&self, visit: &mut dyn FnMut(RecordResult<'_>) -> bool) -> Result<(), Error>;
 
-    /// The same, but it may give a whole file as one span, if that has none of the events `seqs`.
-    fn each_stretch(&self, _seqs: &[u64], visit: &mut dyn FnMut(Stretch<'_>) -> bool) -> Result<(), Error> {
-        self.each_record(&mut |found| visit(Stretch::Record(found)))
+    /// Like [`Self::each_record`], but may visit a whole segment as one span if it has none of the events
+    /// `seqs`.
+    fn each_item(&self, _seqs: &[u64], visit: &mut dyn FnMut(ChainItem<'_>) -> bool) -> Result<(), Error> {
+        self.each_record(&mut |found| visit(ChainItem::Record(found)))
     }
 }
 
-pub enum Stretch<'a> {
-    Record(Found<'a>),
+/// One step along the chain: a record, or a whole segment that is known to be intact.
+pub enum ChainItem<'a> {
+    Record(RecordResult<'a>),
     Span(Span),
 }
 
-/// What the investigator knows from elsewhere.
+/// The identity and the checkpoints that the investigator trusts, having got them from outside the log.
 #[derive(Clone, Debug, Default)]
 pub struct TrustAnchors {
     pub identity: Option<Identity>,
@@ -69,21 +73,22 @@ pub enum State {
     Broken,
 }
 
+/// The result of [`verify`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     pub state: State,
     pub log_id: Option<LogId>,
     pub identity: Option<Identity>,
-    /// The range that was checked and found sound. Empty if `last_seq` is below `first_seq`.
+    /// The start of the range that was checked and found intact. The range is empty if `last_seq` is below it.
     pub first_seq: u64,
     pub last_seq: u64,
     pub first_bad_seq: Option<u64>,
     pub problem: Option<String>,
-    /// Chained, but with no signature to say who wrote them.
+    /// The events that are in the chain, but have no signature to show who wrote them.
     pub unattested: Vec<Range>,
-    /// Missing, and accepted as lost by a person.
+    /// The events that are missing, and that a person has accepted as lost.
     pub lost: Vec<Range>,
-    /// The newest checkpoint that holds.
+    /// The newest checkpoint that is validly signed and matches the chain.
     pub checkpoint: Option<Checkpoint>,
 }
 
@@ -105,22 +110,56 @@ fn first_unsigned_seq(evidence: &dyn Evidence, identity: Option<Identity>, limit
             return false;
         };
         first.get_or_insert(record.seq);
-        let holds = identity.is_some_and(|identity| record.is_signed_by(identity));
-        if holds {
+        let is_signed = identity.is_some_and(|identity| record.is_signed_by(identity));
+        if is_signed {
             first = first.max(Some(parts.last_seq + 1));
         }
-        holds || parts.signature.is_none()
+        is_signed || parts.signature.is_none()
     })?;
     Ok(first.unwrap_or(1).max(1))
 }
 
-/// The steps are those of "Verification" in `docs/log-format.md`.
-pub fn verify(evidence: &dyn Evidence, pins: &TrustAnchors) -> Result<Report, Error> {
+/// Describes a gap that no note explains.
+fn gap_fault(gap: Range, notes: &Notes) -> Fault {
+    let first_seq = if gap.first_seq == 1 { notes.pruned_through + 1 } else { gap.first_seq };
+    let problem = if gap.is_lost_journal() {
+        Unreadable::JournalLost.to_string()
+    } else {
+        format!("events {} are missing or out of place", Range { first_seq, ..gap })
+    };
+    Fault { seq: first_seq, problem }
+}
+
+/// Says how the chain contradicts a validly signed checkpoint, if it does.
+fn checkpoint_fault(
+    checkpoint: &Checkpoint,
+    walk: &Walk,
+    notes: &Notes,
+    unsigned_from: u64,
+) -> Option<Fault> {
+    let seq = checkpoint.seq;
+    if seq > walk.last_seq {
+        let problem = format!("the log ends at {}, but was signed as far as {seq}", walk.last_seq);
+        return walk.fault.is_none().then_some(Fault { seq: walk.last_seq + 1, problem });
+    }
+    let is_pruned = seq <= notes.pruned_through && seq < walk.first_seq;
+    if is_pruned || walk.confirms(checkpoint) {
+        return None;
+    }
+    let gap = walk.gaps.iter().map(|gap| gap.range).find(|gap| gap.contains(seq));
+    let first_seq = gap.map_or(unsigned_from.min(seq), |gap| gap.first_seq);
+    Some(Fault { seq: first_seq, problem: format!("the log differs from what was signed at {seq}") })
+}
+
+/// Verifies a log or an export. A fault in the evidence is part of the report, and an error means that the
+/// check could not be made. The steps are those of "Verification" in `docs/log-format.md`.
+pub fn verify(evidence: &dyn Evidence, anchors: &TrustAnchors) -> Result<Report, Error> {
     let claim = evidence.claim()?;
-    let identity = pins.identity.or(claim.map(|claim| claim.identity));
-    let log_id = claim.map(|claim| claim.log_id).or(pins.checkpoints.first().map(|pin| pin.log_id));
+    let identity = anchors.identity.or(claim.map(|claim| claim.identity));
+    let log_id =
+        claim.map(|claim| claim.log_id).or(anchors.checkpoints.first().map(|checkpoint| checkpoint.log_id));
     let checkpoints: Vec<_> =
-        claim.map(|claim| claim.checkpoint).into_iter().chain(pins.checkpoints.clone()).collect();
+        claim.map(|claim| claim.checkpoint).into_iter().chain(anchors.checkpoints.clone()).collect();
     let is_signed = |checkpoint: &Checkpoint| {
         Some(checkpoint.log_id) == log_id
             && identity.is_some_and(|identity| identity.signed_checkpoint(checkpoint))
@@ -129,20 +168,21 @@ pub fn verify(evidence: &dyn Evidence, pins: &TrustAnchors) -> Result<Report, Er
     // 1. Walk the chain.
     let mut walk = Walk { first_seq: 1, ..Walk::default() };
     let seqs: Vec<_> = checkpoints.iter().map(|checkpoint| checkpoint.seq).collect();
-    evidence.each_stretch(&seqs, &mut |stretch| {
-        let problem = walk.step(stretch, &checkpoints).err();
+    evidence.each_item(&seqs, &mut |item| {
+        let problem = walk.step(item, &checkpoints).err();
         walk.fault = problem.map(|problem| Fault { seq: walk.last_seq + 1, problem });
         walk.fault.is_none()
     })?;
 
     // 2. Check the checkpoints.
-    let held = checkpoints.iter().filter(|checkpoint| is_signed(checkpoint) && walk.confirms(checkpoint));
-    let newest = held.max_by_key(|checkpoint| checkpoint.seq).copied();
-    let all_hold = walk.fault.is_none()
+    let confirmed =
+        checkpoints.iter().filter(|checkpoint| is_signed(checkpoint) && walk.confirms(checkpoint));
+    let newest = confirmed.max_by_key(|checkpoint| checkpoint.seq).copied();
+    let all_confirmed = walk.fault.is_none()
         && checkpoints.iter().all(|checkpoint| is_signed(checkpoint) && walk.confirms(checkpoint));
 
     // 3. Where they do not all hold, the records' own signatures show how far the log is genuine.
-    let unsigned_from = if all_hold { 1 } else { first_unsigned_seq(evidence, identity, u64::MAX)? };
+    let unsigned_from = if all_confirmed { 1 } else { first_unsigned_seq(evidence, identity, u64::MAX)? };
     let signed_through = newest.map_or(0, |checkpoint| checkpoint.seq).max(unsigned_from - 1);
 
     // 4. Read the notes.
@@ -151,16 +191,9 @@ pub fn verify(evidence: &dyn Evidence, pins: &TrustAnchors) -> Result<Report, Er
     // 5. Collect the other faults.
     let rewritten = |problem: &str| Fault { seq: unsigned_from, problem: problem.into() };
     let mut faults = Vec::new();
-    let unexplained = walk.gaps.iter().filter(|gap| !notes.explain(gap));
-    faults.extend(unexplained.map(|Loss { range, .. }| {
-        let first_seq = if range.first_seq == 1 { notes.pruned_through + 1 } else { range.first_seq };
-        let problem = if range.is_lost_journal() {
-            Unreadable::JournalLost.to_string()
-        } else {
-            format!("events {} are missing or out of place", Range { first_seq, ..*range })
-        };
-        Fault { seq: first_seq, problem }
-    }));
+    for gap in walk.gaps.iter().filter(|gap| !notes.explains(gap)) {
+        faults.push(gap_fault(gap.range, &notes));
+    }
     match claim {
         None => {
             faults.push(Fault { seq: 1, problem: "there is no log, or it has no readable header".into() })
@@ -171,23 +204,12 @@ pub fn verify(evidence: &dyn Evidence, pins: &TrustAnchors) -> Result<Report, Er
         Some(_) => {}
     }
     for checkpoint in &checkpoints {
-        let Checkpoint { seq, .. } = *checkpoint;
+        let seq = checkpoint.seq;
         if !is_signed(checkpoint) {
             let problem = format!("the checkpoint at {seq} is not signed by this log's identity");
             faults.push(Fault { seq: unsigned_from.min(seq.max(1)), problem });
-        } else if seq > walk.last_seq && walk.fault.is_none() {
-            let problem = format!("the log ends at {}, but was signed as far as {seq}", walk.last_seq);
-            faults.push(Fault { seq: walk.last_seq + 1, problem });
-        } else if seq <= walk.last_seq
-            && (seq > notes.pruned_through || seq >= walk.first_seq)
-            && !walk.confirms(checkpoint)
-        {
-            let gap = walk.gaps.iter().map(|gap| gap.range).find(|gap| gap.contains(seq));
-            let first_seq = gap.map_or(unsigned_from.min(seq), |gap| gap.first_seq);
-            faults.push(Fault {
-                seq: first_seq,
-                problem: format!("the log differs from what was signed at {seq}"),
-            });
+        } else if let Some(fault) = checkpoint_fault(checkpoint, &walk, &notes, unsigned_from) {
+            faults.push(fault);
         }
     }
     let fault = walk.fault.into_iter().chain(faults).min_by_key(|fault| fault.seq);
@@ -195,11 +217,11 @@ pub fn verify(evidence: &dyn Evidence, pins: &TrustAnchors) -> Result<Report, Er
     // 6. Report.
     let last_seq = fault.as_ref().map_or(walk.last_seq, |fault| walk.last_seq.min(fault.seq - 1));
     // A signature beyond a fault says nothing of what lies before it.
-    let vouched_through = match &fault {
+    let attested_through = match &fault {
         Some(fault) => first_unsigned_seq(evidence, identity, fault.seq)? - 1,
         None => signed_through,
     };
-    let tail = (vouched_through < last_seq).then_some(Range { first_seq: vouched_through + 1, last_seq });
+    let tail = (attested_through < last_seq).then_some(Range { first_seq: attested_through + 1, last_seq });
     Ok(Report {
         state: if fault.is_some() { State::Broken } else { State::Intact },
         log_id,

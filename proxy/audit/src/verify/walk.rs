@@ -1,9 +1,10 @@
 //! Following the chain, and reading the notes that it passes.
 
-use super::Stretch;
+use super::ChainItem;
 use crate::index::Span;
 use crate::{Checkpoint, Event, Hash, Loss, Range, Record};
 
+/// A problem, with the first event that it affects.
 pub(super) struct Fault {
     pub seq: u64,
     pub problem: String,
@@ -23,20 +24,21 @@ pub(super) struct Walk {
 }
 
 impl Walk {
-    pub fn step(&mut self, stretch: Stretch<'_>, checkpoints: &[Checkpoint]) -> Result<(), String> {
+    /// Advances over one record or span. Returns the problem if it does not continue the chain.
+    pub fn step(&mut self, item: ChainItem<'_>, checkpoints: &[Checkpoint]) -> Result<(), String> {
         let expected = self.last_seq + 1;
         let misplaced = |seq| format!("a record numbered {seq} stands where {expected} belongs");
-        let span = match stretch {
-            Stretch::Span(span) if span.first_seq < expected => return Err(misplaced(span.first_seq)),
-            Stretch::Span(span) => span,
-            Stretch::Record(found) => {
+        let span = match item {
+            ChainItem::Span(span) if span.first_seq < expected => return Err(misplaced(span.first_seq)),
+            ChainItem::Span(span) => span,
+            ChainItem::Record(found) => {
                 let record = found.map_err(|unreadable| unreadable.to_string())?;
                 if record.seq < expected {
                     return Err(misplaced(record.seq));
                 }
                 let parts = record
                     .parts()
-                    .filter(|_| record.is_whole())
+                    .filter(|_| record.matches_hash())
                     .ok_or("the record does not match its hash")?;
                 Span {
                     first_seq: record.seq,
@@ -64,12 +66,13 @@ impl Walk {
         Ok(())
     }
 
+    /// Whether the chain had the checkpoint's hash at the checkpoint's sequence number.
     pub fn confirms(&self, checkpoint: &Checkpoint) -> bool {
         checkpoint.seq == 0 || self.hashes.contains(&(checkpoint.seq, checkpoint.hash))
     }
 }
 
-/// What the signed notes say. Newest first, since a note counts only if no later one disowns it.
+/// What the signed notes say. A note is a cleartext event about the log itself, such as `log.pruned`.
 #[derive(Default)]
 pub(super) struct Notes {
     pub unattested: Vec<Range>,
@@ -78,25 +81,27 @@ pub(super) struct Notes {
 }
 
 impl Notes {
+    /// Reads the notes newest first, because a note counts only if no later one marks it as unattested.
     pub fn read(notes: &[(u64, Event)], signed_through: u64) -> Self {
-        let mut read = Self::default();
+        let mut result = Self::default();
         for (seq, note) in notes.iter().rev() {
-            if *seq > signed_through || read.unattested.iter().any(|range| range.contains(*seq)) {
+            if *seq > signed_through || result.unattested.iter().any(|range| range.contains(*seq)) {
                 continue;
             }
             match note {
-                Event::LogUnattested { range } => read.unattested.insert(0, *range),
+                Event::LogUnattested { range } => result.unattested.insert(0, *range),
                 Event::LogPruned { through_seq, .. } => {
-                    read.pruned_through = read.pruned_through.max(*through_seq)
+                    result.pruned_through = result.pruned_through.max(*through_seq)
                 }
-                Event::LogMismatchAccepted { losses, .. } => read.losses.extend(losses),
+                Event::LogMismatchAccepted { losses, .. } => result.losses.extend(losses),
                 _ => {}
             }
         }
-        read
+        result
     }
 
-    pub fn explain(&self, gap: &Loss) -> bool {
+    /// Whether the gap was pruned, or was accepted as a loss.
+    pub fn explains(&self, gap: &Loss) -> bool {
         let pruned = |seq| gap.range.first_seq == 1 && seq <= self.pruned_through;
         // Pruning may have taken the record before an accepted loss, which joins the two gaps.
         let joined = |loss: &Loss| {
@@ -117,6 +122,6 @@ mod tests {
     #[test]
     fn a_loss_that_starts_at_zero_counts_as_the_format_says() {
         let loss = |first_seq| Loss { range: Range { first_seq, last_seq: 5 }, hash_before: Hash::default() };
-        assert!(Notes { losses: vec![loss(0)], ..Notes::default() }.explain(&loss(1)));
+        assert!(Notes { losses: vec![loss(0)], ..Notes::default() }.explains(&loss(1)));
     }
 }

@@ -212,20 +212,13 @@ impl VaultService {
         let saved = saved.and_then(|(seq, state)| Some((serde_json::from_slice(&state).ok()?, seq + 1)));
         let (mut history, from) = saved.unwrap_or_else(|| (History::default(), vault.cursors().history_from));
         let mut reader = self.gate.log().reader(keys, from)?;
-        let mut catch_up = |history: &mut History| {
-            reader.each(&folder, |entry| {
-                if !entry.unattested {
-                    history.apply(&entry.event, entry.boot_id, Some((entry.seq, entry.time)));
-                }
-            })
-        };
-        catch_up(&mut history)?;
+        reader.catch_up(&folder, &mut history)?;
         history
             .recovery_events(epoch_id, log_is_whole)
             .into_iter()
             .for_each(|event| self.gate.log().append(event));
         self.gate.log().flush()?;
-        catch_up(&mut history)?;
+        reader.catch_up(&folder, &mut history)?;
 
         let family = |root| {
             postern_os::descendants(root)

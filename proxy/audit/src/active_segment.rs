@@ -1,53 +1,59 @@
-//! The one file of the log that is being appended to.
+//! The segment that is being appended to.
 
 use std::fs::File;
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use redb::{Database, ReadableDatabase, ReadableTable};
 use serde::Serialize;
 use tempfile::NamedTempFile;
 
+use crate::inode::path_refers_to;
 use crate::journal::{self, Commit, Journal};
-use crate::named::is_in_place;
-use crate::segment::{Header, JOURNAL_IN_USE, META, RECORDS, View, builder, guarded, load, path_of};
+use crate::segment::{Header, JOURNAL_IN_USE, META, RECORDS, View, builder, catch_damage, load, path_of};
 use crate::{Checkpoint, Error, Record, Segment};
+
+/// The size of its records at which a segment is closed. Small segments keep crash repair and searches short.
+const MAX_BYTES: u64 = if cfg!(test) { 256 << 10 } else { 4 << 20 };
+/// Daily segments let retention remove whole files.
+const MAX_AGE: SignedDuration = SignedDuration::from_hours(24);
 
 /// Where a commit is to go. Either way it takes one flush.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Destination {
-    /// If that has room.
+    /// The commit goes to the journal, or to the segment's file if the journal cannot take it.
     Journal,
-    /// With all that is in the journal.
+    /// The commit goes to the segment's file, together with all that is in the journal.
     File,
 }
 
-pub(crate) struct OpenSegment {
-    pub first_seq: u64,
-    pub created: Timestamp,
-    /// Of its records, in bytes.
-    pub size: u64,
+pub(crate) struct ActiveSegment {
+    first_seq: u64,
+    created: Timestamp,
+    /// The total size of its records, in bytes.
+    size: u64,
     path: PathBuf,
-    /// None after a failure, when redb has to open the file again.
+    /// This is None after a failure, when redb has to open the file again.
     database: Option<Arc<Database>>,
     /// A handle of our own, which keeps the contents within reach if the name is removed.
     file: File,
     /// The folder has not been flushed since the file got its name. No commit succeeds until it has been.
     needs_folder_sync: bool,
-    /// None if the file was found here, or if its journal has failed.
+    /// This is None if an earlier gateway created the segment, or if its journal has failed.
     journal: Option<Journal>,
     /// The file has [`JOURNAL_IN_USE`]. Only then may a commit go to the journal, so that its loss would show.
     journal_in_use: bool,
     /// The commits that are only in the journal.
     journalled: Vec<Commit>,
-    /// Events are missing, and a damaged journal may be all that is left of them.
-    spares_journal: bool,
+    /// Keeps the journal on disk. Events are missing, and a damaged journal may be all that is left of them.
+    preserves_journal: bool,
 }
 
-impl OpenSegment {
-    /// Made under another name and then renamed, so that a crash leaves no half-made file in the log.
+impl ActiveSegment {
+    /// Creates a segment under a temporary name and renames it, so that a crash leaves no half-made one in the
+    /// log.
     pub fn create(
         folder: &Path,
         first_seq: u64,
@@ -55,18 +61,19 @@ impl OpenSegment {
         checkpoint: &Checkpoint,
     ) -> Result<Self, Error> {
         postern_types::file::create_private_folder(folder)?;
-        let (path, draft) = (path_of(folder, first_seq), NamedTempFile::new_in(folder)?);
-        let database = guarded(&path, || {
+        let path = path_of(folder, first_seq);
+        let draft = NamedTempFile::new_in(folder)?;
+        let database = catch_damage(&path, || {
             let database = builder().create(draft.path())?;
             let transaction = database.begin_write()?;
             transaction.open_table(RECORDS)?;
-            for (key, value) in [("header", json(&header)), ("checkpoint", json(checkpoint))] {
+            for (key, value) in [("header", to_json(&header)), ("checkpoint", to_json(checkpoint))] {
                 transaction.open_table(META)?.insert(key, value.as_slice())?;
             }
             transaction.commit()?;
             Ok(database)
         })?;
-        // One that belonged to an earlier file of this name must not pass for this one's.
+        // A journal left by an earlier segment of this name must not be taken for the new segment's.
         if !path.exists() {
             let _ = postern_types::file::remove(&journal::path_beside(&path));
         }
@@ -90,22 +97,23 @@ impl OpenSegment {
             journal,
             journal_in_use: false,
             journalled: Vec::new(),
-            spares_journal: false,
+            preserves_journal: false,
         })
     }
 
     /// Opens an existing file, repairing it after a crash, and returns what it holds.
     pub fn open(folder: &Path, first_seq: u64) -> Result<(Self, Segment), Error> {
         let path = path_of(folder, first_seq);
-        let database = guarded(&path, || Ok(builder().open(&path)?))?;
+        let database = catch_damage(&path, || Ok(builder().open(&path)?))?;
         let mut journal = journal::Contents::read(&path)?;
         let segment = load(&path, &database, &mut journal, 0)?;
-        let journal_in_use =
-            guarded(&path, || Ok(database.begin_read()?.open_table(META)?.get(JOURNAL_IN_USE)?.is_some()))?;
+        let journal_in_use = catch_damage(&path, || {
+            Ok(database.begin_read()?.open_table(META)?.get(JOURNAL_IN_USE)?.is_some())
+        })?;
         let open = Self {
             first_seq,
             created: segment.header.created,
-            size: size_of_all(&segment.records),
+            size: stored_size(&segment.records),
             file: File::open(&path)?,
             path,
             database: Some(database.into()),
@@ -114,18 +122,27 @@ impl OpenSegment {
             journal: None,
             journal_in_use,
             journalled: journal.commits,
-            spares_journal: segment.journal_is_lost,
+            preserves_journal: segment.journal_is_lost,
         };
         Ok((open, segment))
     }
 
+    pub fn first_seq(&self) -> u64 {
+        self.first_seq
+    }
+
+    /// Whether the segment is large or old enough to be closed.
+    pub fn is_full(&self, now: Timestamp) -> bool {
+        self.size >= MAX_BYTES || now.duration_since(self.created).abs() >= MAX_AGE
+    }
+
     /// Leaves the journal, and the file's mark that it is in use, as they are when the file is closed.
-    pub fn spare_journal(&mut self) {
-        self.spares_journal = true;
+    pub fn preserve_journal(&mut self) {
+        self.preserves_journal = true;
     }
 
     pub fn view(&self) -> Option<View> {
-        let journal = journal::Contents::known(self.journalled.clone());
+        let journal = journal::Contents::from_commits(self.journalled.clone());
         Some(View { database: self.database.clone()?, journal })
     }
 
@@ -133,28 +150,31 @@ impl OpenSegment {
         !self.journalled.is_empty()
     }
 
-    /// Durable when it returns.
-    pub fn commit(&mut self, commit: &Commit, to: Destination) -> Result<(), Error> {
-        if to == Destination::Journal
+    /// Writes the commit, which is durable once this returns successfully.
+    pub fn commit(&mut self, commit: &Commit, destination: Destination) -> Result<(), Error> {
+        if destination == Destination::Journal
             && self.journal_in_use
             && self.database.is_some()
-            && self.takes_in_journal(commit)
+            && self.try_journal(commit)
         {
             self.journalled.push(commit.clone());
         } else {
             self.commit_to_file(commit)?;
             self.journalled.clear();
-            self.journal.iter_mut().for_each(Journal::rewind);
+            if let Some(journal) = &mut self.journal {
+                journal.rewind();
+            }
         }
-        self.size += size_of_all(&commit.records);
+        self.size += stored_size(&commit.records);
         Ok(())
     }
 
-    /// If the disk is what fails, the commit to the file will say so.
-    fn takes_in_journal(&mut self, commit: &Commit) -> bool {
+    /// Returns whether the journal took the commit. If the disk has failed, the commit to the file will report
+    /// it.
+    fn try_journal(&mut self, commit: &Commit) -> bool {
         let Some(journal) = &mut self.journal else { return false };
         match journal.append(commit) {
-            Ok(had_room) => had_room && is_in_place(&self.file, &self.path),
+            Ok(had_room) => had_room && path_refers_to(&self.path, &self.file),
             Err(error) => {
                 tracing::warn!("the journal cannot be used, so commits go to the log's file: {error}");
                 self.journal = None;
@@ -172,7 +192,7 @@ impl OpenSegment {
         if self.journal.take_if(|journal| !journal.is_usable()).is_some() {
             tracing::warn!("the journal was removed or cut short, so commits go to the log's file");
         }
-        guarded(&self.path, || {
+        catch_damage(&self.path, || {
             let transaction = database.begin_write()?;
             let mut table = transaction.open_table(RECORDS)?;
             let records = self.journalled.iter().chain([commit]).flat_map(|commit| &commit.records);
@@ -188,16 +208,16 @@ impl OpenSegment {
             }
             drop(table);
             let mut meta = transaction.open_table(META)?;
-            meta.insert("checkpoint", json(&commit.checkpoint).as_slice())?;
+            meta.insert("checkpoint", to_json(&commit.checkpoint).as_slice())?;
             if self.journal.is_some() {
-                meta.insert(JOURNAL_IN_USE, json(&true).as_slice())?;
+                meta.insert(JOURNAL_IN_USE, to_json(&true).as_slice())?;
             } else {
                 meta.remove(JOURNAL_IN_USE)?;
             }
             drop(meta);
             Ok(transaction.commit()?)
         })?;
-        if !is_in_place(&self.file, &self.path) {
+        if !path_refers_to(&self.path, &self.file) {
             return Err(Error::Io(format!("{} was removed or replaced while in use", self.path.display())));
         }
         self.database = Some(database);
@@ -222,11 +242,11 @@ impl OpenSegment {
     fn remove_journal(&self) -> Result<(), Error> {
         // After a failed commit the mark may or may not be on disk. If the file has lost its name, the journal
         // of that name may belong to another file.
-        let Some(database) = self.database.as_ref().filter(|_| is_in_place(&self.file, &self.path)) else {
+        let Some(database) = self.database.as_ref().filter(|_| path_refers_to(&self.path, &self.file)) else {
             return Ok(());
         };
         if self.journal_in_use {
-            guarded(&self.path, || {
+            catch_damage(&self.path, || {
                 let transaction = database.begin_write()?;
                 transaction.open_table(META)?.remove(JOURNAL_IN_USE)?;
                 Ok(transaction.commit()?)
@@ -235,8 +255,12 @@ impl OpenSegment {
         Ok(postern_types::file::remove(&journal::path_beside(&self.path))?)
     }
 
+    /// Opens the database again. If its file was removed or replaced, it is first restored from our own handle.
     fn reopen(&mut self) -> Result<Database, Error> {
-        if let (false, Some(folder)) = (is_in_place(&self.file, &self.path), self.path.parent()) {
+        if !path_refers_to(&self.path, &self.file)
+            && let Some(folder) = self.path.parent()
+        {
+            tracing::debug!("restoring {}, which was removed or replaced", self.path.display());
             postern_types::file::create_private_folder(folder)?;
             let copy = NamedTempFile::new_in(folder)?;
             self.file.rewind()?;
@@ -245,14 +269,14 @@ impl OpenSegment {
             self.file = copy.persist(&self.path).map_err(io::Error::from)?;
             self.needs_folder_sync = true;
         }
-        guarded(&self.path, || Ok(builder().open(&self.path)?))
+        catch_damage(&self.path, || Ok(builder().open(&self.path)?))
     }
 }
 
-impl Drop for OpenSegment {
+impl Drop for ActiveSegment {
     fn drop(&mut self) {
         if !self.has_journalled()
-            && !self.spares_journal
+            && !self.preserves_journal
             && let Err(error) = self.remove_journal()
         {
             tracing::warn!("the journal stays beside {}: {error}", self.path.display());
@@ -260,11 +284,11 @@ impl Drop for OpenSegment {
     }
 }
 
-fn size_of_all(records: &[Record]) -> u64 {
+fn stored_size(records: &[Record]) -> u64 {
     records.iter().map(|record| 64 + record.data.len() as u64).sum()
 }
 
-fn json(value: &impl Serialize) -> Vec<u8> {
+fn to_json(value: &impl Serialize) -> Vec<u8> {
     // Headers and checkpoints are plain structs, which always serialise.
     serde_json::to_vec(value).unwrap_or_default()
 }

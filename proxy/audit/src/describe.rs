@@ -1,6 +1,6 @@
-//! Events in words, each exactly as strong as its data.
+//! One-line descriptions of events. A description claims no more than the event's data shows.
 //!
-//! The text may hold what an agent chose, so whoever shows it makes it printable first.
+//! The text may contain what an agent chose, so the caller must make it printable before showing it.
 
 use std::fmt::{self, Display, Formatter};
 
@@ -8,11 +8,12 @@ use crate::{
     Approval, CallOutcome, CredentialChange, DenialCause, Event, Method, PresenceFault, Scope, Target,
 };
 
-pub(crate) fn after(prefix: &str, value: Option<impl Display>) -> String {
+/// Returns `prefix` followed by the value, or an empty string if there is no value.
+fn prefixed(prefix: &str, value: Option<impl Display>) -> String {
     value.map(|value| format!("{prefix}{value}")).unwrap_or_default()
 }
 
-fn how(method: Method) -> &'static str {
+fn describe_method(method: Method) -> &'static str {
     match method {
         Method::Click => "by click",
         Method::Passkey => "with a passkey",
@@ -22,7 +23,7 @@ fn how(method: Method) -> &'static str {
     }
 }
 
-fn covered(approval: &Approval) -> String {
+fn describe_grant(approval: &Approval) -> String {
     match (&approval.label, &approval.host) {
         (Some(label), _) => format!("credential {label}"),
         (None, Some(host)) => format!("host {host}"),
@@ -30,33 +31,63 @@ fn covered(approval: &Approval) -> String {
     }
 }
 
-fn prompt(approval: &Approval) -> String {
-    format!("{} approval for {}", approval.scope, covered(approval))
+fn describe_prompt(approval: &Approval) -> String {
+    format!("{} approval for {}", approval.scope, describe_grant(approval))
 }
 
-fn changed(verb: &str, change: &CredentialChange) -> String {
+fn describe_credential_change(verb: &str, change: &CredentialChange) -> String {
     let CredentialChange { label, kind, binding, source, change, .. } = change;
-    let source = after(", from ", source.as_ref());
-    format!("credential {label} ({kind}, {binding}{source}) {verb} {}", how(change.evidence.method))
+    let source = prefixed(", from ", source.as_ref());
+    format!(
+        "credential {label} ({kind}, {binding}{source}) {verb} {}",
+        describe_method(change.evidence.method)
+    )
 }
 
-fn observed(call: &CallOutcome) -> String {
-    let seen = &call.observed;
+fn describe_outcome(call: &CallOutcome) -> String {
+    let observed = &call.observed;
     [
-        after(", status ", seen.status),
-        after(", exit status ", seen.exit_status),
-        after(", killed by signal ", seen.exit_signal.as_ref()),
-        after(", ", call.duration_ms.map(|ms| format!("{ms} ms"))),
-        after(", ", seen.bytes_received.map(|bytes| format!("{bytes} bytes received"))),
-        after(", request id ", seen.request_id.as_ref()),
-        after(", ", call.code),
-        after(": ", call.detail.as_ref()),
+        prefixed(", status ", observed.status),
+        prefixed(", exit status ", observed.exit_status),
+        prefixed(", killed by signal ", observed.exit_signal.as_ref()),
+        prefixed(", ", call.duration_ms.map(|ms| format!("{ms} ms"))),
+        prefixed(", ", observed.bytes_received.map(|bytes| format!("{bytes} bytes received"))),
+        prefixed(", request id ", observed.request_id.as_ref()),
+        prefixed(", ", call.code),
+        prefixed(": ", call.detail.as_ref()),
     ]
     .concat()
 }
 
-fn policies(names: &[String]) -> String {
-    after(", policy ", (!names.is_empty()).then(|| names.join(", ")))
+fn describe_policies(names: &[String]) -> String {
+    prefixed(", policy ", (!names.is_empty()).then(|| names.join(", ")))
+}
+
+impl Display for Target {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Http { method, origin, path, query_fields, content } => {
+                write!(f, "{method} {origin}{}", path.as_deref().unwrap_or_default())?;
+                let fields: Vec<_> = query_fields.iter().map(|name| format!("{name}=…")).collect();
+                write!(
+                    f,
+                    "{}{}",
+                    prefixed("?", (!fields.is_empty()).then(|| fields.join("&"))),
+                    prefixed(", ", content.as_ref())
+                )
+            }
+            Self::Tunnel { host, port } => write!(f, "unread tunnel to {}:{port}", host.in_url()),
+            Self::Ssh { alias, host, port, account, kind, command, refs, .. } => {
+                let port = prefixed(":", (*port != 22).then_some(port));
+                let alias = alias
+                    .as_ref()
+                    .filter(|alias| **alias != host.to_string())
+                    .map(|alias| format!(" (as {alias})"));
+                write!(f, "ssh {kind} on {account}@{}{port}{}", host.in_url(), alias.unwrap_or_default())?;
+                write!(f, "{}{}", prefixed(": ", command.as_ref()), prefixed(", pushing ", refs.as_ref()))
+            }
+        }
+    }
 }
 
 impl Display for Event {
@@ -65,14 +96,14 @@ impl Display for Event {
             Self::GatewayStarted { version, proxy, previous_stopped_cleanly, .. } => {
                 let crashed =
                     (*previous_stopped_cleanly == Some(false)).then_some("the last one did not stop cleanly");
-                format!("gateway {version} started on {proxy}, locked{}", after("; ", crashed))
+                format!("gateway {version} started on {proxy}, locked{}", prefixed("; ", crashed))
             }
             Self::GatewayStopped {} => "gateway stopped".into(),
             Self::GatewayCrashed { .. } => {
                 "an earlier gateway was killed, or crashed, while it was unlocked".into()
             }
             Self::VaultUnlocked { epoch, change, .. } => {
-                format!("vault unlocked {}, epoch {epoch}", how(change.evidence.method))
+                format!("vault unlocked {}, epoch {epoch}", describe_method(change.evidence.method))
             }
             Self::VaultLocked { epoch, cause } => format!("vault locked ({cause}), epoch {epoch}"),
             Self::PresenceRefused { operation, cause, pid } => match cause {
@@ -90,24 +121,26 @@ impl Display for Event {
                 format!(
                     "settings ({}) applied {}, policy digest {policy_digest:.12}",
                     files.join(", "),
-                    how(change.evidence.method)
+                    describe_method(change.evidence.method)
                 )
             }
             Self::CaRotated { sha256, change } => {
-                format!("CA replaced {}, sha256 {sha256:.12}", how(change.evidence.method))
+                format!("CA replaced {}, sha256 {sha256:.12}", describe_method(change.evidence.method))
             }
             Self::PasskeyEnrolled { passkey, change } => format!(
                 "passkey {} ({}) enrolled {}",
                 passkey.label,
                 passkey.passkey_id,
-                how(change.evidence.method)
+                describe_method(change.evidence.method)
             ),
             Self::PasskeyRemoved { removed_id, label, change } => {
-                format!("passkey {label} ({removed_id}) removed {}", how(change.evidence.method))
+                format!("passkey {label} ({removed_id}) removed {}", describe_method(change.evidence.method))
             }
-            Self::PassphraseChanged(change) => format!("passphrase changed {}", how(change.evidence.method)),
+            Self::PassphraseChanged(change) => {
+                format!("passphrase changed {}", describe_method(change.evidence.method))
+            }
             Self::CredentialRefreshed { label, source, kept_seconds, renewed, .. } => {
-                let renewed = after("; ", renewed.then_some("its refresh token was replaced"));
+                let renewed = prefixed("; ", renewed.then_some("its refresh token was replaced"));
                 format!("credential {label} refreshed from {source}, kept for {kept_seconds} s{renewed}")
             }
             Self::PolicyReloaded { problem: Some(problem), .. } => {
@@ -117,14 +150,14 @@ impl Display for Event {
                 let files = if files.is_empty() { "none".into() } else { files.join(", ") };
                 format!("managed policies reloaded ({files}), policy digest {policy_digest:.12}")
             }
-            Self::CredentialAdded(change) => changed("added", change),
-            Self::CredentialRotated(change) => changed("rotated", change),
+            Self::CredentialAdded(change) => describe_credential_change("added", change),
+            Self::CredentialRotated(change) => describe_credential_change("rotated", change),
             Self::CredentialPinned(change) => {
-                changed(&format!("pinned to {}", change.host_keys.join(" and ")), change)
+                describe_credential_change(&format!("pinned to {}", change.host_keys.join(" and ")), change)
             }
-            Self::CredentialDisabled(change) => changed("disabled", change),
-            Self::CredentialEnabled(change) => changed("enabled", change),
-            Self::CredentialRemoved(change) => changed("removed", change),
+            Self::CredentialDisabled(change) => describe_credential_change("disabled", change),
+            Self::CredentialEnabled(change) => describe_credential_change("enabled", change),
+            Self::CredentialRemoved(change) => describe_credential_change("removed", change),
             Self::SessionOpened(opened) => {
                 let program = &opened.process.program;
                 format!(
@@ -133,9 +166,9 @@ impl Display for Event {
                     opened.process.key.pid,
                     program.signing(),
                     program.sha256,
-                    after(" in ", opened.work.folder.as_ref()),
-                    after(", task ", opened.work.task.as_ref()),
-                    after(", after ", opened.previous_session_id),
+                    prefixed(" in ", opened.work.folder.as_ref()),
+                    prefixed(", task ", opened.work.task.as_ref()),
+                    prefixed(", after ", opened.previous_session_id),
                 )
             }
             Self::SessionBarred { processes, .. } => {
@@ -144,29 +177,39 @@ impl Display for Event {
             }
             Self::SessionEnded { reason, .. } => format!("session ended: {reason}"),
             Self::ApprovalRequested { approval, reason, shown } => {
-                format!("{} asked ({reason}): {shown}", prompt(approval))
+                format!("{} asked ({reason}): {shown}", describe_prompt(approval))
             }
             Self::ApprovalApproved { approval, evidence } => match approval.scope {
                 Scope::Session => {
-                    format!("session approved {} for {}", how(evidence.method), covered(approval))
+                    format!(
+                        "session approved {} for {}",
+                        describe_method(evidence.method),
+                        describe_grant(approval)
+                    )
                 }
                 Scope::Call => {
-                    format!("{} approved {} for this call", covered(approval), how(evidence.method))
+                    format!(
+                        "{} approved {} for this call",
+                        describe_grant(approval),
+                        describe_method(evidence.method)
+                    )
                 }
             },
             Self::ApprovalDenied { approval, cause, pid } => {
                 let by = match cause {
                     Some(DenialCause::Command) => {
-                        format!(" by a command{}, without proof of a person", after(" of process ", *pid))
+                        format!(" by a command{}, without proof of a person", prefixed(" of process ", *pid))
                     }
                     Some(DenialCause::Person) => " by a person who had proved presence".into(),
                     Some(DenialCause::UserCancelled) => " by cancelling Touch ID".into(),
                     None => String::new(),
                 };
-                format!("{} denied{by}", prompt(approval))
+                format!("{} denied{by}", describe_prompt(approval))
             }
-            Self::ApprovalExpired(approval) => format!("{} expired unanswered", prompt(approval)),
-            Self::ApprovalWithdrawn { approval, cause } => format!("{} withdrawn: {cause}", prompt(approval)),
+            Self::ApprovalExpired(approval) => format!("{} expired unanswered", describe_prompt(approval)),
+            Self::ApprovalWithdrawn { approval, cause } => {
+                format!("{} withdrawn: {cause}", describe_prompt(approval))
+            }
             Self::CallRequested(call) => {
                 let caller = call
                     .caller
@@ -176,12 +219,12 @@ impl Display for Event {
                     "{} requested {}{}{}",
                     caller.as_deref().unwrap_or("an unidentified process"),
                     call.target.as_ref().map_or("something that could not be read".into(), Target::to_string),
-                    after(", like the call with unknown outcome ", call.repeats_call_id),
-                    after(", as part of ", call.part_of_call_id),
+                    prefixed(", like the call with unknown outcome ", call.repeats_call_id),
+                    prefixed(", as part of ", call.part_of_call_id),
                 )
             }
             Self::CallDenied(call) => {
-                format!("call refused, {}{}: {}", call.code, policies(&call.policies), call.detail)
+                format!("call refused, {}{}: {}", call.code, describe_policies(&call.policies), call.detail)
             }
             Self::CredentialUsed { label, kind, .. } => format!("credential {label} used ({kind})"),
             Self::CallDispatched(call) => {
@@ -194,15 +237,15 @@ impl Display for Event {
                 format!(
                     "call dispatched to {}{host_key} {authority}{}",
                     call.address,
-                    policies(&call.policies)
+                    describe_policies(&call.policies)
                 )
             }
-            Self::CallCompleted(call) => format!("call completed{}", observed(call)),
+            Self::CallCompleted(call) => format!("call completed{}", describe_outcome(call)),
             Self::CallFailedBeforeDispatch(call) => {
-                format!("call failed, nothing was sent{}", observed(call))
+                format!("call failed, nothing was sent{}", describe_outcome(call))
             }
             Self::CallOutcomeUnknown(call) => {
-                format!("OUTCOME UNKNOWN, the call may have taken effect{}", observed(call))
+                format!("OUTCOME UNKNOWN, the call may have taken effect{}", describe_outcome(call))
             }
             Self::LogRecovered { cause, unrecorded } => {
                 format!("log writable again after: {cause}; {unrecorded} refusals or events went unrecorded")
@@ -216,10 +259,14 @@ impl Display for Event {
                 let refused = refused_by_collector
                     .map(|range| format!("; the collector had refused some or all of events {range}"))
                     .unwrap_or_default();
-                format!("events up to {through_seq} pruned {}{}{refused}", how(*method), after("; ", broken))
+                format!(
+                    "events up to {through_seq} pruned {}{}{refused}",
+                    describe_method(*method),
+                    prefixed("; ", broken)
+                )
             }
             Self::LogMismatchAccepted { description, method, .. } => {
-                format!("accepted {}: {description}", how(*method))
+                format!("accepted {}: {description}", describe_method(*method))
             }
             Self::LogUnreadable { range } => format!("events {range} cannot be decrypted"),
         };
