@@ -1,4 +1,4 @@
-//! Making the CA, and leaves that the strictest clients accept.
+//! Generates the CA, and issues leaf certificates that the strictest clients accept.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -32,22 +32,24 @@ pub struct GeneratedAuthority {
     pub key: Zeroizing<String>,
 }
 
+/// Issues and caches a certificate for each host whose TLS the gateway terminates.
 pub struct CertificateAuthority {
     issuer: Issuer<'static, KeyPair>,
-    /// Shared by every leaf, and never stored.
+    /// All leaf certificates share this key, which is never stored.
     leaf_key: KeyPair,
-    /// With the time of issue.
+    /// The TLS settings for each recent host, with the time when its certificate was issued.
     leaves: Mutex<LruCache<Host, (SystemTime, Arc<ServerConfig>)>>,
-    /// One for all leaves, where each would have its own. A session resumes only under the name that it had.
+    /// All hosts share one session cache, instead of having one each. A session resumes only under its original
+    /// name.
     sessions: Arc<ServerSessionMemoryCache>,
 }
 
 /// The library's default is P-384, which is slower to sign and verify in every handshake.
-fn new_key() -> Result<KeyPair, Error> {
+fn generate_key() -> Result<KeyPair, Error> {
     Ok(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?)
 }
 
-fn params(
+fn certificate_params(
     common_name: String,
     names: Vec<String>,
     now: SystemTime,
@@ -60,16 +62,18 @@ fn params(
     // A client's clock may be a little behind.
     params.not_before = (now - HOUR).into();
     params.not_after = (now + lifetime).into();
-    // Positive, and without a leading zero. The default is derived from the key, which leaves share.
+    // The serial number must be positive and have no leading zero. The default would be derived from the key,
+    // which all leaf certificates share.
     let [first, rest @ ..] = random::<16>();
     params.serial_number = Some(SerialNumber::from_slice(&[&[first & 0x7f | 0x40], &rest[..]].concat()));
     Ok(params)
 }
 
-/// The same for a given key every time, so that the CA's name need not be parsed back from its certificate.
+/// Gives the same name for a given key every time, so that the CA's name need not be parsed from its
+/// certificate.
 fn ca_params(key: &KeyPair) -> Result<CertificateParams, Error> {
     let name = format!("{CA_NAME} {}", hex::encode(key.der_bytes().last_chunk::<4>().unwrap_or(&[0; 4])));
-    let mut params = params(name, Vec::new(), SystemTime::now(), CA_LIFETIME)?;
+    let mut params = certificate_params(name, Vec::new(), SystemTime::now(), CA_LIFETIME)?;
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
     Ok(params)
@@ -81,22 +85,25 @@ pub fn is_local_ca(certificate: &[u8]) -> bool {
 }
 
 impl CertificateAuthority {
+    /// Makes a new key and its self-signed certificate.
     pub fn generate() -> Result<GeneratedAuthority, Error> {
-        let key = new_key()?;
+        let key = generate_key()?;
         Ok(GeneratedAuthority {
             certificate: ca_params(&key)?.self_signed(&key)?.pem(),
             key: key.serialize_pem().into(),
         })
     }
 
+    /// Loads the CA from the key that [`Self::generate`] made.
     pub fn new(key_pem: &str) -> Result<Self, Error> {
         let key = KeyPair::from_pem(key_pem)?;
         let leaves = Mutex::new(LruCache::new(CACHED_LEAVES));
         let sessions = ServerSessionMemoryCache::new(CACHED_SESSIONS);
-        Ok(Self { issuer: Issuer::new(ca_params(&key)?, key), leaf_key: new_key()?, leaves, sessions })
+        Ok(Self { issuer: Issuer::new(ca_params(&key)?, key), leaf_key: generate_key()?, leaves, sessions })
     }
 
-    /// TLS settings that present a leaf for `host`. `now` is the wall clock, as clients check against it.
+    /// Returns TLS settings that present a certificate for `host`. `now` is the wall clock, which clients check
+    /// it against.
     pub fn server_config(&self, host: &Host, now: SystemTime) -> Result<Arc<ServerConfig>, Error> {
         if let Some((issued, config)) = self.leaves.lock().get(host)
             && now.duration_since(*issued).is_ok_and(|age| age < LEAF_LIFETIME - DAY)
@@ -104,8 +111,12 @@ impl CertificateAuthority {
             return Ok(config.clone());
         }
         // A common name has at most 64 characters. Clients go by the alternative name.
-        let mut params =
-            params(format!("{:.64}", host.to_string()), vec![host.to_string()], now, LEAF_LIFETIME)?;
+        let mut params = certificate_params(
+            format!("{:.64}", host.to_string()),
+            vec![host.to_string()],
+            now,
+            LEAF_LIFETIME,
+        )?;
         params.is_ca = IsCa::ExplicitNoCa;
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
@@ -129,7 +140,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_leaf_is_reused_until_the_wall_clock_leaves_its_validity() {
+    fn a_leaf_certificate_is_reused_only_while_it_is_valid_by_the_wall_clock() {
         let authority = CertificateAuthority::new(&CertificateAuthority::generate().unwrap().key).unwrap();
         let (host, now) = ("a.test".parse().unwrap(), SystemTime::now());
         let at = |time| authority.server_config(&host, time).unwrap();

@@ -6,7 +6,8 @@ use parking_lot::Mutex;
 
 use crate::authority::CertificateAuthority;
 
-/// It is empty until the vault is first opened. It is kept through a lock, so that calls can be refused inside TLS.
+/// Holds the CA once the vault has first been opened. The CA stays when the vault is locked, so that calls can
+/// still be refused inside TLS.
 #[derive(Default)]
 pub struct CurrentAuthority(Mutex<Option<Arc<CertificateAuthority>>>);
 

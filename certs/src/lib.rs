@@ -1,4 +1,5 @@
-//! The local certificate authority, the leaves with which the gateway ends TLS, and trust bundles.
+//! The local certificate authority, the leaf certificates with which the gateway terminates TLS, and trust
+//! bundles.
 //!
 //! The CA's key lives in the vault. Nothing here writes key material to disk.
 #![forbid(unsafe_code)]

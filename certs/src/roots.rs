@@ -6,7 +6,7 @@ use rustls::{ClientConfig, RootCertStore};
 
 use crate::Error;
 
-/// From where distributions keep their bundle.
+/// Reads the roots from the first bundle that exists among those that distributions use.
 #[cfg(target_os = "linux")]
 fn trusted_by_system() -> Vec<CertificateDer<'static>> {
     let bundles = [
@@ -20,7 +20,8 @@ fn trusted_by_system() -> Vec<CertificateDer<'static>> {
     rustls_native_certs::load_certs_from_paths(bundle, None).certs
 }
 
-/// From the Keychain's trust settings, where a company's roots are too. Changing them takes a password.
+/// Reads the roots from the Keychain's trust settings, which include a company's own. Changing them takes a
+/// password.
 #[cfg(target_os = "macos")]
 fn trusted_by_system() -> Vec<CertificateDer<'static>> {
     let mut roots = Vec::new();
@@ -53,14 +54,15 @@ fn may_issue_certificates(certificate: &[u8]) -> bool {
     }
 }
 
-/// `SSL_CERT_FILE` is deliberately not consulted: whoever starts the gateway, which may be an agent,
-/// chooses its environment. Nor does a CA of Postern's count, which `ca trust` may have put there: it
-/// vouches for no real server, and may have been replaced because its key was lost.
+/// Returns the roots that this machine trusts. `SSL_CERT_FILE` is deliberately ignored, because whoever starts
+/// the gateway chooses its environment, and that may be an agent. Postern's own CAs, which `ca trust` may have
+/// installed, are left out: they sign for no real server, and one may have been replaced because its key was
+/// lost.
 pub fn system_roots() -> Vec<CertificateDer<'static>> {
     trusted_by_system().into_iter().filter(|root| !crate::is_local_ca(root)).collect()
 }
 
-/// The certificates in a PEM text, of which there must be at least one, and each usable as a root.
+/// Parses the certificates in a PEM text. There must be at least one, and each must be usable as a root.
 pub fn parse_roots(pem: &str) -> Result<Vec<CertificateDer<'static>>, Error> {
     let roots =
         CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>().unwrap_or_default();
@@ -70,7 +72,7 @@ pub fn parse_roots(pem: &str) -> Result<Vec<CertificateDer<'static>>, Error> {
     }
 }
 
-/// TLS settings for a client that trusts exactly these roots.
+/// Returns TLS settings for a client that trusts exactly these roots.
 pub fn client_config(roots: Vec<CertificateDer<'static>>) -> Result<ClientConfig, Error> {
     let mut store = RootCertStore::empty();
     store.add_parsable_certificates(roots);
@@ -79,7 +81,8 @@ pub fn client_config(roots: Vec<CertificateDer<'static>>) -> Result<ClientConfig
     Ok(builder.with_root_certificates(store).with_no_client_auth())
 }
 
-/// Most clients take one file in place of their roots, so the bundle has `roots` beside the local CA.
+/// Returns a PEM bundle of the local CA and `roots`. It needs both, because most clients use such a file
+/// instead of their own roots.
 pub fn bundle(ca_certificate: &str, roots: &[CertificateDer<'_>]) -> String {
     let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
     let roots =

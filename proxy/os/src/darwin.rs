@@ -1,4 +1,4 @@
-//! What the answers of macOS mean. Nothing here calls macOS, so it is tested on every system.
+//! Interprets what macOS returns. Nothing here calls macOS, so it is tested on every system.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
@@ -57,7 +57,7 @@ pub fn with_socket_path<T>(
     if direct.as_os_str().len() <= 103 {
         return bind_or_connect(&direct);
     }
-    // Not in `TMPDIR`, which may be just as deep.
+    // The link is not made in `TMPDIR`, whose path may be just as long.
     let short = tempfile::Builder::new().prefix("postern-").tempdir_in("/tmp")?;
     let link = short.path().join("home");
     std::os::unix::fs::symlink(std::path::absolute(folder)?, &link)?;

@@ -10,20 +10,20 @@ use aws_lc_rs::digest::{Context, SHA256};
 use lru::LruCache;
 use parking_lot::Mutex;
 
-/// Device, inode, size and change time. A user can set the modification time back, but not this one.
+/// A file's device, inode, size and ctime. A user can set the modification time back, but not the ctime.
 type Identity = (u64, u64, u64, i64, i64);
 
 /// Each entry has a lock of its own, so that many first calls from one program hash it once.
 type Entry = Arc<Mutex<Option<String>>>;
 
-const REMEMBERED: NonZeroUsize = NonZeroUsize::MIN.saturating_add(511);
-static KNOWN: LazyLock<Mutex<LruCache<Identity, Entry>>> =
-    LazyLock::new(|| Mutex::new(LruCache::new(REMEMBERED)));
+const CACHE_CAPACITY: NonZeroUsize = NonZeroUsize::MIN.saturating_add(511);
+static DIGESTS: LazyLock<Mutex<LruCache<Identity, Entry>>> =
+    LazyLock::new(|| Mutex::new(LruCache::new(CACHE_CAPACITY)));
 
 pub(crate) fn sha256(mut file: &File) -> io::Result<String> {
     let meta = file.metadata()?;
     let identity = (meta.dev(), meta.ino(), meta.size(), meta.ctime(), meta.ctime_nsec());
-    let entry = KNOWN.lock().get_or_insert(identity, Entry::default).clone();
+    let entry = DIGESTS.lock().get_or_insert(identity, Entry::default).clone();
     let mut known = entry.lock();
     if let Some(digest) = &*known {
         return Ok(digest.clone());

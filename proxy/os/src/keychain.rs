@@ -23,23 +23,24 @@ pub fn availability() -> Result<(), Unavailable> {
     Keychain::open()?.check_privacy()
 }
 
-/// Takes the place of any key of that name.
+/// Stores a key, replacing any key of that name.
 pub fn store(name: &str, key: &[u8; 32]) -> Result<(), Error> {
     let keychain = Keychain::open()?;
     keychain.check_privacy()?;
-    // Never updated in place: another program may have made the item, with itself on the access list.
+    // The item is never updated in place, because another program may have made it with itself on the access
+    // list.
     keychain.delete(name)?;
     keychain.add(name, key)
 }
 
-/// Blocks while the system asks whether a binary that has been upgraded may have the key.
+/// Reads a key. This blocks while the system asks whether an upgraded binary may have it.
 pub fn load(name: &str) -> Result<Option<Key>, Error> {
     let keychain = Keychain::open()?;
     keychain.check_privacy()?;
     keychain.load(name)
 }
 
-/// Succeeds also if there is no such key.
+/// Removes a key. This also succeeds if there is no such key.
 pub fn delete(name: &str) -> Result<(), Error> {
     Keychain::open()?.delete(name)
 }

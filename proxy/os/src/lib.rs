@@ -51,7 +51,7 @@ pub use unix::{
 #[error("{0}")]
 pub struct Unavailable(pub String);
 
-/// A process as it is at this moment. Cheap enough to take on every call.
+/// A process as it is at this moment. It is cheap enough to read on every call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Instance {
     pub key: ProcessKey,
@@ -102,7 +102,7 @@ pub fn is_alive(key: ProcessKey) -> bool {
 pub struct Ancestor {
     pub instance: Instance,
     pub parent_pid: u32,
-    /// Unknown for a process of another user, or one that forbids tracing.
+    /// This is unknown for a process of another user, and for one that forbids tracing.
     pub executable: Option<PathBuf>,
     /// The process's own claim.
     pub arguments: Vec<String>,
@@ -111,7 +111,7 @@ pub struct Ancestor {
 /// A reading of two clocks that never go backwards.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Moment {
-    /// Since the machine booted, counting sleep. Deadlines use this.
+    /// The time since the machine booted, including sleep. Deadlines use this.
     pub elapsed: Duration,
     /// How much of that the machine spent asleep.
     pub asleep: Duration,

@@ -37,7 +37,7 @@ pub fn notification(title: &str, text: &str) -> Command {
     command
 }
 
-/// Fails where there is no desktop to show it. Dropping the future gives up.
+/// Shows a notification, or fails where there is no desktop. Dropping the future cancels the attempt.
 pub async fn notify(title: &str, text: &str) -> io::Result<()> {
     let mut command = tokio::process::Command::from(notification(title, text));
     let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await?;

@@ -25,7 +25,7 @@ pub(crate) struct Held {
 #[derive(Clone)]
 struct Owner {
     instance: Instance,
-    /// Of its last connection. The next one tends to be near.
+    /// The descriptor of its last connection. The next one tends to be near it.
     descriptor: u32,
     /// The sockets that it had when it was first seen. It cannot have inherited any other.
     first_sockets: Arc<HashSet<u64>>,

@@ -55,7 +55,7 @@ pub fn folder_failure() -> Option<String> {
     FOLDERS.failure()
 }
 
-/// The address that could last not be reached.
+/// The latest address that could not be reached.
 struct LocalNetwork(Mutex<Option<SocketAddr>>);
 
 impl LocalNetwork {

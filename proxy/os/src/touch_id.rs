@@ -1,4 +1,4 @@
-//! Asking for a fingerprint. Nothing else passes for one: not the account's password, nor a watch.
+//! Asks for a fingerprint. Neither the account's password nor a watch is accepted instead.
 
 use parking_lot::Mutex;
 use postern_types::text::{printable, shorten};
@@ -8,7 +8,7 @@ use crate::system::Sensor;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
-    /// An enrolled finger touched the sensor, for this very question.
+    /// The sensor recognised an enrolled fingerprint for this very request.
     Fingerprint,
     /// The person pressed Cancel.
     Cancelled,
@@ -16,7 +16,7 @@ pub enum Outcome {
     Fallback,
     /// Nobody could be asked.
     Unavailable(Unavailable),
-    /// Wrong fingers, no answer in two minutes, or the system took the dialog away.
+    /// The fingerprint was not recognised, nobody answered in two minutes, or the system closed the dialog.
     Failed(String),
 }
 
@@ -27,14 +27,14 @@ pub fn availability() -> Result<(), Unavailable> {
 
 /// Shows the system's dialog, which reads "postern is trying to `reason`", and blocks until it ends.
 pub fn ask(reason: &str) -> Outcome {
-    // A second dialog would replace the first under a finger that is already on its way.
+    // A second dialog could replace the first just as the person reaches for the sensor.
     static DIALOG: Mutex<()> = Mutex::new(());
     let _alone = DIALOG.lock();
-    Sensor::find().map_or_else(Outcome::Unavailable, |sensor| sensor.ask(&wording(reason)))
+    Sensor::find().map_or_else(Outcome::Unavailable, |sensor| sensor.ask(&dialog_reason(reason)))
 }
 
-/// Never empty, for which LocalAuthentication throws an exception.
-fn wording(reason: &str) -> String {
+/// The result is never empty, because LocalAuthentication throws an exception for an empty reason.
+fn dialog_reason(reason: &str) -> String {
     match reason.trim() {
         "" => "check that you are there".into(),
         reason => shorten(&printable(reason), 300).into_owned(),
@@ -47,8 +47,8 @@ mod tests {
 
     #[test]
     fn the_reason_is_one_short_line_and_never_empty() {
-        assert_eq!(wording("GET /a\n\u{202e}b"), r"GET /a\n\u{202e}b");
-        assert!(wording(&"x".repeat(9000)).chars().count() <= 300 && !wording(" ").is_empty());
+        assert_eq!(dialog_reason("GET /a\n\u{202e}b"), r"GET /a\n\u{202e}b");
+        assert!(dialog_reason(&"x".repeat(9000)).chars().count() <= 300 && !dialog_reason(" ").is_empty());
     }
 
     #[cfg(target_os = "linux")]

@@ -1,4 +1,4 @@
-//! What is the same on every Unix.
+//! The functions that are the same on every Unix.
 
 use std::io;
 use std::os::unix::process::CommandExt;
@@ -22,7 +22,8 @@ pub fn device() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
-/// A package manager may open thousands of connections, and a service starts with as few as 256.
+/// Raises the limit on open descriptors. A package manager may open thousands of connections, and a service
+/// starts with a limit as low as 256.
 pub fn raise_descriptor_limit() -> io::Result<()> {
     #[cfg(target_os = "linux")]
     let wanted = 65_536;
@@ -34,8 +35,8 @@ pub fn raise_descriptor_limit() -> io::Result<()> {
     Ok(setrlimit(Resource::Nofile, Rlimit { current, maximum })?)
 }
 
-/// Keeps glibc from hoarding. By default each thread may get an arena of its own, and each of those keeps
-/// up to twice the largest block that was ever freed.
+/// Limits how much freed memory glibc keeps. By default each thread may get an arena of its own, and each arena
+/// keeps up to twice the largest block that was ever freed.
 #[cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "no crate wraps mallopt"))]
 pub fn limit_free_memory() {
     #[cfg(target_env = "gnu")]
@@ -47,7 +48,7 @@ pub fn limit_free_memory() {
     }
 }
 
-/// Gives the system the memory that is free. glibc would keep the peak of a burst for good.
+/// Returns free memory to the system. Otherwise glibc would keep the peak of a burst for good.
 #[cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "no crate wraps malloc_trim"))]
 pub fn return_free_memory() {
     // SAFETY: it takes no pointer, and locks each arena itself.

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+/// Why a call was refused. Agents and the log rely on the serialized names, so never rename one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[derive(strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]

@@ -4,6 +4,7 @@ use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
+use std::time::Duration;
 
 use tempfile::NamedTempFile;
 use zeroize::Zeroizing;
@@ -12,9 +13,11 @@ use crate::folder_lock::check_write;
 
 /// How the name of a [`Draft`] starts. Random letters and digits follow.
 const DRAFT_PREFIX: &str = ".tmp-postern-";
-/// The same for the `tempfile` crate's default names, which the log uses, and which version 0.1.0 gave all drafts.
+/// How the `tempfile` crate's default names start. The log uses them, and version 0.1.0 used them for all
+/// drafts.
 const TEMPFILE_PREFIX: &str = ".tmp";
 const RANDOM_CHARACTERS: usize = 6;
+const EMPTY_DRAFT_GRACE_PERIOD: Duration = Duration::from_secs(60);
 
 /// Decodes bytes as an editor saved them: UTF-8, or whatever a byte-order mark names.
 pub fn decode(bytes: &[u8]) -> io::Result<String> {
@@ -39,12 +42,13 @@ pub fn read_text(path: &Path, limit: u64) -> io::Result<String> {
     decode(&read_bytes(path, limit)?)
 }
 
-/// As [`read_text`], for any bytes.
+/// Reads a regular file of at most `limit` bytes. A pipe or a device in its place is refused without being
+/// waited on.
 pub fn read_bytes(path: &Path, limit: u64) -> io::Result<Zeroizing<Vec<u8>>> {
     read_limited(open_regular(path)?, limit)
 }
 
-/// For reading. A pipe or a device is refused without being waited on.
+/// Opens a regular file for reading. A pipe or a device is refused without being waited on.
 pub fn open_regular(path: &Path) -> io::Result<File> {
     let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
     if !file.metadata()?.is_file() {
@@ -65,7 +69,8 @@ pub fn create_new(path: &Path) -> io::Result<File> {
     OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
 }
 
-/// The next contents of a file, under another name until they are whole. Only its owner can read it.
+/// The next contents of a file, which have a temporary name until they are complete. Only the owner can read
+/// them.
 pub struct Draft<'a> {
     file: NamedTempFile,
     destination: &'a Path,
@@ -73,7 +78,8 @@ pub struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    /// Also removes the drafts that killed processes have left in the same folder.
+    /// Starts a draft beside `destination`, and removes the drafts that killed processes have left in that
+    /// folder.
     pub fn new(destination: &'a Path) -> io::Result<Self> {
         let folder = destination.parent().filter(|folder| !folder.as_os_str().is_empty());
         let folder = folder.unwrap_or(Path::new("."));
@@ -114,7 +120,7 @@ pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
 pub fn remove(path: &Path) -> io::Result<()> {
     check_write(path)?;
     match path.symlink_metadata() {
-        Ok(found) if found.is_dir() => fs::remove_dir(path),
+        Ok(metadata) if metadata.is_dir() => fs::remove_dir(path),
         Ok(_) => fs::remove_file(path),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         Err(error) => Err(error),
@@ -126,7 +132,8 @@ pub fn remove_temporary_files(folder: &Path) -> io::Result<()> {
     remove_abandoned(folder, &[DRAFT_PREFIX, TEMPFILE_PREFIX])
 }
 
-/// Goes on after a failure, and returns the first one.
+/// Removes the unused temporary files with these prefixes. It continues after a failure, and returns the first
+/// one.
 fn remove_abandoned(folder: &Path, prefixes: &[&str]) -> io::Result<()> {
     let entries = match fs::read_dir(folder) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
@@ -134,7 +141,7 @@ fn remove_abandoned(folder: &Path, prefixes: &[&str]) -> io::Result<()> {
     };
     let is_random =
         |text: &str| text.len() == RANDOM_CHARACTERS && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
-    let mut outcome = Ok(());
+    let mut result = Ok(());
     for entry in entries {
         let entry = entry?;
         let name = entry.file_name();
@@ -143,25 +150,26 @@ fn remove_abandoned(folder: &Path, prefixes: &[&str]) -> io::Result<()> {
             && entry.file_type().is_ok_and(|kind| kind.is_file())
             && !is_in_use(&entry.path())
         {
-            outcome = outcome.and(remove(&entry.path()));
+            result = result.and(remove(&entry.path()));
         }
     }
-    outcome
+    result
 }
 
-/// An empty draft may be one whose writer is just about to lock it, and it gives nothing away.
+/// Whether a draft is locked, or new and empty. The writer of an empty draft may be just about to lock it, and
+/// leaving it reveals nothing.
 fn is_in_use(draft: &Path) -> bool {
     let Ok(file) = open_regular(draft) else { return false };
-    let is_new = |found: fs::Metadata| {
-        let age = found.modified().ok().and_then(|time| time.elapsed().ok());
-        found.len() == 0 && age.is_none_or(|age| age < std::time::Duration::from_secs(60))
+    let is_new = |metadata: fs::Metadata| {
+        let age = metadata.modified().ok().and_then(|time| time.elapsed().ok());
+        metadata.len() == 0 && age.is_none_or(|age| age < EMPTY_DRAFT_GRACE_PERIOD)
     };
     file.metadata().is_ok_and(is_new) || matches!(file.try_lock(), Err(TryLockError::WouldBlock))
 }
 
-/// As [`replace`], unless the file has this text already.
+/// Replaces a file as [`replace`] does, unless it has this text already.
 pub fn update(path: &Path, text: &str) -> io::Result<()> {
-    if read_text(path, text.len() as u64).is_ok_and(|present| present == text) {
+    if read_text(path, text.len() as u64).is_ok_and(|current| current == text) {
         Ok(())
     } else {
         replace(path, text.as_bytes())

@@ -59,8 +59,8 @@ pub enum SearchError {
     TooManyEntries(PathBuf),
 }
 
-/// `folder` and everything below it at any depth, through links, but without version control's own folders.
-/// It stops just after the number of entries that [`search`] refuses.
+/// Lists `folder` and everything below it at any depth, following links but skipping version control's own
+/// folders. It stops just after the number of entries that [`search`] refuses.
 pub fn entries(folder: &Path) -> impl Iterator<Item = walkdir::Result<DirEntry>> {
     let is_searched = |entry: &DirEntry| {
         entry.depth() == 0 || !VERSION_CONTROL_FOLDERS.iter().any(|name| entry.file_name() == *name)
@@ -77,36 +77,36 @@ pub fn is_hidden(folder: &Path, path: &Path) -> bool {
 
 /// What a file's name says about it.
 #[derive(Debug, PartialEq, Eq)]
-enum Naming {
+enum NameMatch {
     Correct,
     /// The extension is followed only by what people add without noticing: `.txt`, or blank space.
-    Accident,
+    AccidentalSuffix,
     /// The extension is followed by another, such as `.bak` or `.disabled`, or a tool made the file.
     SetAside,
     Unrelated,
 }
 
 impl FileKind {
-    fn naming(&self, path: &Path) -> Naming {
+    fn match_name(&self, path: &Path) -> NameMatch {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        let Some((_, suffix)) = name.rsplit_once(self.extension) else { return Naming::Unrelated };
+        let Some((_, suffix)) = name.rsplit_once(self.extension) else { return NameMatch::Unrelated };
         // Emacs names its lock files `.#NAME`, and macOS keeps a file's attributes in `._NAME`.
         if name.starts_with(".#") || name.starts_with("._") {
-            Naming::SetAside
+            NameMatch::SetAside
         } else if suffix.is_empty() || self.accepts_txt && suffix == ".txt" {
-            Naming::Correct
+            NameMatch::Correct
         } else if suffix.replace(".txt", "").trim().is_empty() {
-            Naming::Accident
+            NameMatch::AccidentalSuffix
         } else if suffix.starts_with(char::is_alphanumeric) {
-            Naming::Unrelated
+            NameMatch::Unrelated
         } else {
-            Naming::SetAside
+            NameMatch::SetAside
         }
     }
 
     /// Whether the file at `path` is of this kind, going by its name.
     pub fn is_name_of(&self, path: &Path) -> bool {
-        self.naming(path) == Naming::Correct
+        self.match_name(path) == NameMatch::Correct
     }
 }
 
@@ -114,7 +114,7 @@ impl FileKind {
 pub fn search(folder: &Path, kind: &FileKind) -> Result<Found, SearchError> {
     let extension = kind.extension;
     let mut found = Found::default();
-    // These are in order only if they turn out to be other names for files that are found.
+    // These are an error, unless they turn out to be other names for files that were found.
     let mut suspects = Vec::new();
     for (number, entry) in entries(folder).enumerate() {
         if number == MAX_ENTRIES {
@@ -135,15 +135,17 @@ pub fn search(folder: &Path, kind: &FileKind) -> Result<Found, SearchError> {
             }
         };
         let path = entry.path();
-        match kind.naming(path) {
-            Naming::Correct | Naming::Accident if is_hidden(folder, path) => suspects.push(path.to_owned()),
-            Naming::Correct => found.add(folder, &entry)?,
-            Naming::Accident => suspects.push(path.to_owned()),
-            Naming::SetAside => {
+        match kind.match_name(path) {
+            NameMatch::Correct | NameMatch::AccidentalSuffix if is_hidden(folder, path) => {
+                suspects.push(path.to_owned())
+            }
+            NameMatch::Correct => found.add(folder, &entry)?,
+            NameMatch::AccidentalSuffix => suspects.push(path.to_owned()),
+            NameMatch::SetAside => {
                 found.skip(path, &format!("its name sets it aside from the {extension} files"))
             }
-            Naming::Unrelated if is_hidden(folder, path) || !entry.file_type().is_file() => {}
-            Naming::Unrelated => match file::read_text(path, MAX_EXAMINED_BYTES) {
+            NameMatch::Unrelated if is_hidden(folder, path) || !entry.file_type().is_file() => {}
+            NameMatch::Unrelated => match file::read_text(path, MAX_EXAMINED_BYTES) {
                 Ok(text) if (kind.recognises)(&text) => suspects.push(path.to_owned()),
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
                     found.skip(path, &format!("it cannot be examined: {error}"));
@@ -166,6 +168,7 @@ pub fn search(folder: &Path, kind: &FileKind) -> Result<Found, SearchError> {
     Ok(found)
 }
 
+/// Returns the device and inode, which are the same under every name of a file.
 fn identity(path: &Path) -> Option<(u64, u64)> {
     path.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
 }

@@ -36,7 +36,7 @@ impl FileId {
 /// Says how the folder's contents have stopped being the holder's own, if they have.
 type ContentsCheck = Box<dyn Fn() -> Option<&'static str> + Send + Sync>;
 
-/// The lock is released when this is dropped, or when the process ends.
+/// An exclusive lock on a folder. It is released when this is dropped, or when the process ends.
 pub struct FolderLock {
     path: PathBuf,
     id: FileId,

@@ -1,4 +1,4 @@
-//! Hosts and origins, with one spelling each.
+//! Hosts and origins, each parsed to one canonical spelling.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -31,6 +31,7 @@ enum Kind {
 }
 
 impl Host {
+    /// Returns the address, unless the host is a name.
     pub fn address(&self) -> Option<IpAddr> {
         match self.0 {
             Kind::Address(address) => Some(address),
@@ -38,7 +39,7 @@ impl Host {
         }
     }
 
-    /// The name and each of its parents: `a.b.test`, `b.test`, `test`. An address has none.
+    /// Returns the name and each of its parents, such as `a.b.test`, `b.test` and `test`. An address has none.
     pub fn domains(&self) -> impl Iterator<Item = &str> {
         let name = match &self.0 {
             Kind::Name(name) => Some(name.as_str()),
@@ -47,6 +48,7 @@ impl Host {
         std::iter::successors(name, |name| name.split_once('.').map(|(_, parent)| parent))
     }
 
+    /// Returns the canonical spelling, with an IPv6 address not in brackets.
     pub fn as_text(&self) -> Cow<'_, str> {
         match &self.0 {
             Kind::Name(name) => name.into(),
@@ -54,7 +56,7 @@ impl Host {
         }
     }
 
-    /// The host as a URL writes it, with an IPv6 address in brackets.
+    /// Returns the host as a URL writes it, with an IPv6 address in brackets.
     pub fn in_url(&self) -> Cow<'_, str> {
         match self.0 {
             Kind::Address(IpAddr::V6(address)) => format!("[{address}]").into(),
@@ -62,7 +64,7 @@ impl Host {
         }
     }
 
-    /// Splits `host[:port]`.
+    /// Parses `host[:port]`. An IPv6 address must be in brackets.
     pub fn with_port(authority: &str) -> Result<(Self, Option<u16>), HostError> {
         let (host, port) = match authority.rsplit_once(':') {
             Some((host, port)) if !authority.ends_with(']') => (host, Some(port)),
@@ -105,7 +107,8 @@ impl FromStr for Host {
         if name.len() > 253 || !name.split('.').all(is_label) {
             return Err(HostError::Malformed);
         }
-        // A resolver reads `0x7f.1` or `2130706433` as an address, which no rule would have named so.
+        // A resolver reads `0x7f.1` or `2130706433` as an address, but a rule about that address would not
+        // match it.
         let last = name.rsplit('.').next().unwrap_or_default();
         let is_hex = last.strip_prefix("0x").is_some_and(|rest| rest.bytes().all(|b| b.is_ascii_hexdigit()));
         if is_hex || last.bytes().all(|byte| byte.is_ascii_digit()) {
@@ -152,12 +155,13 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// Parses `authority` as `host[:port]`. Without a port, the scheme's default is used.
     pub fn new(scheme: Scheme, authority: &str) -> Result<Self, HostError> {
         let (host, port) = Host::with_port(authority)?;
         Ok(Self { scheme, host, port: port.unwrap_or(scheme.default_port()) })
     }
 
-    /// The host, and the port unless it is the scheme's own.
+    /// Returns the host, followed by the port unless that is the scheme's default.
     pub fn authority(&self) -> String {
         fmt::from_fn(|f| self.write_authority(f)).to_string()
     }

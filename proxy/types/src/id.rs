@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-/// Bytes from the system's secure generator.
+/// Returns bytes from the system's secure random generator.
 #[expect(clippy::expect_used, reason = "without randomness no key, nonce or id is safe to make")]
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];

@@ -1,7 +1,7 @@
 //! Request paths, and the ways in which a server may read them.
 //!
-//! A path is forwarded byte for byte, but servers differ in what they decode and fold before they
-//! route. So a path has several *readings*, and a rule or a binding must hold for every one.
+//! A path is forwarded byte for byte, but servers differ in what they decode and normalize before they route.
+//! So a path has several *interpretations*, and a rule or a binding must hold for every one.
 
 use std::fmt;
 use std::str::FromStr;
@@ -12,7 +12,7 @@ use serde_with::{DeserializeFromStr, SerializeDisplay};
 use crate::{HostError, Origin};
 
 /// How many layers of percent-encoding a path may have. A URL inside a path has two.
-const MAX_LAYERS: usize = 4;
+const MAX_ENCODING_LAYERS: usize = 4;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PathError {
@@ -22,47 +22,48 @@ pub enum PathError {
     DotSegment,
     #[error("the path has a backslash, a NUL or a character that a URL must percent-encode")]
     Character,
-    #[error("the path is percent-encoded more than {MAX_LAYERS} times over")]
+    #[error("the path is percent-encoded more than {MAX_ENCODING_LAYERS} times over")]
     Layers,
 }
 
+/// The path of a request, without its query. Parsing refuses what servers would resolve in unpredictable ways.
 #[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub struct RequestPath {
     sent: String,
-    /// Percent-decoded once.
+    /// The path after one round of percent-decoding.
     decoded: String,
-    /// Decoded to the end, with `\` read as `/`, and without `;parameters` and doubled slashes.
-    folded: String,
+    /// The path fully decoded, with `\` read as `/`, and without `;parameters` and doubled slashes.
+    normalized: String,
 }
 
 impl RequestPath {
-    /// The target of `OPTIONS *`. It lies under no prefix.
+    /// Returns the target of `OPTIONS *`, which is under no prefix.
     pub fn asterisk() -> Self {
-        Self { sent: "*".into(), decoded: "*".into(), folded: "*".into() }
+        Self { sent: "*".into(), decoded: "*".into(), normalized: "*".into() }
     }
 
-    /// The bytes that go on the wire.
+    /// Returns the path as it is sent.
     pub fn as_str(&self) -> &str {
         &self.sent
     }
 
-    /// Each distinct reading, the one that is sent first.
+    /// Returns each distinct interpretation, starting with the path as it is sent.
     pub fn interpretations(&self) -> Vec<&str> {
-        let mut interpretations = self.all().to_vec();
+        let mut interpretations = self.forms().to_vec();
         interpretations.dedup();
         interpretations
     }
 
-    /// Whether this path is `prefix` or lies below it, on a segment boundary, however it is read.
+    /// Whether this path is `prefix` or lies below it, on a segment boundary, in every interpretation.
     pub fn is_under(&self, prefix: &Self) -> bool {
-        self.all().into_iter().zip(prefix.all()).all(|(path, prefix)| {
+        self.forms().into_iter().zip(prefix.forms()).all(|(path, prefix)| {
             let rest = path.strip_prefix(prefix.strip_suffix('/').unwrap_or(prefix));
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         })
     }
 
-    fn all(&self) -> [&str; 3] {
-        [&self.sent, &self.decoded, &self.folded]
+    fn forms(&self) -> [&str; 3] {
+        [&self.sent, &self.decoded, &self.normalized]
     }
 }
 
@@ -70,27 +71,27 @@ fn decode(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
-fn fold(decoded: &str) -> Result<String, PathError> {
-    let plain = std::iter::successors(Some(decoded.to_owned()), |text| Some(decode(text)))
-        .take(MAX_LAYERS)
+fn normalize(decoded: &str) -> Result<String, PathError> {
+    let fully_decoded = std::iter::successors(Some(decoded.to_owned()), |text| Some(decode(text)))
+        .take(MAX_ENCODING_LAYERS)
         .find(|text| decode(text) == *text)
         .ok_or(PathError::Layers)?;
-    if plain.contains('\0') {
+    if fully_decoded.contains('\0') {
         return Err(PathError::Character);
     }
-    let mut folded = String::with_capacity(plain.len());
-    for segment in plain.split(['/', '\\']).skip(1) {
+    let mut normalized = String::with_capacity(fully_decoded.len());
+    for segment in fully_decoded.split(['/', '\\']).skip(1) {
         let name = segment.split(';').next().unwrap_or_default();
         // Some servers trim a segment, or cut at a decoded `?` or `#`, before they resolve dots.
         if matches!(name.split(['?', '#']).next().unwrap_or_default().trim(), "." | "..") {
             return Err(PathError::DotSegment);
         }
-        if !folded.ends_with('/') {
-            folded.push('/');
+        if !normalized.ends_with('/') {
+            normalized.push('/');
         }
-        folded.push_str(name);
+        normalized.push_str(name);
     }
-    Ok(folded)
+    Ok(normalized)
 }
 
 impl FromStr for RequestPath {
@@ -104,7 +105,7 @@ impl FromStr for RequestPath {
             return Err(PathError::Character);
         }
         let decoded = decode(sent);
-        Ok(Self { sent: sent.to_owned(), folded: fold(&decoded)?, decoded })
+        Ok(Self { sent: sent.to_owned(), normalized: normalize(&decoded)?, decoded })
     }
 }
 
@@ -114,13 +115,14 @@ impl fmt::Display for RequestPath {
     }
 }
 
-/// Reads a URL that stands for a path and what lies below it. The error never repeats it: it may hold a secret.
+/// Parses a URL that stands for a path and all that is below it. The error never repeats the URL, which may
+/// contain a secret.
 pub fn origin_and_path(url: &str) -> Result<(Origin, RequestPath), String> {
     if url.contains(['?', '#', '*']) {
         return Err("give a host and at most a path, without a query, fragment or wildcard".into());
     }
     let url = url.trim();
-    let (origin, path) = url.split_at(url.match_indices('/').nth(2).map_or(url.len(), |(at, _)| at));
+    let (origin, path) = url.split_at(url.match_indices('/').nth(2).map_or(url.len(), |(offset, _)| offset));
     let origin = origin.parse().map_err(|error: HostError| error.to_string())?;
     let path =
         if path.is_empty() { "/" } else { path }.parse().map_err(|error: PathError| error.to_string())?;

@@ -6,20 +6,20 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ProcessKey {
     pub pid: u32,
-    /// In the kernel's own unit, which on macOS is a count of processes; only ever compared.
+    /// This is only ever compared. It is in the kernel's own unit, which on macOS is a count of processes.
     pub start_time: u64,
 }
 
 /// An executable file.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Program {
-    /// Resolved by the kernel, never taken from the arguments.
+    /// The path as the kernel resolves it. It is never taken from the arguments.
     pub path: String,
     pub sha256: String,
     /// The signing authority, only if the signature is valid and chains to Apple. Policy sees this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signer: Option<String>,
-    /// None on a system that has no code signatures.
+    /// This is None on a system that has no code signatures.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signature: Option<Box<Signature>>,
 }
@@ -29,11 +29,11 @@ pub struct Program {
 #[strum(serialize_all = "snake_case")]
 pub enum SignatureState {
     Unsigned,
-    /// Signed without a certificate, as the linker does.
+    /// The program is signed without a certificate, as the linker signs it.
     AdHoc,
-    /// Intact, but made with a certificate that Apple did not issue.
+    /// The signature is intact, but was made with a certificate that Apple did not issue.
     Untrusted,
-    /// Broken, revoked, or impossible to check.
+    /// The signature is broken, revoked, or impossible to check.
     Invalid,
     Valid,
 }
@@ -46,7 +46,7 @@ pub struct Signature {
     pub team: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub identifier: Option<String>,
-    /// The designated requirement, by which macOS knows later versions for the same program.
+    /// The designated requirement, by which macOS recognises later versions as the same program.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub requirement: Option<String>,
 }
@@ -68,6 +68,7 @@ const INTERPRETERS: [&str; 13] = [
 ];
 
 impl Program {
+    /// Returns the last component of the path.
     pub fn name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
     }
@@ -78,7 +79,7 @@ impl Program {
         INTERPRETERS.iter().any(|known| known.eq_ignore_ascii_case(name))
     }
 
-    /// Who signed it, in words for a card or the log.
+    /// Describes who signed the program, for a card or the log.
     pub fn signing(&self) -> String {
         let signature = self.signature.as_deref();
         let Some(signer) = &self.signer else {
@@ -93,9 +94,10 @@ impl Program {
         let team = signature.and_then(|signature| signature.team.as_ref());
         let team = team.filter(|team| !signer.ends_with(&format!("({team})")));
         let team = team.map(|team| format!(", team {team}")).unwrap_or_default();
-        let caveat = match Self::is_interpreter(self.name()) {
-            true => "; an interpreter's signature says nothing about its script",
-            false => "",
+        let caveat = if Self::is_interpreter(self.name()) {
+            "; an interpreter's signature says nothing about its script"
+        } else {
+            ""
         };
         format!("signed by {signer}{team}{caveat}")
     }
@@ -119,20 +121,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_signature_is_worded_for_what_it_proves() {
-        let words = |path: &str, signer: Option<&str>, state| {
+    fn a_signature_is_described_by_what_it_proves() {
+        let describe = |path: &str, signer: Option<&str>, state| {
             let signature = Signature { state, team: Some("T1".into()), identifier: None, requirement: None };
             let (signer, signature) = (signer.map(Into::into), Some(signature.into()));
             Program { path: path.into(), signer, signature, ..Program::default() }.signing()
         };
         assert_eq!(Program::default().signing(), "unsigned");
-        assert_eq!(words("/bin/a", Some("Acme (T1)"), SignatureState::Valid), "signed by Acme (T1)");
+        assert_eq!(describe("/bin/a", Some("Acme (T1)"), SignatureState::Valid), "signed by Acme (T1)");
         assert_eq!(
-            words("/MacOS/Python", Some("Acme"), SignatureState::Valid),
+            describe("/MacOS/Python", Some("Acme"), SignatureState::Valid),
             "signed by Acme, team T1; an interpreter's signature says nothing about its script"
         );
-        assert!(words("/bin/a", None, SignatureState::AdHoc).contains("ad hoc"));
-        assert!(words("/bin/a", None, SignatureState::Invalid).contains("INVALID"));
-        assert!(!words("/bin/a", None, SignatureState::Untrusted).contains("T1"));
+        assert!(describe("/bin/a", None, SignatureState::AdHoc).contains("ad hoc"));
+        assert!(describe("/bin/a", None, SignatureState::Invalid).contains("INVALID"));
+        assert!(!describe("/bin/a", None, SignatureState::Untrusted).contains("T1"));
     }
 }

@@ -1,4 +1,4 @@
-//! Text that somebody else chose, made safe to show.
+//! Makes untrusted text safe to show.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
@@ -8,41 +8,43 @@ use regex::{Captures, Regex};
 /// Controls, format characters (direction overrides, zero widths), line separators, other invisible
 /// characters, and piles of combining marks, which draw over neighbouring lines.
 #[expect(clippy::expect_used, reason = "a constant pattern, which the tests compile")]
-static UNSAFE: LazyLock<Regex> = LazyLock::new(|| {
+static UNPRINTABLE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]|\p{Mark}{4,}").expect("valid")
 });
 
-/// `text` on one line, with whatever could move, hide or reorder text on a screen written as an escape.
+/// Returns `text` on one line, with an escape for every character that could move, hide or reorder text on a
+/// screen.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    replace_unsafe(text, |found| found.escape_default().to_string())
+    escape_unprintable(text, |found| found.escape_default().to_string())
 }
 
-/// JSON text with those same characters as `\u` escapes, which a parser reads back unchanged.
+/// Returns JSON text with the characters that [`printable`] escapes as `\u` escapes, which a parser reads back
+/// unchanged.
 pub fn printable_json(json: &str) -> Cow<'_, str> {
-    replace_unsafe(json, |found| found.encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect())
+    escape_unprintable(json, |found| found.encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect())
 }
 
-/// As [`printable`], for text whose line breaks are Postern's own.
+/// Applies [`printable`] to each line. Use it only for text whose line breaks are Postern's own.
 pub fn printable_lines(text: &str) -> String {
     text.lines().map(printable).collect::<Vec<_>>().join("\n")
 }
 
-fn replace_unsafe(text: &str, escape: impl Fn(&str) -> String) -> Cow<'_, str> {
+fn escape_unprintable(text: &str, escape: impl Fn(&str) -> String) -> Cow<'_, str> {
     if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
         return Cow::Borrowed(text);
     }
-    UNSAFE.replace_all(text, |found: &Captures| escape(&found[0]))
+    UNPRINTABLE.replace_all(text, |found: &Captures| escape(&found[0]))
 }
 
-/// At most `limit` characters. A cut is made in the middle and says how much it hides, so that padding
-/// cannot push the telling end of a value out of sight.
+/// Shortens `text` to at most `limit` characters. The cut is made in the middle and says how much it hides, so
+/// that padding cannot push the important end of a value out of sight.
 pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
-    const NOTICE: usize = 20;
+    const NOTICE_LENGTH: usize = 20;
     let length = text.chars().count();
     if length <= limit {
         return Cow::Borrowed(text);
     }
-    let half = limit.saturating_sub(NOTICE) / 2;
+    let half = limit.saturating_sub(NOTICE_LENGTH) / 2;
     let head: String = text.chars().take(half).collect();
     let tail: String = text.chars().skip(length - half).collect();
     Cow::Owned(format!("{head}[…{} more…]{tail}", length - 2 * half))

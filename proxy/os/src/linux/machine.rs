@@ -7,7 +7,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::{Moment, Unavailable};
 
-/// Differs each time the machine boots.
+/// Returns an id that differs each time the machine boots.
 pub fn host_boot_id() -> io::Result<String> {
     Ok(std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
 }

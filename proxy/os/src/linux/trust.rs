@@ -10,7 +10,7 @@ use postern_types::sha256_hex;
 /// Whom a trusted certificate affects.
 pub const STORE: &str = "the trust store of this machine, for all its users";
 
-/// Not the caller's: what is found here runs as root.
+/// The caller's own `PATH` is not used, because what is found here runs as root.
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 struct Layout {
@@ -18,7 +18,8 @@ struct Layout {
     refresh: &'static str,
 }
 
-/// Debian's and Fedora's. Without `--fresh`, Debian keeps links to a certificate that has gone.
+/// The layouts of Debian and Fedora. Without `--fresh`, Debian keeps links to a certificate that has been
+/// removed.
 const LAYOUTS: [Layout; 2] = [
     Layout { anchors: "/usr/local/share/ca-certificates", refresh: "update-ca-certificates --fresh" },
     Layout { anchors: "/etc/pki/ca-trust/source/anchors", refresh: "update-ca-trust extract" },
