@@ -10,6 +10,7 @@ use postern_gate::tokens::{RenewalStore, TokenProvider};
 
 use crate::pool::Pool;
 
+/// The HTTP adapter's state. Pass it to [`serve`](crate::serve).
 pub struct Adapter {
     gate: Arc<Gate>,
     ca: Arc<CurrentAuthority>,
@@ -18,11 +19,12 @@ pub struct Adapter {
 }
 
 impl Adapter {
+    /// Creates the adapter. `ca` issues the certificates that clients see, and `renewals` stores renewed tokens.
     pub fn new(gate: Arc<Gate>, ca: Arc<CurrentAuthority>, renewals: Arc<dyn RenewalStore>) -> Self {
         let pool = Arc::new(Pool::default());
         // An idle connection may hold the upstream proxy's password, so it must be gone when a lock returns.
-        let retiring = pool.clone();
-        gate.on_snapshot_retired(move |version| retiring.retire_through(version));
+        let pool_to_retire = pool.clone();
+        gate.on_snapshot_retired(move |version| pool_to_retire.retire_through(version));
         let tokens = Arc::new(TokenProvider::new(gate.clone(), renewals));
         Self { gate, ca, pool, tokens }
     }
@@ -32,11 +34,11 @@ impl Adapter {
         self.pool.evict_idle();
     }
 
-    pub fn gate(&self) -> &Arc<Gate> {
+    pub(crate) fn gate(&self) -> &Arc<Gate> {
         &self.gate
     }
 
-    pub fn ca(&self) -> &CurrentAuthority {
+    pub(crate) fn ca(&self) -> &CurrentAuthority {
         &self.ca
     }
 
@@ -44,6 +46,7 @@ impl Adapter {
         &self.pool
     }
 
+    /// Returns the provider of the short-lived tokens that this adapter injects.
     pub fn tokens(&self) -> &Arc<TokenProvider> {
         &self.tokens
     }

@@ -1,4 +1,4 @@
-//! Bodies in both directions. Each streams with back-pressure, and ends in an error if it is cut.
+//! Request and response bodies. Each streams with back-pressure, and ends in an error if it is aborted.
 
 use std::collections::VecDeque;
 use std::io;
@@ -15,48 +15,49 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 
-type Piece = io::Result<Frame<Bytes>>;
+type FrameResult = io::Result<Frame<Bytes>>;
 
-/// How much of a body is kept for a server that may yet decline the request.
-const REPLAY_BYTES: usize = 1 << 20;
+/// How much of a body is kept, so that it can be sent again if the server declines the request.
+const MAX_REPLAY_BYTES: usize = 1 << 20;
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(10);
 
-fn cut() -> io::Error {
+fn aborted_error() -> io::Error {
     io::Error::new(io::ErrorKind::ConnectionAborted, "the call was cut")
 }
 
 /// The request's body, on its way to the server.
-pub(crate) struct Upload {
+pub(crate) struct RequestBody {
     source: BoxBody<Bytes, io::Error>,
-    /// What has been read ahead, to be shown or judged.
-    ahead: VecDeque<Piece>,
+    /// The frames that were read ahead for a preview or for policy, and have not been sent yet.
+    buffered: VecDeque<FrameResult>,
     /// While this is pending, the client is not asked for the body.
     hold: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>,
-    was_asked_for: bool,
+    was_peeked: bool,
     replay: Option<Replay>,
     progress: Arc<Progress>,
-    cut: Pin<Box<WaitForCancellationFutureOwned>>,
+    aborted: Pin<Box<WaitForCancellationFutureOwned>>,
 }
 
 /// What has been sent so far, and where to hand the body when the connection lets go of it.
 struct Replay {
-    sent: VecDeque<Piece>,
-    room: usize,
-    owner: oneshot::Sender<Upload>,
+    sent: VecDeque<FrameResult>,
+    remaining_bytes: usize,
+    return_to: oneshot::Sender<RequestBody>,
 }
 
 #[derive(Default)]
 struct Progress {
     bytes: AtomicU64,
     is_held: AtomicBool,
-    is_whole: AtomicBool,
+    is_fully_sent: AtomicBool,
     finished: CancellationToken,
-    cut: CancellationToken,
+    aborted: CancellationToken,
 }
 
-/// Watches an upload that is in the hands of a connection. Dropping it cuts the upload.
-pub(crate) struct Uploading(Arc<Progress>);
+/// Watches a request body that a connection owns. Dropping it aborts the upload.
+pub(crate) struct UploadHandle(Arc<Progress>);
 
-impl Uploading {
+impl UploadHandle {
     pub fn bytes(&self) -> u64 {
         self.0.bytes.load(Ordering::Relaxed)
     }
@@ -66,11 +67,11 @@ impl Uploading {
         self.0.is_held.load(Ordering::Relaxed)
     }
 
-    pub fn is_whole(&self) -> bool {
-        self.0.is_whole.load(Ordering::Relaxed)
+    pub fn is_fully_sent(&self) -> bool {
+        self.0.is_fully_sent.load(Ordering::Relaxed)
     }
 
-    /// Whether no more will be sent, be the body whole or not.
+    /// Whether no more will be sent, because the body has either ended or been dropped.
     pub fn is_finished(&self) -> bool {
         self.0.finished.is_cancelled()
     }
@@ -79,62 +80,62 @@ impl Uploading {
         self.0.finished.cancelled().await;
     }
 
-    pub fn cut(&self) {
-        self.0.cut.cancel();
+    pub fn abort(&self) {
+        self.0.aborted.cancel();
     }
 }
 
-impl Drop for Uploading {
+impl Drop for UploadHandle {
     fn drop(&mut self) {
-        self.cut();
+        self.abort();
     }
 }
 
-impl Upload {
+impl RequestBody {
     pub fn empty() -> Self {
-        Self::of(BoxBody::default(), VecDeque::new())
+        Self::from_parts(BoxBody::default(), VecDeque::new())
     }
 
     pub fn new(source: Incoming) -> Self {
-        Self::of(source.map_err(io::Error::other).boxed(), VecDeque::new())
+        Self::from_parts(source.map_err(io::Error::other).boxed(), VecDeque::new())
     }
 
-    fn of(source: BoxBody<Bytes, io::Error>, ahead: VecDeque<Piece>) -> Self {
+    fn from_parts(source: BoxBody<Bytes, io::Error>, buffered: VecDeque<FrameResult>) -> Self {
         let progress = Arc::new(Progress::default());
-        let cut = Box::pin(progress.cut.clone().cancelled_owned());
-        Self { source, ahead, hold: None, was_asked_for: false, replay: None, progress, cut }
+        let aborted = Box::pin(progress.aborted.clone().cancelled_owned());
+        Self { source, buffered, hold: None, was_peeked: false, replay: None, progress, aborted }
     }
 
-    pub fn watch(&self) -> Uploading {
-        self.note_if_whole(self.is_end_stream());
-        Uploading(self.progress.clone())
-    }
-
-    /// Tells later whether all of the body has been passed on.
-    pub fn whole_probe(&self) -> impl Fn() -> bool + use<> {
-        let progress = self.progress.clone();
-        move || progress.is_whole.load(Ordering::Relaxed)
-    }
-
-    fn note_if_whole(&self, is_whole: bool) {
-        if is_whole {
-            self.progress.is_whole.store(true, Ordering::Relaxed);
-            self.progress.finished.cancel();
+    pub fn watch(&self) -> UploadHandle {
+        if self.is_end_stream() {
+            self.mark_fully_sent();
         }
+        UploadHandle(self.progress.clone())
+    }
+
+    /// Returns a function that tells, even after the body has moved, whether all of the body has been passed on.
+    pub fn fully_sent_probe(&self) -> impl Fn() -> bool + use<> {
+        let progress = self.progress.clone();
+        move || progress.is_fully_sent.load(Ordering::Relaxed)
+    }
+
+    fn mark_fully_sent(&self) {
+        self.progress.is_fully_sent.store(true, Ordering::Relaxed);
+        self.progress.finished.cancel();
     }
 
     /// Does not ask the client for the body before `asked` is done, unless it has sent some already.
     pub fn hold_until(&mut self, asked: impl Future<Output = ()> + Send + Sync + 'static) {
-        if self.ahead.is_empty() && !self.is_end_stream() {
+        if self.buffered.is_empty() && !self.is_end_stream() {
             self.progress.is_held.store(true, Ordering::Relaxed);
             self.hold = Some(Box::pin(asked));
         }
     }
 
-    /// When this body is dropped, yields it again from its start, unless too much of it has been sent.
+    /// Returns a receiver that gets the rewound body once this one is dropped, unless too much has been sent.
     pub fn keep_for_replay(&mut self) -> oneshot::Receiver<Self> {
-        let (owner, returned) = oneshot::channel();
-        self.replay = Some(Replay { sent: VecDeque::new(), room: REPLAY_BYTES, owner });
+        let (return_to, returned) = oneshot::channel();
+        self.replay = Some(Replay { sent: VecDeque::new(), remaining_bytes: MAX_REPLAY_BYTES, return_to });
         returned
     }
 
@@ -142,135 +143,161 @@ impl Upload {
         !self.is_end_stream() && self.size_hint().exact().is_none()
     }
 
-    fn data_ahead(&self) -> impl Iterator<Item = &Bytes> {
-        self.ahead.iter().filter_map(|piece| piece.as_ref().ok()?.data_ref())
+    fn buffered_data(&self) -> impl Iterator<Item = &Bytes> {
+        self.buffered.iter().filter_map(|result| result.as_ref().ok()?.data_ref())
     }
 
-    /// Reads at least `wanted` bytes ahead, unless the body ends or `patience` runs out first. Returns
+    /// Reads at least `wanted` bytes ahead, unless the body ends or `timeout` passes first. Returns
     /// them, and whether they are the whole body.
-    pub async fn peek(&mut self, wanted: usize, patience: Duration) -> (Bytes, bool) {
-        self.was_asked_for = true;
-        // As one piece: each of many small ones would keep a whole read buffer alive.
+    pub async fn peek(&mut self, wanted: usize, timeout: Duration) -> (Bytes, bool) {
+        self.was_peeked = true;
+        // The data is kept in one buffer, because each of many small frames would keep a read buffer alive.
         let mut data = Vec::new();
-        self.data_ahead().for_each(|piece| data.extend_from_slice(piece));
-        self.ahead.retain(|piece| !piece.as_ref().is_ok_and(Frame::is_data));
+        for chunk in self.buffered_data() {
+            data.extend_from_slice(chunk);
+        }
+        self.buffered.retain(|result| !result.as_ref().is_ok_and(Frame::is_data));
         let reading = async {
-            while data.len() < wanted && !self.ahead.back().is_some_and(Result::is_err) {
+            while data.len() < wanted && !self.buffered.back().is_some_and(Result::is_err) {
                 match self.source.frame().await {
                     None => return true,
                     Some(Ok(frame)) if frame.is_data() => {
                         data.extend_from_slice(&frame.into_data().unwrap_or_default())
                     }
-                    Some(last) => self.ahead.push_back(last),
+                    Some(last) => self.buffered.push_back(last),
                 }
             }
             false
         };
-        let ended = tokio::time::timeout(patience, reading).await.unwrap_or(false);
+        let ended = tokio::time::timeout(timeout, reading).await.unwrap_or(false);
         let data = Bytes::from(data);
         if !data.is_empty() {
-            self.ahead.push_front(Ok(Frame::data(data.clone())));
+            self.buffered.push_front(Ok(Frame::data(data.clone())));
         }
         (data, ended || self.source.is_end_stream())
     }
 
-    /// Whether a client that waits to be asked for its body has been.
-    pub fn was_asked_for(&self) -> bool {
-        self.was_asked_for
+    /// Whether the body was read ahead, which sends `100 Continue` to a client that expects it.
+    pub fn was_peeked(&self) -> bool {
+        self.was_peeked
     }
 
     /// Reads and drops the body of a refused request. Many clients read no answer before they have
     /// sent it all, and would otherwise see only a broken connection.
     pub async fn discard(mut self) {
+        self.drain(DISCARD_TIMEOUT).await;
+    }
+
+    /// Reads and drops what the client has yet to send, for at most `timeout`.
+    pub async fn drain(&mut self, timeout: Duration) {
         let reading = async { while let Some(Ok(_)) = self.source.frame().await {} };
-        let _ = tokio::time::timeout(Duration::from_secs(10), reading).await;
+        let _ = tokio::time::timeout(timeout, reading).await;
     }
 }
 
 impl Replay {
-    fn with(mut self, piece: &Piece) -> Option<Self> {
-        let frame = piece.as_ref().ok().filter(|_| !self.owner.is_closed())?;
-        self.room = self.room.checked_sub(frame.data_ref().map_or(0, Bytes::len) + size_of::<Piece>())?;
-        let trailers = || frame.trailers_ref().cloned().map(Frame::trailers);
-        self.sent.push_back(Ok(frame.data_ref().cloned().map(Frame::data).or_else(trailers)?));
+    /// Keeps a copy of a frame that is being sent. Returns `None` once a replay is impossible or unwanted.
+    fn record(mut self, result: &FrameResult) -> Option<Self> {
+        if self.return_to.is_closed() {
+            return None;
+        }
+        let frame = result.as_ref().ok()?;
+        self.remaining_bytes = self
+            .remaining_bytes
+            .checked_sub(frame.data_ref().map_or(0, Bytes::len) + size_of::<FrameResult>())?;
+        let copy = match frame.data_ref() {
+            Some(data) => Frame::data(data.clone()),
+            None => Frame::trailers(frame.trailers_ref()?.clone()),
+        };
+        self.sent.push_back(Ok(copy));
         Some(self)
     }
 }
 
-impl Body for Upload {
+impl Body for RequestBody {
     type Data = Bytes;
     type Error = io::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Piece>> {
-        if self.cut.as_mut().poll(context).is_ready() {
-            return Poll::Ready(Some(Err(cut())));
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<FrameResult>> {
+        if self.aborted.as_mut().poll(context).is_ready() {
+            return Poll::Ready(Some(Err(aborted_error())));
         }
         if let Some(hold) = &mut self.hold {
             ready!(hold.as_mut().poll(context));
             self.hold = None;
             self.progress.is_held.store(false, Ordering::Relaxed);
         }
-        let piece = match self.ahead.pop_front() {
-            Some(piece) => Some(piece),
+        let result = match self.buffered.pop_front() {
+            Some(result) => Some(result),
             None => ready!(Pin::new(&mut self.source).poll_frame(context)),
         };
-        if let Some(piece) = &piece {
-            self.replay = self.replay.take().and_then(|replay| replay.with(piece));
+        if let Some(result) = &result {
+            self.replay = self.replay.take().and_then(|replay| replay.record(result));
         }
-        let data = piece.as_ref().and_then(|piece| piece.as_ref().ok()?.data_ref());
-        self.progress.bytes.fetch_add(data.map_or(0, |data| data.len() as u64), Ordering::Relaxed);
-        self.note_if_whole(piece.as_ref().is_none_or(|piece| {
-            piece.as_ref().is_ok_and(|frame| frame.is_trailers() || self.is_end_stream())
-        }));
-        Poll::Ready(piece)
+        let is_last = match &result {
+            Some(Ok(frame)) => {
+                let length = frame.data_ref().map_or(0, Bytes::len);
+                self.progress.bytes.fetch_add(length as u64, Ordering::Relaxed);
+                frame.is_trailers() || self.is_end_stream()
+            }
+            Some(Err(_)) => false,
+            None => true,
+        };
+        if is_last {
+            self.mark_fully_sent();
+        }
+        Poll::Ready(result)
     }
 
     fn is_end_stream(&self) -> bool {
-        self.ahead.is_empty() && self.source.is_end_stream()
+        self.buffered.is_empty() && self.source.is_end_stream()
     }
 
     fn size_hint(&self) -> SizeHint {
-        let ahead: u64 = self.data_ahead().map(|data| data.len() as u64).sum();
-        self.source.size_hint().exact().map_or_else(SizeHint::new, |rest| SizeHint::with_exact(ahead + rest))
+        let buffered: u64 = self.buffered_data().map(|data| data.len() as u64).sum();
+        self.source
+            .size_hint()
+            .exact()
+            .map_or_else(SizeHint::new, |rest| SizeHint::with_exact(buffered + rest))
     }
 }
 
-impl Drop for Upload {
+impl Drop for RequestBody {
     fn drop(&mut self) {
         self.progress.finished.cancel();
-        if let Some(Replay { mut sent, owner, .. }) = self.replay.take() {
-            sent.append(&mut self.ahead);
-            let _ = owner.send(Self::of(std::mem::take(&mut self.source), sent));
+        if let Some(Replay { mut sent, return_to, .. }) = self.replay.take() {
+            sent.append(&mut self.buffered);
+            let _ = return_to.send(Self::from_parts(std::mem::take(&mut self.source), sent));
         }
     }
 }
 
 /// The response's body, on its way to the client.
-pub(crate) enum Download {
+pub(crate) enum ResponseBody {
     Whole(Option<Bytes>),
-    /// `None` marks the end. A channel that closes without it has been cut.
+    /// `None` marks the end. A channel that closes without it means that the body was aborted.
     Streamed(mpsc::Receiver<Option<Frame<Bytes>>>),
 }
 
-impl Download {
+impl ResponseBody {
     pub fn empty() -> Self {
         Self::Whole(None)
     }
 
     /// A body that fails before its first byte.
-    pub fn cut() -> Self {
+    pub fn aborted() -> Self {
         Self::Streamed(mpsc::channel(1).1)
     }
 }
 
-impl Body for Download {
+impl Body for ResponseBody {
     type Data = Bytes;
     type Error = io::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Piece>> {
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<FrameResult>> {
         Poll::Ready(match &mut *self {
             Self::Whole(bytes) => bytes.take().map(|bytes| Ok(Frame::data(bytes))),
-            Self::Streamed(frames) => ready!(frames.poll_recv(context)).ok_or_else(cut).transpose(),
+            Self::Streamed(frames) => ready!(frames.poll_recv(context)).ok_or_else(aborted_error).transpose(),
         })
     }
 

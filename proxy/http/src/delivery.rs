@@ -1,4 +1,4 @@
-//! Getting a request to its server, at most once.
+//! Connects to a request's server and sends the request, so that the server processes it at most once.
 
 use std::error::Error;
 use std::sync::{Arc, LazyLock};
@@ -17,11 +17,12 @@ use postern_gate::snapshot::ConfigSnapshot;
 use postern_types::{Origin, SessionId};
 use tokio_util::sync::CancellationToken;
 
-use crate::body::{Download, Upload, Uploading};
+use crate::body::{RequestBody, ResponseBody, UploadHandle};
 use crate::filter::ask_for_uncompressed_messages;
+use crate::limits::INVALID_WITH_CREDENTIAL;
 use crate::messages::GrpcMessages;
-use crate::pool::{Connection, Key, Pool};
-use crate::request::Head;
+use crate::pool::{Connection, Pool, PoolKey};
+use crate::request::RequestHead;
 use crate::response::Relay;
 use crate::upgrade::Upgrade;
 
@@ -36,20 +37,21 @@ const DECLINED: &str = "the server closed the connection, or declined the reques
 const CONTINUE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A connection, and where in the pool it belongs.
-pub(crate) type PooledConnection = (Key, Connection);
+pub(crate) type PooledConnection = (PoolKey, Connection);
 
 /// An admitted request, with its credential in place.
 pub(crate) struct Outgoing {
-    pub head: Head,
-    pub body: Upload,
+    pub head: RequestHead,
+    pub body: RequestBody,
     /// Whether the gateway has put in a secret, or signed with one.
     pub has_credential: bool,
     pub upgrade: Upgrade,
 }
 
+/// Returns a connection for the request, from the pool if possible. No byte of the request is sent.
 pub(crate) async fn connect(
     pool: &Pool,
-    head: &Head,
+    head: &RequestHead,
     permit: DialPermit<'_>,
 ) -> Result<Connected<PooledConnection>, RefusalReason> {
     let authorization = head
@@ -57,24 +59,31 @@ pub(crate) async fn connect(
         .get(AUTHORIZATION)
         .map(|value| value.as_bytes().to_ascii_lowercase())
         .unwrap_or_default();
-    let owns_connection = authorization.starts_with(b"ntlm ") || authorization.starts_with(b"negotiate ");
-    let key = Key {
+    // These schemes authenticate the connection, not the request.
+    let authenticates_connection =
+        authorization.starts_with(b"ntlm ") || authorization.starts_with(b"negotiate ");
+    let key = PoolKey {
         snapshot_version: permit.snapshot.version,
         origin: head.origin.clone(),
         alpn: head.alpn(),
-        is_grpc: GrpcMessages::are_in(&head.headers),
+        is_grpc: GrpcMessages::is_grpc(&head.headers),
         may_be_forwarded: head.may_be_forwarded(),
-        owner: owns_connection.then_some(permit.session_id),
+        owner: authenticates_connection.then_some(permit.session_id),
     };
     let connection = match pool.take(&key).await {
         Some(connection) => connection,
         None => dial_in_turn(pool, &key, permit).await?,
     };
-    Ok(Connected { address: connection.address, host_key: None, connection: (key, connection) })
+    Ok(Connected { address: connection.address(), host_key: None, connection: (key, connection) })
 }
 
-/// In a burst, most calls find that an earlier one has freed a connection by the time that it is their turn.
-async fn dial_in_turn(pool: &Pool, key: &Key, permit: DialPermit<'_>) -> Result<Connection, RefusalReason> {
+/// Queues for a turn to dial. In a burst, most calls find that an earlier one has freed a connection
+/// by the time that it is their turn.
+async fn dial_in_turn(
+    pool: &Pool,
+    key: &PoolKey,
+    permit: DialPermit<'_>,
+) -> Result<Connection, RefusalReason> {
     let dials = DIALS.of((permit.session_id, key.origin.clone()));
     let _turn = tokio::time::timeout(DIAL_QUEUE_TIMEOUT, dials.acquire_owned()).await;
     if let Some(freed) = pool.take(key).await {
@@ -84,39 +93,39 @@ async fn dial_in_turn(pool: &Pool, key: &Key, permit: DialPermit<'_>) -> Result<
         let dialled = dial::first_hop(permit, &key.origin.host, key.origin.port).await?;
         Connection::establish(dialled, permit.snapshot, key).await
     };
-    // Boxed, or each call would carry room for a handshake that few of them make.
-    Box::pin(dial::with_connect_timeout(CONNECTING, connecting))
-        .await
-        .inspect(|connection| pool.share(key, connection))
+    // The future is boxed, or each call would reserve memory for a handshake that few of them make.
+    let connection = Box::pin(dial::with_connect_timeout(CONNECTING, connecting)).await?;
+    pool.share(key, &connection);
+    Ok(connection)
 }
 
+/// Sends an admitted request, and returns the response that the client gets.
 pub(crate) async fn send(
     pool: Arc<Pool>,
     mut call: Call,
     (key, mut connection): PooledConnection,
     snapshot: Arc<ConfigSnapshot>,
     outgoing: Outgoing,
-) -> Result<Response<Download>, RefusedCall> {
+) -> Result<Response<ResponseBody>, RefusedCall> {
     let Outgoing { mut head, body, has_credential, upgrade } = outgoing;
     if snapshot.secrets.masker_for(&key.origin.host).is_some() {
         ask_for_uncompressed_messages(&mut head.headers);
     }
-    let (mut uploading, upgrade) = (body.watch(), head.is_websocket.then_some(upgrade));
+    let mut upload = body.watch();
+    let upgrade = head.is_websocket.then_some(upgrade);
     let expects_continue = head.expects_continue();
-    let mut request = head.into_request(body, &connection).map_err(|_| {
-        call.refuse_unsent(RefusalReason::Limit("with its credential, the request would not be valid HTTP"))
-    })?;
+    let mut request =
+        head.into_request(body, &connection).map_err(|_| call.refuse_unsent(INVALID_WITH_CREDENTIAL))?;
     if expects_continue && !connection.is_http2() {
-        hold_body(&mut request);
+        hold_body_until_continue(&mut request);
     }
-    let response =
-        deliver(&mut call, &mut connection, request, &mut uploading, &snapshot, &pool, &key).await?;
-    Relay { call, connection, pool, key, snapshot, uploading }.answer(response, has_credential, upgrade).await
+    let response = deliver(&mut call, &mut connection, request, &mut upload, &snapshot, &pool, &key).await?;
+    Relay { call, connection, pool, key, snapshot, upload }.answer(response, has_credential, upgrade).await
 }
 
 /// Reading a body is what tells its client to continue. So it is read only once the server has said so,
 /// or has been silent for as long as clients wait.
-fn hold_body(request: &mut Request<Upload>) {
+fn hold_body_until_continue(request: &mut Request<RequestBody>) {
     let asked = CancellationToken::new();
     let waiting = tokio::time::timeout(CONTINUE_TIMEOUT, asked.clone().cancelled_owned());
     request.body_mut().hold_until(waiting.map(drop));
@@ -132,19 +141,19 @@ fn hold_body(request: &mut Request<Upload>) {
 async fn deliver(
     call: &mut Call,
     connection: &mut Connection,
-    mut request: Request<Upload>,
-    uploading: &mut Uploading,
+    mut request: Request<RequestBody>,
+    upload: &mut UploadHandle,
     snapshot: &ConfigSnapshot,
     pool: &Pool,
-    key: &Key,
+    key: &PoolKey,
 ) -> Result<Response<Incoming>, RefusedCall> {
     let declined = || RefusalReason::Upstream(DECLINED.into());
     let mut attempts = 0;
     loop {
-        let (head, mut body) = request.into_parts();
-        let replay = connection.is_http2().then(|| (head.clone(), body.keep_for_replay()));
-        let sent = call.unless_interrupted(connection.send(Request::from_parts(head, body)).map(Ok)).await;
-        call.observed.bytes_sent = Some(uploading.bytes());
+        let (parts, mut body) = request.into_parts();
+        let replay = connection.is_http2().then(|| (parts.clone(), body.keep_for_replay()));
+        let sent = call.unless_interrupted(connection.send(Request::from_parts(parts, body)).map(Ok)).await;
+        call.observed.bytes_sent = Some(upload.bytes());
         let mut error = match sent {
             Ok(Ok(response)) => return Ok(response),
             Ok(Err(error)) => error,
@@ -153,17 +162,17 @@ async fn deliver(
         attempts += 1;
         request = match (error.take_message(), replay) {
             (Some(request), _) => request,
-            (None, Some((head, returned))) if is_unprocessed(error.error()) => {
-                // The cut makes the connection let go of the body.
-                uploading.cut();
+            (None, Some((parts, returned))) if is_unprocessed(error.error()) => {
+                // Aborting the upload makes the connection drop the body, which hands it back.
+                upload.abort();
                 let body = call.prepare(async { returned.await.map_err(|_| declined()) }).await?;
-                *uploading = body.watch();
-                Request::from_parts(head, body)
+                *upload = body.watch();
+                Request::from_parts(parts, body)
             }
             (None, _) => {
-                // hyper's own messages never quote the server, whose words could hold the secret.
-                let why = format!("the exchange with the server broke off ({})", error.error());
-                return Err(call.refuse(RefusalReason::Upstream(why)));
+                // hyper's own messages never quote the server, whose text could hold the secret.
+                let message = format!("the exchange with the server broke off ({})", error.error());
+                return Err(call.refuse(RefusalReason::Upstream(message)));
             }
         };
         if attempts == MAX_ATTEMPTS {
@@ -171,7 +180,8 @@ async fn deliver(
         }
         tracing::debug!(call = %call.id(), "the server did not take the request, so it is dialled again");
         let redialling = async {
-            Connection::establish(dial::happy_eyeballs(vec![connection.address]).await?, snapshot, key).await
+            Connection::establish(dial::happy_eyeballs(vec![connection.address()]).await?, snapshot, key)
+                .await
         };
         let fresh = call.prepare(Box::pin(dial::with_connect_timeout(CONNECTING, redialling))).await?;
         if fresh.is_http2() != connection.is_http2() {
@@ -182,11 +192,11 @@ async fn deliver(
     }
 }
 
-/// The two guarantees of RFC 9113, section 8.7. h2 fails a stream with the server's GOAWAY only if the
-/// stream is above the last one that the server has processed.
+/// Whether the server guarantees that it did not process the request (RFC 9113, section 8.7). h2 fails a
+/// stream with the server's GOAWAY only if the stream is above the last one that the server has processed.
 fn is_unprocessed(error: &hyper::Error) -> bool {
     error.source().and_then(|cause| cause.downcast_ref::<h2::Error>()).is_some_and(|cause| {
-        let graceful = if cause.is_go_away() { Reason::NO_ERROR } else { Reason::REFUSED_STREAM };
-        cause.is_remote() && cause.reason() == Some(graceful)
+        let expected = if cause.is_go_away() { Reason::NO_ERROR } else { Reason::REFUSED_STREAM };
+        cause.is_remote() && cause.reason() == Some(expected)
     })
 }

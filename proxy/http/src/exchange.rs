@@ -1,4 +1,4 @@
-//! One request: through the gate, and on to the server.
+//! Takes one request through the gate's pipeline and on to its server.
 
 use std::sync::Arc;
 
@@ -11,36 +11,39 @@ use postern_gate::dial::DialPermit;
 use postern_gate::pipeline::{self, Admitted, Connected, PREVIEW_BYTES, PREVIEW_TIMEOUT, Protocol};
 use postern_gate::refusal::{RefusalReason, RefusedCall};
 use postern_gate::snapshot::ConfigSnapshot;
-use postern_vault::{Secrets, UnsealedSecret};
+use postern_vault::Secrets;
 
 use crate::adapter::{Adapter, Client};
-use crate::body::{Download, Upload};
+use crate::body::{RequestBody, ResponseBody};
 use crate::credential::{self, Injection};
 use crate::delivery::{self, Outgoing, PooledConnection};
 use crate::pool::Pool;
 use crate::refusal::RefusalFormat;
-use crate::request::{Head, Route};
+use crate::request::{RequestHead, Route};
 use crate::upgrade::Upgrade;
-use crate::{INTERNAL_HOST, facts, git};
+use crate::{facts, git};
 
-/// How many methods one request may name, its own and overrides.
+/// The name at which the gateway itself answers, through the proxy.
+const INTERNAL_HOST: &str = "postern.internal";
+/// How many methods one request may name, counting its own method and any overrides.
 const MAX_METHODS: usize = 3;
 
+/// A request as the pipeline sees it. One that could not be parsed still goes through, so that it is logged.
 struct Exchange {
     pool: Arc<Pool>,
-    head: Result<Head, RefusalReason>,
-    body: Upload,
+    head: Result<RequestHead, RefusalReason>,
+    body: RequestBody,
     injection: Option<Injection>,
 }
 
 impl Exchange {
-    fn head(&self) -> Result<&Head, RefusalReason> {
+    fn head(&self) -> Result<&RequestHead, RefusalReason> {
         self.head.as_ref().map_err(RefusalReason::clone)
     }
 }
 
 /// Refuses what no policy can allow.
-pub(crate) fn check(head: &Head) -> Result<(), RefusalReason> {
+pub(crate) fn check_always_refused(head: &RequestHead) -> Result<(), RefusalReason> {
     if head.methods.iter().any(|method| method == "TRACE" || method == "TRACK") {
         return Err(RefusalReason::Forbidden(
             "TRACE is never sent, since it exists to echo a request's headers".into(),
@@ -64,15 +67,20 @@ impl Protocol for Exchange {
 
     async fn describe(&mut self, snapshot: &ConfigSnapshot) -> Result<CallRequest, RefusalReason> {
         let head = self.head.as_ref().map_err(RefusalReason::clone)?;
-        check(head)?;
+        check_always_refused(head)?;
         let choice = credential::choose(&snapshot.credentials, head)?;
         let credential = choice.injection.as_ref().map(|injection| injection.credential.clone());
         let display = head.describe();
-        let interpretations =
-            facts::interpretations(head, &mut self.body, snapshot, choice.foreign_credential).await?;
+        let interpretations = facts::interpretations(
+            head,
+            &mut self.body,
+            &snapshot.settings.endpoints,
+            choice.foreign_credential,
+        )
+        .await?;
         let identity = (!head.is_idempotent())
             .then(|| format!("{:?} {display}", credential.as_ref().map(|credential| credential.id)));
-        let description = CallRequest {
+        let request = CallRequest {
             target: head.target(Some(&snapshot.secrets)),
             host: head.origin.host.clone(),
             port: head.origin.port,
@@ -88,15 +96,13 @@ impl Protocol for Exchange {
             display,
         };
         self.injection = choice.injection;
-        Ok(description)
+        Ok(request)
     }
 
     async fn preview(&mut self) -> String {
         let (bytes, is_whole) = self.body.peek(PREVIEW_BYTES, PREVIEW_TIMEOUT).await;
-        pipeline::preview(
-            &bytes,
-            if is_whole { Some(bytes.len() as u64) } else { self.body.size_hint().exact() },
-        )
+        let length = if is_whole { Some(bytes.len() as u64) } else { self.body.size_hint().exact() };
+        pipeline::preview(&bytes, length)
     }
 
     async fn connect(
@@ -107,73 +113,84 @@ impl Protocol for Exchange {
     }
 }
 
+/// Answers one request, with either the server's response or a refusal.
 pub(crate) async fn handle(
     client: Arc<Client>,
     route: Route,
-    mut request: Request<Upload>,
-) -> Response<Download> {
-    let (format, upgrade) = (RefusalFormat::of(&request), hyper::upgrade::on(&mut request));
-    let waits_to_be_asked = request.headers().contains_key(EXPECT);
+    mut request: Request<RequestBody>,
+) -> Response<ResponseBody> {
+    let format = RefusalFormat::of(&request);
+    let upgrade = hyper::upgrade::on(&mut request);
+    let expects_continue = request.headers().contains_key(EXPECT);
     let (parts, body) = request.into_parts();
     let mut exchange = Exchange {
         pool: client.adapter.pool().clone(),
-        head: Head::parse(route, parts),
+        head: RequestHead::parse(route, parts),
         body,
         injection: None,
     };
 
-    let asks_for_calls = |head: &Head| {
-        head.method == Method::GET
-            && head.path.as_str() == "/calls"
-            && head.origin.host.as_text() == INTERNAL_HOST
-    };
-    let answered = if exchange.head.as_ref().is_ok_and(asks_for_calls) {
-        Box::pin(list_calls(&client, &exchange)).await
-    } else {
-        match pipeline::admit(client.gate(), &client.peer, &mut exchange).await {
-            Ok(admitted) => {
-                let failure = match (format, &exchange.head) {
-                    (RefusalFormat::Git, Ok(head)) => git::GitErrorFormat::of(head, &mut exchange.body).await,
-                    _ => None,
-                };
-                let upgrade = Upgrade::new(upgrade, client.clone());
-                Box::pin(send(&client.adapter, admitted, exchange, upgrade)).await.or_else(|refused| {
+    if exchange.head.as_ref().is_ok_and(asks_for_call_list) {
+        let listed = Box::pin(list_calls(&client, &exchange)).await;
+        return listed.unwrap_or_else(|refused| format.render(&refused));
+    }
+    match pipeline::admit(client.gate(), &client.peer, &mut exchange).await {
+        Ok(admitted) => {
+            let git_format = match (format, &exchange.head) {
+                (RefusalFormat::Git, Ok(head)) => git::GitErrorFormat::of(head, &mut exchange.body).await,
+                _ => None,
+            };
+            let upgrade = Upgrade::new(upgrade, client.clone());
+            match Box::pin(send(&client.adapter, admitted, exchange, upgrade)).await {
+                Ok(response) => response,
+                Err(refused) => {
                     let mut response = format.render(&refused);
-                    failure.inspect(|failure| failure.reword(&mut response, &refused));
-                    Ok(response)
-                })
-            }
-            Err(refused) => {
-                let mut response = format.render(&refused);
-                if let (RefusalFormat::Git, Ok(head)) = (format, &exchange.head) {
-                    Box::pin(git::reword(&mut response, &refused, head, &mut exchange.body)).await;
+                    if let Some(git_format) = git_format {
+                        git_format.rewrite_failure(&mut response, &refused);
+                    }
+                    response
                 }
-                if !waits_to_be_asked || exchange.body.was_asked_for() {
-                    tokio::spawn(exchange.body.discard());
-                }
-                Ok(response)
             }
         }
-    };
-    answered.unwrap_or_else(|refused| format.render(&refused))
+        Err(refused) => {
+            let mut response = format.render(&refused);
+            if let (RefusalFormat::Git, Ok(head)) = (format, &exchange.head) {
+                Box::pin(git::rewrite_refusal(&mut response, &refused, head, &mut exchange.body)).await;
+            }
+            // Reading the body would tell a client that still waits for `100 Continue` to send it.
+            if !expects_continue || exchange.body.was_peeked() {
+                tokio::spawn(exchange.body.discard());
+            }
+            response
+        }
+    }
 }
 
-async fn list_calls(client: &Client, exchange: &Exchange) -> Result<Response<Download>, RefusedCall> {
+fn asks_for_call_list(head: &RequestHead) -> bool {
+    head.method == Method::GET
+        && head.path.as_str() == "/calls"
+        && head.origin.host.as_text() == INTERNAL_HOST
+}
+
+async fn list_calls(client: &Client, exchange: &Exchange) -> Result<Response<ResponseBody>, RefusedCall> {
     let calls = pipeline::recent_calls(client.gate(), &client.peer, exchange.target(None)).await?;
-    let mut response =
-        Response::new(Download::Whole(Some(format!("{}\n", serde_json::json!({ "calls": calls })).into())));
+    let mut response = Response::new(ResponseBody::Whole(Some(
+        format!("{}\n", serde_json::json!({ "calls": calls })).into(),
+    )));
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     Ok(response)
 }
 
+/// Injects the credential into an admitted request, and sends it.
 async fn send(
     adapter: &Adapter,
     admitted: Admitted<PooledConnection>,
     exchange: Exchange,
     upgrade: Upgrade,
-) -> Result<Response<Download>, RefusedCall> {
+) -> Result<Response<ResponseBody>, RefusedCall> {
     let Admitted { mut call, connection, secret, snapshot } = admitted;
-    let (Exchange { pool, head, mut body, injection, .. }, call_id) = (exchange, call.id());
+    let Exchange { pool, head, mut body, injection } = exchange;
+    let call_id = call.id();
     let mut head = head.map_err(|refusal| call.refuse_unsent(refusal))?;
     let injecting = async {
         let Some(injection) = injection else { return Ok(None) };
@@ -190,6 +207,11 @@ async fn send(
     };
     let outgoing = Outgoing { head, body, has_credential: secret.is_some(), upgrade };
     let response = delivery::send(pool, call, connection, snapshot, outgoing).await?;
-    secret.filter(|_| response.status() == StatusCode::UNAUTHORIZED).inspect(UnsealedSecret::was_rejected);
+    if let Some(secret) = secret
+        && response.status() == StatusCode::UNAUTHORIZED
+    {
+        tracing::debug!(call = %call_id, "the server rejected the injected credential");
+        secret.was_rejected();
+    }
     Ok(response)
 }

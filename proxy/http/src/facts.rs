@@ -1,4 +1,4 @@
-//! What policy is told about a request.
+//! Derives the facts that policy sees from a request and the start of its body.
 
 use std::time::Duration;
 
@@ -6,30 +6,29 @@ use async_compression::tokio::bufread::GzipDecoder;
 use http::HeaderName;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use postern_gate::refusal::RefusalReason;
-use postern_gate::snapshot::ConfigSnapshot;
 use postern_inspect::git_http::{self, Service};
 use postern_inspect::{EndpointKind, EndpointMatch, Endpoints, HttpFacts, MAX_BODY_BYTES, git, graphql, mcp};
 use postern_policy::{Action, Content};
 use postern_types::{Git, GitOperation, GraphqlOperation};
 use tokio::io::AsyncReadExt;
 
-use crate::body::Upload;
-use crate::request::{Head, fields, value_of};
+use crate::body::RequestBody;
+use crate::request::{RequestHead, parameter_value, query_parameters};
 
 /// How long a client may take to send what is read ahead.
-const TIMEOUT: Duration = Duration::from_secs(30);
-/// Each reading holds the path, and each ref of a push has readings of its own.
-const MAX_READING_BYTES: usize = 16 << 20;
+const READ_AHEAD_TIMEOUT: Duration = Duration::from_secs(30);
+/// Bounds the memory of a request's interpretations. Each holds the path, and each pushed ref has its own.
+const MAX_INTERPRETATION_BYTES: usize = 16 << 20;
 
 /// A body that can be read ahead.
-pub(crate) trait Ahead {
-    /// At least `wanted` bytes if they come, and whether they are all.
-    async fn start(&mut self, wanted: usize) -> (Vec<u8>, bool);
+pub(crate) trait ReadAhead {
+    /// Returns the start of the body, at least `wanted` bytes if they arrive, and whether that is the whole body.
+    async fn read_ahead(&mut self, wanted: usize) -> (Vec<u8>, bool);
 }
 
-impl Ahead for Upload {
-    async fn start(&mut self, wanted: usize) -> (Vec<u8>, bool) {
-        let (bytes, is_whole) = self.peek(wanted, TIMEOUT).await;
+impl ReadAhead for RequestBody {
+    async fn read_ahead(&mut self, wanted: usize) -> (Vec<u8>, bool) {
+        let (bytes, is_whole) = self.peek(wanted, READ_AHEAD_TIMEOUT).await;
         (bytes.into(), is_whole)
     }
 }
@@ -37,63 +36,57 @@ impl Ahead for Upload {
 /// What a request says in one protocol.
 struct Finding {
     contents: Vec<Content>,
+    /// Whether the endpoint is known to speak this protocol, so that the request is not also plain HTTP.
     is_declared: bool,
     only_reads: bool,
 }
 
-/// Each way in which the server may understand the request.
+/// Returns each way in which the server may understand the request.
 pub(crate) async fn interpretations(
-    head: &Head,
-    body: &mut Upload,
-    snapshot: &ConfigSnapshot,
-    foreign_credential: bool,
-) -> Result<Vec<Action>, RefusalReason> {
-    read(head, body, &snapshot.settings.endpoints, foreign_credential).await
-}
-
-pub(crate) async fn read(
-    head: &Head,
-    body: &mut impl Ahead,
+    head: &RequestHead,
+    body: &mut impl ReadAhead,
     endpoints: &Endpoints,
     foreign_credential: bool,
 ) -> Result<Vec<Action>, RefusalReason> {
-    let (methods, paths) = (&head.methods, head.path.interpretations());
-    let mut request = Request { head, body };
-    let classify = |kind| endpoints.classify(kind, &head.origin, &head.path);
+    let methods = &head.methods;
+    let paths = head.path.interpretations();
+    let mut classifier = Classifier { head, body };
+    let match_endpoint = |kind| endpoints.classify(kind, &head.origin, &head.path);
     let findings = [
-        request.as_git(classify(EndpointKind::Git)).await?,
-        request.as_graphql(classify(EndpointKind::Graphql)).await,
-        request.as_mcp(classify(EndpointKind::Mcp)).await,
+        classifier.as_git(match_endpoint(EndpointKind::Git)).await?,
+        classifier.as_graphql(match_endpoint(EndpointKind::Graphql)).await,
+        classifier.as_mcp(match_endpoint(EndpointKind::Mcp)).await,
     ];
     let findings: Vec<_> = findings.into_iter().flatten().collect();
     let is_declared = findings.iter().any(|finding| finding.is_declared);
-    let may_post = findings.iter().any(|finding| finding.is_declared && finding.only_reads);
+    let post_only_reads = findings.iter().any(|finding| finding.is_declared && finding.only_reads);
     // A WebSocket starts as a GET and can then carry anything.
     let read_only = !head.is_websocket
-        && methods.iter().all(|method| is_safe(method) || method == "POST" && may_post)
+        && methods.iter().all(|method| is_safe(method) || method == "POST" && post_only_reads)
         && findings.iter().all(|finding| finding.only_reads);
     let contents: Vec<_> = findings.into_iter().flat_map(|finding| finding.contents).collect();
-    if contents.len() * methods.len() * paths.len() * 2 * head.path.as_str().len() > MAX_READING_BYTES {
+    if contents.len() * methods.len() * paths.len() * 2 * head.path.as_str().len() > MAX_INTERPRETATION_BYTES
+    {
         return Err(RefusalReason::Limit("a request with so long a path cannot ask for so many things"));
     }
-    let shared =
+    let facts =
         HttpFacts { scheme: head.origin.scheme, methods, paths: &paths, read_only, foreign_credential };
-    Ok(shared.interpretations(contents, !is_declared))
+    Ok(facts.interpretations(contents, !is_declared))
 }
 
 fn is_safe(method: &str) -> bool {
     ["GET", "HEAD", "OPTIONS"].contains(&method)
 }
 
-/// All values of a header, in lower case.
-fn header(head: &Head, name: HeaderName) -> String {
+/// Returns all values of a header, in lower case and joined by commas.
+fn header(head: &RequestHead, name: HeaderName) -> String {
     let values: Vec<_> =
         head.headers.get_all(name).iter().map(|value| value.as_bytes().to_ascii_lowercase()).collect();
     String::from_utf8_lossy(&values.join(&b',')).into_owned()
 }
 
-/// The body's type. None if there are several, or if its text is not UTF-8.
-pub(crate) fn media_type(head: &Head) -> Option<String> {
+/// Returns the body's media type, or `None` if there are several or the charset is not UTF-8.
+pub(crate) fn media_type(head: &RequestHead) -> Option<String> {
     let value = header(head, CONTENT_TYPE);
     let mut parts = value.split(';').map(str::trim);
     let name = parts.next().filter(|_| !value.contains(','))?;
@@ -103,14 +96,19 @@ pub(crate) fn media_type(head: &Head) -> Option<String> {
     parts.all(is_utf8).then(|| name.to_owned())
 }
 
-/// The start of the body as the server will decode it, and whether that is all. None for a coding other
-/// than gzip.
-async fn decoded(head: &Head, body: &mut impl Ahead, wanted: usize) -> Option<(Vec<u8>, bool)> {
-    let (sent, is_whole) = body.start(wanted).await;
+/// Returns the start of the body as the server will decode it, and whether that is the whole body. Returns
+/// `None` for a content coding other than gzip.
+async fn read_decoded(
+    head: &RequestHead,
+    body: &mut impl ReadAhead,
+    wanted: usize,
+) -> Option<(Vec<u8>, bool)> {
+    let (sent, is_whole) = body.read_ahead(wanted).await;
     match header(head, CONTENT_ENCODING).trim() {
         "" | "identity" => Some((sent, is_whole)),
         "gzip" | "x-gzip" => {
-            let (mut decoder, mut plain) = (GzipDecoder::new(sent.as_slice()), Vec::new());
+            let mut decoder = GzipDecoder::new(sent.as_slice());
+            let mut plain = Vec::new();
             decoder.multiple_members(true);
             let length = decoder.take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut plain).await;
             Some((plain, is_whole && length.is_ok_and(|length| length <= MAX_BODY_BYTES)))
@@ -119,14 +117,14 @@ async fn decoded(head: &Head, body: &mut impl Ahead, wanted: usize) -> Option<(V
     }
 }
 
-/// The start of a push, and the refs in it. The pack that follows them is not waited for.
-pub(crate) async fn push(
-    head: &Head,
-    body: &mut impl Ahead,
+/// Returns the start of a push and the refs in it, without waiting for the pack that follows them.
+pub(crate) async fn read_push(
+    head: &RequestHead,
+    body: &mut impl ReadAhead,
     repository: &str,
 ) -> Result<(Vec<u8>, Vec<Git>), RefusalReason> {
     for wanted in [1 << 10, 1 << 15, git::MAX_COMMAND_BYTES] {
-        let Some((start, is_whole)) = decoded(head, body, wanted).await else { break };
+        let Some((start, is_whole)) = read_decoded(head, body, wanted).await else { break };
         match git::read_refs(repository, &start)? {
             Some(refs) => return Ok((start, refs)),
             None if is_whole && start.is_empty() => return Ok((start, Vec::new())),
@@ -137,33 +135,42 @@ pub(crate) async fn push(
     Err(git::MALFORMED_PUSH.into())
 }
 
-struct Request<'a, B> {
-    head: &'a Head,
+/// Tries to understand one request in each protocol that policy knows.
+struct Classifier<'a, B> {
+    head: &'a RequestHead,
     body: &'a mut B,
 }
 
-impl<B: Ahead> Request<'_, B> {
-    fn may_post(&self) -> bool {
+impl<B: ReadAhead> Classifier<'_, B> {
+    fn may_be_post(&self) -> bool {
         self.head.methods.iter().any(|method| method == "POST")
     }
 
-    /// None unless all of it can be read as text.
+    /// Returns the read_decoded body, or `None` unless all of it can be read as text.
     async fn whole_body(&mut self) -> Option<Vec<u8>> {
-        media_type(self.head).filter(|_| !self.head.is_websocket)?;
-        let (body, is_whole) = decoded(self.head, self.body, MAX_BODY_BYTES + 1).await?;
+        if self.head.is_websocket || media_type(self.head).is_none() {
+            return None;
+        }
+        let (body, is_whole) = read_decoded(self.head, self.body, MAX_BODY_BYTES + 1).await?;
         (is_whole && body.len() <= MAX_BODY_BYTES).then_some(body)
     }
 
     async fn as_git(&mut self, endpoint_match: EndpointMatch) -> Result<Option<Finding>, RefusalReason> {
-        let (head, claims_push) = (self.head, header(self.head, CONTENT_TYPE).contains("receive-pack"));
-        // Otherwise it is about a file that has the name of a service.
-        let is_meant = |(_, service): &(_, Service)| {
+        let head = self.head;
+        let claims_push = header(head, CONTENT_TYPE).contains("receive-pack");
+        // Git calls these services with POST. Any other request is for a file that has a service's name.
+        let is_service_call = |(_, service): &(_, Service)| {
             !matches!(service, Service::Push | Service::Fetch | Service::Archive)
-                || self.may_post()
+                || self.may_be_post()
                 || claims_push
         };
-        let mut services: Vec<_> =
-            head.path.interpretations().into_iter().filter_map(git_http::service).filter(is_meant).collect();
+        let mut services: Vec<_> = head
+            .path
+            .interpretations()
+            .into_iter()
+            .filter_map(git_http::service)
+            .filter(is_service_call)
+            .collect();
         services.dedup();
         if claims_push && !services.iter().any(|(_, service)| *service == Service::Push) {
             return Err(RefusalReason::Ambiguous(
@@ -171,22 +178,22 @@ impl<B: Ahead> Request<'_, B> {
             ));
         }
         let is_declared = endpoint_match == EndpointMatch::Declared
-            && services.iter().all(|(_, service)| self.is_usual(*service));
-        let mut all = Vec::new();
+            && services.iter().all(|(_, service)| self.is_standard_git_request(*service));
+        let mut operations = Vec::new();
         for (repository, service) in services {
             let operation = match service {
                 Service::Push => {
-                    let (_, refs) = push(head, self.body, &repository).await?;
+                    let (_, refs) = read_push(head, self.body, &repository).await?;
                     if !refs.is_empty() {
-                        all.extend(refs);
+                        operations.extend(refs);
                         continue;
                     }
                     // Before a large push, git tries its credentials on one without refs.
                     GitOperation::Push
                 }
                 Service::Listing
-                    if fields(head.query.as_deref())
-                        .any(|(_, it)| value_of(it).to_lowercase().contains("receive")) =>
+                    if query_parameters(head.query.as_deref())
+                        .any(|(_, raw)| parameter_value(raw).to_lowercase().contains("receive")) =>
                 {
                     GitOperation::Push
                 }
@@ -197,18 +204,18 @@ impl<B: Ahead> Request<'_, B> {
                 }
                 Service::LfsVerify | Service::LfsOther => GitOperation::Push,
             };
-            all.push(git::before_refs(repository, operation));
+            operations.push(git::before_refs(repository, operation));
         }
-        let only_reads = all.iter().all(|git| git.operation == GitOperation::Fetch);
-        let contents: Vec<_> = all.into_iter().map(Content::Git).collect();
+        let only_reads = operations.iter().all(|git| git.operation == GitOperation::Fetch);
+        let contents: Vec<_> = operations.into_iter().map(Content::Git).collect();
         Ok((!contents.is_empty()).then_some(Finding { contents, is_declared, only_reads }))
     }
 
-    /// Whether it is just as git sends it. A forge serves its API on the same host, and would act on a
+    /// Whether the request is exactly as git sends it. A forge serves its API on the same host, and would act on a
     /// request that only ends like one of git's.
-    fn is_usual(&self, service: Service) -> bool {
+    fn is_standard_git_request(&self, service: Service) -> bool {
         let Some((end, usual_type)) = service.usual_form() else { return false };
-        let is_as_usual = match self.head.query.as_deref() {
+        let is_standard = match self.head.query.as_deref() {
             None | Some("service=git-upload-pack" | "service=git-receive-pack")
                 if service == Service::Listing =>
             {
@@ -217,25 +224,31 @@ impl<B: Ahead> Request<'_, B> {
             None => self.head.methods == ["POST"] && media_type(self.head).as_deref() == Some(usual_type),
             Some(_) => false,
         };
-        is_as_usual && !self.head.is_websocket && self.head.path.as_str().ends_with(end)
+        is_standard && !self.head.is_websocket && self.head.path.as_str().ends_with(end)
     }
 
     async fn as_graphql(&mut self, endpoint_match: EndpointMatch) -> Option<Finding> {
         if endpoint_match == EndpointMatch::Unrelated {
             return None;
         }
-        let (query, media_type) = (self.head.query.as_deref().unwrap_or_default(), media_type(self.head));
+        let query = self.head.query.as_deref().unwrap_or_default();
+        let media_type = media_type(self.head);
         let body = self.whole_body().await;
         let operations = body
             .zip(media_type)
             .and_then(|(body, media_type)| graphql::operations(query, &media_type, &body));
         let contents = match operations {
-            Some(all) if !all.is_empty() => all.into_iter().map(|one| Content::Graphql(Some(one))).collect(),
-            // A page about the API, or a preflight.
+            Some(operations) if !operations.is_empty() => {
+                operations.into_iter().map(Some).map(Content::Graphql).collect()
+            }
+            // This is a request for a page about the API, or a CORS preflight.
             Some(_) if self.head.methods.iter().all(|method| is_safe(method)) => return None,
             _ => vec![Content::Graphql(None)],
         };
-        let is_query = |content: &Content| matches!(content, Content::Graphql(Some(one)) if one.operation == GraphqlOperation::Query);
+        let is_query = |content: &Content| match content {
+            Content::Graphql(Some(graphql)) => graphql.operation == GraphqlOperation::Query,
+            _ => false,
+        };
         Some(Finding {
             only_reads: contents.iter().all(is_query),
             contents,
@@ -253,13 +266,13 @@ impl<B: Ahead> Request<'_, B> {
             return None;
         }
         let contents = match body.and_then(|body| mcp::messages(&body)) {
-            Some(all) => all.into_iter().map(|one| Content::Mcp(Some(one))).collect(),
+            Some(messages) => messages.into_iter().map(Some).map(Content::Mcp).collect(),
             None => vec![Content::Mcp(None)],
         };
         Some(Finding {
             contents,
             is_declared: endpoint_match == EndpointMatch::Declared,
-            only_reads: is_empty && !self.may_post(),
+            only_reads: is_empty && !self.may_be_post(),
         })
     }
 }

@@ -1,4 +1,4 @@
-//! What a response passes through on its way to the agent: the cleaning of its head, and masking.
+//! Cleans a response's headers and masks its secrets, on its way to the agent.
 
 use std::borrow::Cow;
 use std::error::Error;
@@ -21,15 +21,16 @@ use tokio::io::AsyncRead;
 use tokio_util::codec::FramedRead;
 
 use crate::headers::{remove_hop_by_hop, remove_where, tokens};
-use crate::messages::{GrpcMessages, SocketMasker};
+use crate::messages::{GrpcMessages, WebSocketMasker};
+use crate::refusal::REFUSAL_HEADER;
 
-/// How long the last few bytes of a piece may be held back in case they begin the secret.
-const QUIET: Duration = Duration::from_millis(250);
+/// How long the last few bytes of a chunk may be held back in case they begin the secret.
+const HOLD_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub(crate) type Frames = BoxStream<'static, io::Result<Frame<Bytes>>>;
 
-pub(crate) fn unusable(why: impl std::fmt::Display) -> RefusalReason {
-    RefusalReason::Upstream(format!("the server's response {why}"))
+pub(crate) fn bad_response(problem: impl std::fmt::Display) -> RefusalReason {
+    RefusalReason::Upstream(format!("the server's response {problem}"))
 }
 
 /// Withdraws a request's offer of compressed WebSocket or gRPC messages, which cannot be checked for secrets.
@@ -40,34 +41,35 @@ pub(crate) fn ask_for_uncompressed_messages(headers: &mut HeaderMap) {
     }
 }
 
-pub(crate) fn clean_head(head: &mut Parts, masker: Option<&mut Masker>) {
-    if head.headers.contains_key(TRANSFER_ENCODING) {
-        remove_where(&mut head.headers, |name| name == CONTENT_LENGTH);
+/// Removes the headers that must not reach the client, and masks secrets in the others and in the status line.
+pub(crate) fn clean_headers(parts: &mut Parts, masker: Option<&mut Masker>) {
+    if parts.headers.contains_key(TRANSFER_ENCODING) {
+        remove_where(&mut parts.headers, |name| name == CONTENT_LENGTH);
     }
     // A length that is repeated is given once (RFC 9110, section 8.6), or hyper would drop the connection.
-    if let [first, _, ..] = tokens(&head.headers, CONTENT_LENGTH).as_slice()
+    if let [first, _, ..] = tokens(&parts.headers, CONTENT_LENGTH).as_slice()
         && let Ok(length) = first.parse()
     {
-        head.headers.insert(CONTENT_LENGTH, length);
+        parts.headers.insert(CONTENT_LENGTH, length);
     }
-    remove_hop_by_hop(&mut head.headers);
-    // Only the gate may speak in the gate's name.
-    remove_where(&mut head.headers, |name| name == super::refusal::REFUSAL);
-    head.version = Version::HTTP_11;
+    remove_hop_by_hop(&mut parts.headers);
+    // A server must not be able to pass its response off as a refusal by the gate.
+    remove_where(&mut parts.headers, |name| name == REFUSAL_HEADER);
+    parts.version = Version::HTTP_11;
     let Some(masker) = masker else { return };
-    mask_fields(&mut head.headers, masker);
-    if head
+    mask_headers(&mut parts.headers, masker);
+    if parts
         .extensions
         .get::<ReasonPhrase>()
         .is_some_and(|reason| masker.mask_whole(&mut reason.as_bytes().to_vec()))
     {
-        head.extensions.remove::<ReasonPhrase>();
+        parts.extensions.remove::<ReasonPhrase>();
     }
 }
 
-fn mask_fields(fields: &mut HeaderMap, masker: &mut Masker) {
-    remove_where(fields, |name| masker.is_in_name(name.as_str()));
-    for value in fields.values_mut() {
+fn mask_headers(headers: &mut HeaderMap, masker: &mut Masker) {
+    remove_where(headers, |name| masker.is_in_name(name.as_str()));
+    for value in headers.values_mut() {
         let mut bytes = value.as_bytes().to_vec();
         if masker.mask_whole(&mut bytes) {
             *value = HeaderValue::from_bytes(&bytes).unwrap_or(HeaderValue::from_static("*"));
@@ -75,8 +77,8 @@ fn mask_fields(fields: &mut HeaderMap, masker: &mut Masker) {
     }
 }
 
-/// Where only the end of the connection ends the body, many servers send no TLS `close_notify`, and
-/// clients accept that.
+/// Returns the body as a stream. If only the end of the connection ends the body, a missing TLS
+/// `close_notify` is not an error, because many servers send none and clients accept that.
 pub(crate) fn frames_of(body: Incoming, ends_with_connection: bool) -> Frames {
     let is_plain_close = |error: &hyper::Error| {
         error
@@ -84,64 +86,93 @@ pub(crate) fn frames_of(body: Incoming, ends_with_connection: bool) -> Frames {
             .and_then(|cause| cause.downcast_ref::<io::Error>())
             .is_some_and(|cause| cause.kind() == io::ErrorKind::UnexpectedEof)
     };
-    let goes_on = move |frame: &hyper::Result<_>| {
+    let continues = move |frame: &hyper::Result<_>| {
         std::future::ready(!(ends_with_connection && frame.as_ref().is_err_and(is_plain_close)))
     };
-    BodyStream::new(body).take_while(goes_on).map_err(io::Error::other).boxed()
+    BodyStream::new(body).take_while(continues).map_err(io::Error::other).boxed()
 }
 
-pub(crate) fn masked_socket(server: impl AsyncRead + Send + 'static, masker: Masker) -> Pieces {
-    let pieces = FramedRead::new(server, SocketMasker::new(masker)).filter_map(|piece| {
-        std::future::ready(match piece {
+pub(crate) fn mask_websocket(server: impl AsyncRead + Send + 'static, masker: Masker) -> Pieces {
+    let chunks = FramedRead::new(server, WebSocketMasker::new(masker)).filter_map(|chunk| {
+        std::future::ready(match chunk {
             Ok(bytes) => Some(Ok(bytes.into())),
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                Some(Err(unusable("has WebSocket frames that cannot be read")))
+                Some(Err(bad_response("has WebSocket frames that cannot be read")))
             }
             // A server may drop a WebSocket without closing it first.
             Err(_) => None,
         })
     });
-    pieces.boxed()
+    chunks.boxed()
 }
 
-/// Masks a body and its trailers. The pieces of a body that `is_compressed` may end in any byte, so they do
-/// not wait for the server to go on.
-pub(crate) fn masked(
+/// Masks a body and its trailers. A chunk of a body that `is_compressed` may end in any byte, so its end is
+/// not held back to wait for the next chunk.
+pub(crate) fn mask_body(
     frames: Frames,
     masker: Masker,
     grpc: Option<GrpcMessages>,
     is_compressed: bool,
 ) -> Frames {
-    let quiet = if is_compressed { Duration::ZERO } else { QUIET };
-    let data = |bytes: Vec<u8>| Ok(Frame::data(Bytes::from(bytes)));
-    let steps = futures_util::stream::unfold(Some((frames, masker, grpc)), move |state| async move {
-        let (mut frames, mut masker, mut grpc) = state?;
-        let next = match masker.can_release() {
-            true => tokio::time::timeout(quiet, frames.next()).await,
-            false => Ok(frames.next().await),
-        };
-        let (out, goes_on) = match next.map(|next| next.map(|frame| frame.map(Frame::into_data))) {
-            Err(_quiet) => (vec![data(masker.release())], true),
-            Ok(Some(Ok(Ok(piece)))) => match &mut grpc {
-                Some(messages) => (vec![messages.push(&mut masker, &piece).and_then(data)], true),
-                None => match masker.push(&piece) {
-                    Cow::Borrowed(unchanged) => (vec![Ok(Frame::data(piece.slice_ref(unchanged)))], true),
-                    Cow::Owned(bytes) => (vec![data(bytes)], true),
-                },
-            },
-            Ok(Some(Ok(Err(mut trailers)))) => {
-                if let Some(fields) = trailers.trailers_mut() {
-                    mask_fields(fields, &mut masker);
-                }
-                (vec![data(masker.finish()), Ok(trailers)], false)
-            }
-            Ok(Some(Err(error))) => (vec![Err(error)], false),
-            Ok(None) => (vec![data(masker.finish())], false),
-        };
-        Some((futures_util::stream::iter(out), goes_on.then_some((frames, masker, grpc))))
+    let hold_timeout = if is_compressed { Duration::ZERO } else { HOLD_TIMEOUT };
+    let body = MaskedBody { frames, masker, grpc, hold_timeout, has_ended: false };
+    let batches = futures_util::stream::unfold(Some(body), |body| async move {
+        let mut body = body?;
+        let batch = body.next_batch().await;
+        Some((futures_util::stream::iter(batch), (!body.has_ended).then_some(body)))
     });
-    steps
+    batches
         .flatten()
         .try_filter(|frame| std::future::ready(frame.data_ref().is_none_or(|data| !data.is_empty())))
         .boxed()
+}
+
+struct MaskedBody {
+    frames: Frames,
+    masker: Masker,
+    grpc: Option<GrpcMessages>,
+    hold_timeout: Duration,
+    has_ended: bool,
+}
+
+impl MaskedBody {
+    /// Waits for the server's next frame, and returns the frames that can be passed on now.
+    async fn next_batch(&mut self) -> Vec<io::Result<Frame<Bytes>>> {
+        let next = if self.masker.can_release() {
+            match tokio::time::timeout(self.hold_timeout, self.frames.next()).await {
+                Ok(next) => next,
+                Err(_) => return vec![Ok(data_frame(self.masker.release()))],
+            }
+        } else {
+            self.frames.next().await
+        };
+        self.has_ended = !matches!(&next, Some(Ok(frame)) if frame.is_data());
+        match next {
+            Some(Ok(frame)) => match frame.into_data() {
+                Ok(chunk) => vec![self.mask_chunk(&chunk)],
+                Err(mut trailers) => {
+                    if let Some(headers) = trailers.trailers_mut() {
+                        mask_headers(headers, &mut self.masker);
+                    }
+                    vec![Ok(data_frame(self.masker.finish())), Ok(trailers)]
+                }
+            },
+            Some(Err(error)) => vec![Err(error)],
+            None => vec![Ok(data_frame(self.masker.finish()))],
+        }
+    }
+
+    fn mask_chunk(&mut self, chunk: &Bytes) -> io::Result<Frame<Bytes>> {
+        if let Some(messages) = &mut self.grpc {
+            return messages.push(&mut self.masker, chunk).map(data_frame);
+        }
+        Ok(match self.masker.push(chunk) {
+            Cow::Borrowed(unchanged) => Frame::data(chunk.slice_ref(unchanged)),
+            Cow::Owned(bytes) => data_frame(bytes),
+        })
+    }
+}
+
+fn data_frame(bytes: Vec<u8>) -> Frame<Bytes> {
+    Frame::data(bytes.into())
 }

@@ -1,4 +1,4 @@
-//! The HTTP adapter's own parsers as plain functions over the pieces of a stream, for the targets in `fuzz/`.
+//! The HTTP adapter's own parsers as plain functions over the chunks of a stream, for the targets in `fuzz/`.
 
 use std::io;
 
@@ -8,26 +8,28 @@ use postern_vault::Masker;
 use tokio_util::codec::Decoder;
 
 use crate::coding::Inspector;
-use crate::messages::{GrpcMessages, SocketMasker};
-use crate::normalize::{self, mend_all};
-use crate::request::{Head, Route};
+use crate::messages::{GrpcMessages, WebSocketMasker};
+use crate::normalize::{self, normalize_all};
+use crate::request::{RequestHead, Route};
+use crate::{credential, ranges};
 
-/// What hyper is given of an HTTP/1 client's bytes.
-pub fn normalize_http1(pieces: &[&[u8]]) -> io::Result<Vec<u8>> {
-    mend_all(normalize::Http1::default(), pieces)
+/// Returns what hyper receives when an HTTP/1 client sends these chunks.
+pub fn normalize_http1(chunks: &[&[u8]]) -> io::Result<Vec<u8>> {
+    normalize_all(normalize::Http1::default(), chunks)
 }
 
-/// What hyper is given of an HTTP/2 client's bytes.
-pub fn normalize_http2(pieces: &[&[u8]]) -> io::Result<Vec<u8>> {
-    mend_all(normalize::Http2::default(), pieces)
+/// Returns what hyper receives when an HTTP/2 client sends these chunks.
+pub fn normalize_http2(chunks: &[&[u8]]) -> io::Result<Vec<u8>> {
+    normalize_all(normalize::Http2::default(), chunks)
 }
 
-/// What the client is given of a WebSocket server's bytes.
-pub fn mask_websocket(masker: Masker, pieces: &[&[u8]]) -> io::Result<Vec<u8>> {
-    let mut socket = SocketMasker::new(masker);
-    let (mut input, mut output) = (BytesMut::new(), Vec::new());
-    for piece in pieces {
-        input.extend_from_slice(piece);
+/// Returns what the client receives when a WebSocket server sends these chunks.
+pub fn mask_websocket(masker: Masker, chunks: &[&[u8]]) -> io::Result<Vec<u8>> {
+    let mut socket = WebSocketMasker::new(masker);
+    let mut input = BytesMut::new();
+    let mut output = Vec::new();
+    for chunk in chunks {
+        input.extend_from_slice(chunk);
         while let Some(bytes) = socket.decode(&mut input)? {
             output.extend(bytes);
         }
@@ -35,22 +37,23 @@ pub fn mask_websocket(masker: Masker, pieces: &[&[u8]]) -> io::Result<Vec<u8>> {
     Ok(output)
 }
 
-/// What the client is given of a gRPC response's body.
-pub fn mask_grpc(mut masker: Masker, pieces: &[&[u8]]) -> io::Result<Vec<u8>> {
-    let (mut messages, mut output) = (GrpcMessages::default(), Vec::new());
-    for piece in pieces {
-        output.extend(messages.push(&mut masker, piece)?);
+/// Returns what the client receives when a gRPC server sends these chunks as a body.
+pub fn mask_grpc(mut masker: Masker, chunks: &[&[u8]]) -> io::Result<Vec<u8>> {
+    let mut messages = GrpcMessages::default();
+    let mut output = Vec::new();
+    for chunk in chunks {
+        output.extend(messages.push(&mut masker, chunk)?);
     }
     output.extend(masker.finish());
     Ok(output)
 }
 
-/// How many bytes of a body with these content codings the client is given.
-pub fn clear_compressed(masker: &Masker, codings: &[String], pieces: &[&[u8]]) -> Option<u64> {
+/// Returns how many bytes of a body with these content codings reach the client, or `None` without codings.
+pub fn clear_compressed(masker: &Masker, codings: &[String], chunks: &[&[u8]]) -> Option<u64> {
     let mut inspector = Inspector::new(codings, masker)?;
     let mut inspect = || {
-        for piece in pieces {
-            inspector.feed(piece);
+        for chunk in chunks {
+            inspector.feed(chunk);
             while inspector.step()? {}
         }
         inspector.finish()
@@ -59,16 +62,16 @@ pub fn clear_compressed(masker: &Masker, codings: &[String], pieces: &[&[u8]]) -
     Some(inspector.cleared())
 }
 
-/// Reads the fields of a request as those of a signed call to AWS, and those of a response as a range.
-/// Returns whether the signature is one to make anew, and the range.
-pub fn read_fields(fields: &[(&str, &str)]) -> Option<(bool, Option<std::ops::Range<u64>>)> {
+/// Parses these headers both as those of a signed AWS request and as those of a partial response. Returns
+/// whether the request would be signed again, and the range in `Content-Range`.
+pub fn parse_headers(pairs: &[(&str, &str)]) -> Option<(bool, Option<std::ops::Range<u64>>)> {
     let mut headers = HeaderMap::new();
-    for (name, value) in fields {
+    for (name, value) in pairs {
         headers.append(name.parse::<http::HeaderName>().ok()?, value.parse().ok()?);
     }
-    let range = super::ranges::content_range(&headers).map(|(range, _)| range);
+    let range = ranges::content_range(&headers).map(|(range, _)| range);
     let (mut parts, ()) = http::Request::get("https://s3.amazonaws.com/").body(()).ok()?.into_parts();
     parts.headers = headers;
-    let head = Head::parse(Route::Proxy, parts).ok()?;
-    Some((super::credential::signed_with("KEY", &head).is_some_and(|signing| signing.is_ok()), range))
+    let head = RequestHead::parse(Route::Proxy, parts).ok()?;
+    Some((credential::signed_with("KEY", &head).is_some_and(|signing| signing.is_ok()), range))
 }

@@ -1,51 +1,52 @@
-//! Refusals in git's own protocol. Of a POST that fails with an HTTP status, git shows only the number.
+//! Refusals in git's own protocol. When a POST fails with an HTTP status, git shows only the number.
 
 use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Response, StatusCode};
-use http_body_util::BodyExt;
 use postern_gate::refusal::RefusedCall;
 use postern_inspect::git_http::{self, Service};
 use postern_types::text;
 
-use crate::body::{Download, Upload};
+use crate::body::{RequestBody, ResponseBody};
 use crate::facts;
-use crate::request::Head;
+use crate::request::RequestHead;
 
-const PACK_PATIENCE: Duration = Duration::from_secs(600);
+/// How long git may take to finish sending the pack of a refused push.
+const PACK_TIMEOUT: Duration = Duration::from_secs(600);
 
-/// A fetch or a push, if it is git's POST for one.
-fn service_of(head: &Head) -> Option<Service> {
+/// Returns the service if the request is git's POST for a fetch or a push.
+fn service_of(head: &RequestHead) -> Option<Service> {
     let media_type = facts::media_type(head)?;
-    let is_it = |service: &Service| service.usual_form().is_some_and(|(_, usual)| usual == media_type);
-    [Service::Fetch, Service::Push].into_iter().find(is_it)
+    let matches_media_type =
+        |service: &Service| service.usual_form().is_some_and(|(_, usual)| usual == media_type);
+    [Service::Fetch, Service::Push].into_iter().find(matches_media_type)
 }
 
-fn line(words: &str, limit: usize) -> String {
-    text::shorten(&text::printable(words), limit).into_owned()
+fn printable_line(message: &str, limit: usize) -> String {
+    text::shorten(&text::printable(message), limit).into_owned()
 }
 
 fn message(refused: &RefusedCall) -> String {
-    format!("{} {}", line(&refused.message(), 2000), refused.references())
+    format!("{} {}", printable_line(&refused.message(), 2000), refused.references())
 }
 
-fn answer_with(response: &mut Response<Download>, service: Service, answer: Vec<u8>) {
+fn answer_with(response: &mut Response<ResponseBody>, service: Service, answer: Vec<u8>) {
     let media_type = match service {
         Service::Push => "application/x-git-receive-pack-result",
         _ => "application/x-git-upload-pack-result",
     };
     *response.status_mut() = StatusCode::OK;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(media_type));
-    *response.body_mut() = Download::Whole(Some(answer.into()));
+    *response.body_mut() = ResponseBody::Whole(Some(answer.into()));
 }
 
 /// Turns the gate's refusal of git's POST into an answer that makes git fail and print the reason.
-pub(crate) async fn reword(
-    response: &mut Response<Download>,
+pub(crate) async fn rewrite_refusal(
+    response: &mut Response<ResponseBody>,
     refused: &RefusedCall,
-    head: &Head,
-    body: &mut Upload,
+    head: &RequestHead,
+    body: &mut RequestBody,
 ) {
     match service_of(head) {
         None => {}
@@ -53,15 +54,16 @@ pub(crate) async fn reword(
             answer_with(response, Service::Fetch, git_http::failed_fetch(&message(refused)))
         }
         Some(service) => {
-            let reason = line(&format!("Postern: {}", refused.refusal), 300);
-            let report = match facts::push(head, body, "").await {
+            let reason = printable_line(&format!("Postern: {}", refused.refusal), 300);
+            let report = match facts::read_push(head, body, "").await {
                 Ok((start, refs)) => git_http::rejected_push(&start, &refs, &reason, &message(refused)),
                 Err(_) => Some(git_http::failed_push(&message(refused))),
             };
-            // A git that is answered while it still sends its pack waits for ever.
-            let rest = async { while let Some(Ok(_)) = body.frame().await {} };
-            let _ = tokio::time::timeout(PACK_PATIENCE, rest).await;
-            report.into_iter().for_each(|report| answer_with(response, service, report));
+            // Git hangs if it is answered while it is still sending its pack.
+            body.drain(PACK_TIMEOUT).await;
+            if let Some(report) = report {
+                answer_with(response, service, report);
+            }
         }
     }
 }
@@ -69,28 +71,28 @@ pub(crate) async fn reword(
 /// How to tell git that a POST which the gate admitted has failed on its way.
 pub(crate) struct GitErrorFormat {
     service: Service,
-    is_sent_whole: Box<dyn Fn() -> bool + Send + Sync>,
+    is_fully_sent: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
 impl GitErrorFormat {
-    /// None if git would not understand, and might take the answer for success.
-    pub async fn of(head: &Head, body: &mut Upload) -> Option<Self> {
+    /// Returns `None` if git would not understand the error, and might take the answer for success.
+    pub async fn of(head: &RequestHead, body: &mut RequestBody) -> Option<Self> {
         let service = service_of(head)?;
-        // The refs have been read ahead already, to be judged.
+        // This does not wait, because the refs were already read ahead for policy.
         if service == Service::Push
-            && !git_http::offers(&facts::push(head, body, "").await.ok()?.0, "side-band")
+            && !git_http::offers(&facts::read_push(head, body, "").await.ok()?.0, "side-band")
         {
             return None;
         }
-        Some(Self { service, is_sent_whole: Box::new(body.whole_probe()) })
+        Some(Self { service, is_fully_sent: Box::new(body.fully_sent_probe()) })
     }
 
-    /// No ref is reported as rejected, since the push may have landed.
-    pub fn reword(&self, response: &mut Response<Download>, refused: &RefusedCall) {
-        let words =
+    /// Rewrites the response in git's protocol. No ref is reported as rejected, since the push may have landed.
+    pub fn rewrite_failure(&self, response: &mut Response<ResponseBody>, refused: &RefusedCall) {
+        let encode =
             if self.service == Service::Push { git_http::failed_push } else { git_http::failed_fetch };
-        if (self.is_sent_whole)() {
-            answer_with(response, self.service, words(&message(refused)));
+        if (self.is_fully_sent)() {
+            answer_with(response, self.service, encode(&message(refused)));
         }
     }
 }

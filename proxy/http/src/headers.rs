@@ -1,4 +1,4 @@
-//! The fields that belong to one hop, and so are not passed on.
+//! Helpers for headers, including the removal of the hop-by-hop ones that a proxy must not pass on.
 
 use http::header::{CONNECTION, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName};
@@ -15,7 +15,7 @@ const HOP_BY_HOP: [&str; 9] = [
     "upgrade",
 ];
 
-/// The lower-case members of a list-valued field, over all its lines.
+/// Returns the lower-case members of a comma-separated header, over all its lines.
 pub(crate) fn tokens(headers: &HeaderMap, name: impl http::header::AsHeaderName) -> Vec<String> {
     let members =
         headers.get_all(name).into_iter().flat_map(|value| value.as_bytes().split(|byte| *byte == b','));
@@ -39,11 +39,11 @@ pub(crate) fn remove_hop_by_hop(headers: &mut HeaderMap) {
     });
 }
 
-/// Keeps the order of the other fields, which `HeaderMap::remove` does not.
-pub(crate) fn remove_where(headers: &mut HeaderMap, goes: impl Fn(&HeaderName) -> bool) {
-    if headers.keys().any(&goes) {
+/// Removes the matching headers. This keeps the order of the others, which `HeaderMap::remove` does not.
+pub(crate) fn remove_where(headers: &mut HeaderMap, should_remove: impl Fn(&HeaderName) -> bool) {
+    if headers.keys().any(&should_remove) {
         let mut kept = HeaderMap::with_capacity(headers.keys_len());
-        for (name, value) in headers.iter().filter(|(name, _)| !goes(name)) {
+        for (name, value) in headers.iter().filter(|(name, _)| !should_remove(name)) {
             kept.append(name, value.clone());
         }
         *headers = kept;

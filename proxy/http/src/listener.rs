@@ -1,4 +1,4 @@
-//! The proxy port: accepting connections, answering CONNECT, and ending TLS with the local CA.
+//! The proxy port: accepting connections, answering CONNECT, and terminating TLS with the local CA.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -23,19 +23,23 @@ use tokio_rustls::LazyConfigAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use crate::adapter::{Adapter, Client};
-use crate::body::Download;
+use crate::body::ResponseBody;
+use crate::io::Io;
 use crate::request::Route;
 use crate::serving::{self, IDLE_TIMEOUT, reject_connection};
-use crate::{Io, normalize, refusal, tunnel};
+use crate::{normalize, refusal, tunnel};
 
-/// How many connections may be open without a slot, while they ask for one or are turned away.
+/// How many connections may be open without a slot, while they ask for one or are being rejected.
 const MAX_UNSLOTTED: usize = 48;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+/// The first byte of a TLS handshake record.
 const TLS_HANDSHAKE: u8 = 0x16;
+const SNIFF_BUFFER_BYTES: usize = 1024;
 
 /// Accepts and serves connections to the proxy port.
 pub async fn serve(adapter: Arc<Adapter>, listener: TcpListener) -> Infallible {
-    let (slots, unslotted) = (&*SLOTS, Arc::new(Semaphore::new(MAX_UNSLOTTED)));
+    let slots = &*SLOTS;
+    let unslotted = Arc::new(Semaphore::new(MAX_UNSLOTTED));
     let mut crowded = CancellationToken::new();
     loop {
         let Accepted { stream, client, server } = accept::next_tcp(&listener).await;
@@ -46,28 +50,30 @@ pub async fn serve(adapter: Arc<Adapter>, listener: TcpListener) -> Infallible {
             continue;
         }
         if unslotted.available_permits() == 0 {
+            tracing::debug!("too many connections have no slot, so the rejected ones are closed early");
             std::mem::take(&mut crowded).cancel();
         }
-        let Ok(place) = unslotted.clone().acquire_owned().await else { continue };
-        tokio::spawn(ask_for_slot(adapter, peer, stream, place, crowded.clone()));
+        let Ok(permit) = unslotted.clone().acquire_owned().await else { continue };
+        tokio::spawn(ask_for_slot(adapter, peer, stream, permit, crowded.clone()));
     }
 }
 
-/// A client that is turned away is given time to read why, unless the doorway becomes `crowded`.
+/// Serves the connection if it gets a slot. Otherwise the client is given time to read the refusal, until
+/// `crowded` signals that new connections need its permit.
 async fn ask_for_slot(
     adapter: Arc<Adapter>,
     peer: Peer,
     stream: impl Io,
-    place: OwnedSemaphorePermit,
+    permit: OwnedSemaphorePermit,
     crowded: CancellationToken,
 ) {
     match SLOTS.take(adapter.gate().attribution(), &peer).await {
         Ok(slot) => {
-            drop(place);
+            drop(permit);
             serve_connection(Client::new(adapter, peer, slot), stream).await;
         }
-        Err(why) => {
-            let answer = refusal::without_request(&pipeline::refuse(adapter.gate(), &peer, None, why).await);
+        Err(reason) => {
+            let answer = refusal::raw_response(&pipeline::refuse(adapter.gate(), &peer, None, reason).await);
             tokio::select! {
                 biased;
                 () = serving::close(stream, answer.as_bytes()) => {}
@@ -77,7 +83,8 @@ async fn ask_for_slot(
     }
 }
 
-enum Opening {
+/// What the first bytes of a connection turned out to be.
+enum Sniffed {
     Http,
     Tls,
     Other,
@@ -85,35 +92,35 @@ enum Opening {
     Closed,
 }
 
-/// Looks at the first bytes without taking them.
-async fn sniff(stream: &mut BufReader<impl Io>, patience: Duration) -> Opening {
-    match timeout(patience, stream.fill_buf()).await {
-        Err(_) => Opening::Silent,
-        Ok(Err(_) | Ok([])) => Opening::Closed,
-        Ok(Ok([TLS_HANDSHAKE, ..])) => Opening::Tls,
-        Ok(Ok(bytes)) if normalize::may_begin_request(bytes) => Opening::Http,
-        Ok(Ok(_)) => Opening::Other,
+/// Waits up to `wait` for the first bytes, and classifies them without consuming them.
+async fn sniff(stream: &mut BufReader<impl Io>, wait: Duration) -> Sniffed {
+    match timeout(wait, stream.fill_buf()).await {
+        Err(_) => Sniffed::Silent,
+        Ok(Err(_) | Ok([])) => Sniffed::Closed,
+        Ok(Ok([TLS_HANDSHAKE, ..])) => Sniffed::Tls,
+        Ok(Ok(bytes)) if normalize::may_begin_request(bytes) => Sniffed::Http,
+        Ok(Ok(_)) => Sniffed::Other,
     }
 }
 
 async fn serve_connection(client: Arc<Client>, stream: impl Io) {
-    let mut stream = BufReader::with_capacity(1024, stream);
-    let why = match sniff(&mut stream, IDLE_TIMEOUT).await {
-        Opening::Silent | Opening::Closed => return,
-        Opening::Http => {
+    let mut stream = BufReader::with_capacity(SNIFF_BUFFER_BYTES, stream);
+    let problem = match sniff(&mut stream, IDLE_TIMEOUT).await {
+        Sniffed::Silent | Sniffed::Closed => return,
+        Sniffed::Http => {
             return serving::http1(&client, stream, |request| handle_proxy_request(client.clone(), request))
                 .await;
         }
-        Opening::Tls => "the proxy port speaks plain HTTP, so HTTPS_PROXY must start with http://",
-        Opening::Other => {
+        Sniffed::Tls => "the proxy port speaks plain HTTP, so HTTPS_PROXY must start with http://",
+        Sniffed::Other => {
             "it is not HTTP/1.1, and this port is an HTTP proxy; `postern env` prints the settings for it"
         }
     };
-    warn(format_args!("turned a connection away: {why}"));
-    reject_connection(&client, stream, None, RefusalReason::Ambiguous(why.into())).await;
+    warn(format_args!("turned a connection away: {problem}"));
+    reject_connection(&client, stream, None, RefusalReason::Ambiguous(problem.into())).await;
 }
 
-async fn handle_proxy_request(client: Arc<Client>, request: Request<Incoming>) -> Response<Download> {
+async fn handle_proxy_request(client: Arc<Client>, request: Request<Incoming>) -> Response<ResponseBody> {
     if request.method() != Method::CONNECT {
         return serving::answer(client, Route::Proxy, request).await;
     }
@@ -125,21 +132,21 @@ async fn handle_proxy_request(client: Arc<Client>, request: Request<Incoming>) -
     response
 }
 
-async fn connect(client: Arc<Client>, mut request: Request<Incoming>) -> Response<Download> {
+async fn connect(client: Arc<Client>, mut request: Request<Incoming>) -> Response<ResponseBody> {
     let refusal = match (Host::with_port(&request.uri().to_string()), client.adapter.ca().get()) {
-        (Ok((host, Some(port))), _) if tunnel::is_listed(client.gate(), &host) => {
+        (Ok((host, Some(port))), _) if tunnel::is_tunnel_host(client.gate(), &host) => {
             return tunnel::open(client, host, port, hyper::upgrade::on(&mut request)).await;
         }
-        // The answer costs nothing: no name is looked up until a request inside the tunnel is allowed.
+        // Accepting the CONNECT reveals nothing: no name is looked up until a request inside the tunnel is allowed.
         (Ok((host, Some(port))), Some(_)) => {
             let upgrade = hyper::upgrade::on(&mut request);
             tokio::spawn(async move {
                 if let Ok(stream) = upgrade.await {
-                    let serving = serve_inside(client.clone(), TokioIo::new(stream), host, port);
+                    let serving = serve_intercepted(client.clone(), TokioIo::new(stream), host, port);
                     tokio::join!(client.peer.prefetch_caller(client.gate().attribution()), serving);
                 }
             });
-            return Response::new(Download::empty());
+            return Response::new(ResponseBody::empty());
         }
         (Ok((_, Some(_))), None) => RefusalReason::Locked { reauth: None },
         (Ok((_, None)), _) => RefusalReason::Ambiguous("CONNECT needs a host and a port".into()),
@@ -148,9 +155,9 @@ async fn connect(client: Arc<Client>, mut request: Request<Incoming>) -> Respons
     serving::answer(client, Route::Refused(refusal), request).await
 }
 
-/// How long a client may be silent after CONNECT before it is taken to be waiting for the server. Only the
-/// port tells that apart from a client that has connected ahead of need.
-fn patience_at(port: u16) -> Option<Duration> {
+/// Returns how long a client may be silent after CONNECT before it is assumed to be waiting for the server to
+/// speak first. Only the port distinguishes that from a client that connected early, as web clients do.
+fn silence_timeout_for(port: u16) -> Option<Duration> {
     match port {
         80 | 443 | 8080 | 8443 => None,
         // FTP, SSH, Telnet, SMTP, POP3, NNTP, IMAP, mail submission, MySQL, NATS and VNC.
@@ -160,53 +167,67 @@ fn patience_at(port: u16) -> Option<Duration> {
 }
 
 /// Serves what follows a CONNECT to a host whose requests the gate reads.
-async fn serve_inside(client: Arc<Client>, stream: impl Io, host: Host, port: u16) {
-    let (mut stream, patience) = (BufReader::with_capacity(1024, stream), patience_at(port));
-    let why = match sniff(&mut stream, patience.unwrap_or(IDLE_TIMEOUT)).await {
-        Opening::Tls => return serve_tls(client, stream, host, port).await.unwrap_or_default(),
-        Opening::Http => {
+async fn serve_intercepted(client: Arc<Client>, stream: impl Io, host: Host, port: u16) {
+    let mut stream = BufReader::with_capacity(SNIFF_BUFFER_BYTES, stream);
+    let silence_timeout = silence_timeout_for(port);
+    let problem = match sniff(&mut stream, silence_timeout.unwrap_or(IDLE_TIMEOUT)).await {
+        Sniffed::Tls => return serve_tls(client, stream, host, port).await,
+        Sniffed::Http => {
             let route = Route::Tunnel(Origin { scheme: Scheme::Http, host, port });
             return serve_http1(client, route, stream).await;
         }
-        Opening::Other => "what was sent after CONNECT is neither TLS nor HTTP/1.1",
-        Opening::Silent if patience.is_some() => {
+        Sniffed::Other => "what was sent after CONNECT is neither TLS nor HTTP/1.1",
+        Sniffed::Silent if silence_timeout.is_some() => {
             "nothing was sent after CONNECT, where TLS or HTTP/1.1 is expected"
         }
-        Opening::Silent | Opening::Closed => return,
+        Sniffed::Silent | Sniffed::Closed => return,
     };
-    let why = format!(
-        "{why}; for another protocol, the user can list {host} under `tunnel_hosts` in Postern's settings"
+    let problem = format!(
+        "{problem}; for another protocol, the user can list {host} under `tunnel_hosts` in Postern's settings"
     );
-    reject_connection(&client, stream, Some(Target::Tunnel { host, port }), RefusalReason::Ambiguous(why))
-        .await;
+    reject_connection(
+        &client,
+        stream,
+        Some(Target::Tunnel { host, port }),
+        RefusalReason::Ambiguous(problem),
+    )
+    .await;
 }
 
 async fn serve_http1(client: Arc<Client>, route: Route, stream: impl Io) {
     serving::http1(&client, stream, |request| serving::answer(client.clone(), route.clone(), request)).await;
 }
 
-async fn serve_tls(client: Arc<Client>, stream: impl Io, host: Host, port: u16) -> Option<()> {
+async fn serve_tls(client: Arc<Client>, stream: impl Io, host: Host, port: u16) {
     let handshake = async {
         let hello = LazyConfigAcceptor::new(Default::default(), stream).await?;
-        // The leaf is for the name that the client expects, so that it can read why it is refused.
-        let named = hello.client_hello().server_name().map_or(Ok(host.clone()), str::parse);
-        let named = named.map_err(std::io::Error::other)?;
+        // The certificate is for the name that the client expects, so that it can read problem it is refused.
+        let server_name = hello.client_hello().server_name().map_or(Ok(host.clone()), str::parse);
+        let server_name = server_name.map_err(std::io::Error::other)?;
         let ca = client.adapter.ca().get().ok_or(std::io::ErrorKind::NotFound)?;
-        let config = ca.server_config(&named, SystemTime::now()).map_err(std::io::Error::other)?;
-        std::io::Result::Ok((Box::new(hello.into_stream(config).await?), named))
+        let config = ca.server_config(&server_name, SystemTime::now()).map_err(std::io::Error::other)?;
+        std::io::Result::Ok((Box::new(hello.into_stream(config).await?), server_name))
     };
     let hint = "does the client trust Postern's CA? `postern env` prints the variables for that. A client \
                 that pins certificates needs the host under `tunnel_hosts`";
-    let shaken = timeout(HANDSHAKE_TIMEOUT, Box::pin(handshake)).await.ok()?;
-    let (stream, named) =
-        shaken.inspect_err(|error| warn(format_args!("TLS for {host} failed ({error}); {hint}"))).ok()?;
-    let route = match named == host {
-        true => Route::Tunnel(Origin { scheme: Scheme::Https, host, port }),
-        false => Route::Refused(tunnel::misnamed(&host, &named)),
+    let (stream, server_name) = match timeout(HANDSHAKE_TIMEOUT, Box::pin(handshake)).await {
+        Ok(Ok(established)) => established,
+        Ok(Err(error)) => {
+            warn(format_args!("TLS for {host} failed ({error}); {hint}"));
+            return;
+        }
+        Err(_) => {
+            tracing::debug!(%host, "the client's TLS handshake timed out");
+            return;
+        }
+    };
+    let route = if server_name == host {
+        Route::Tunnel(Origin { scheme: Scheme::Https, host, port })
+    } else {
+        Route::Refused(tunnel::server_name_mismatch(&host, &server_name))
     };
     match stream.get_ref().1.alpn_protocol() {
         Some(b"h2") => Box::pin(serving::http2(client, route, stream)).await,
         _ => serve_http1(client, route, stream).await,
     }
-    Some(())
 }

@@ -1,4 +1,4 @@
-//! Masking in streams that are made of messages: WebSocket and gRPC.
+//! Masks secrets in streams that are made of messages: WebSocket and gRPC.
 //!
 //! The end of a message is never held back, because its reader would wait for it.
 
@@ -12,37 +12,33 @@ use tokio_util::codec::Decoder;
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{Data, OpCode};
 
-const MAX_CONTROL_PAYLOAD: u64 = 125;
-const GRPC_PREFIX: usize = 5;
+use crate::io::consume;
 
-/// The bytes cannot be checked for the secret.
+const MAX_CONTROL_PAYLOAD: u64 = 125;
+const GRPC_PREFIX_LENGTH: usize = 5;
+
+/// Returns the error for bytes that cannot be checked for secrets.
 fn unreadable() -> io::Error {
     io::ErrorKind::InvalidData.into()
-}
-
-/// How many of the `available` bytes belong to something of which `left` are to come.
-pub(crate) fn advance(left: &mut u64, available: usize) -> usize {
-    let taken = usize::try_from(*left).map_or(available, |left| left.min(available));
-    *left -= taken as u64;
-    taken
 }
 
 /// Masks what a WebSocket's server sends. It keeps no more of a message than the masker does.
 ///
 /// Bytes that are held back at the end of a fragment move into the next one (RFC 6455, section 5.4,
 /// lets an intermediary do that). A message in one frame stays in one frame.
-pub(crate) struct SocketMasker {
+pub(crate) struct WebSocketMasker {
     masker: Masker,
     /// The data frame that is being read: whether it ends its message, and how much of it is to come.
-    reading: Option<(bool, u64)>,
+    current_frame: Option<(bool, u64)>,
     /// The opcode for the next data frame that is written.
     opcode: Data,
+    /// How many bytes of the current message the masker is holding back.
     held: u64,
 }
 
-impl SocketMasker {
+impl WebSocketMasker {
     pub fn new(masker: Masker) -> Self {
-        Self { masker, reading: None, opcode: Data::Continue, held: 0 }
+        Self { masker, current_frame: None, opcode: Data::Continue, held: 0 }
     }
 
     fn write_header(&mut self, is_final: bool, length: u64, out: &mut Vec<u8>) -> io::Result<()> {
@@ -78,33 +74,33 @@ impl SocketMasker {
                 if header.is_final {
                     self.write_header(true, length.saturating_add(self.held), out)?;
                 }
-                self.reading = Some((header.is_final, length));
+                self.current_frame = Some((header.is_final, length));
             }
         }
         Ok(true)
     }
 }
 
-impl Decoder for SocketMasker {
+impl Decoder for WebSocketMasker {
     type Item = Vec<u8>;
     type Error = io::Error;
 
     fn decode(&mut self, input: &mut BytesMut) -> io::Result<Option<Vec<u8>>> {
         let mut out = Vec::new();
-        while self.reading.is_some() || self.begin_frame(input, &mut out)? {
-            let Some((is_final, mut left)) = self.reading.take() else { continue };
-            let piece = input.split_to(advance(&mut left, input.len()));
-            let mut safe = self.masker.push(&piece).into_owned();
-            if is_final && left == 0 {
+        while self.current_frame.is_some() || self.begin_frame(input, &mut out)? {
+            let Some((is_final, mut remaining)) = self.current_frame.take() else { continue };
+            let chunk = input.split_to(consume(&mut remaining, input.len()));
+            let mut safe = self.masker.push(&chunk).into_owned();
+            if is_final && remaining == 0 {
                 safe.extend(self.masker.finish());
             }
-            self.held = self.held + piece.len() as u64 - safe.len() as u64;
+            self.held = self.held + chunk.len() as u64 - safe.len() as u64;
             if !is_final && !safe.is_empty() {
                 self.write_header(false, safe.len() as u64, &mut out)?;
             }
             out.extend(safe);
-            if left > 0 {
-                self.reading = Some((is_final, left));
+            if remaining > 0 {
+                self.current_frame = Some((is_final, remaining));
                 break;
             }
         }
@@ -116,41 +112,44 @@ impl Decoder for SocketMasker {
 #[derive(Default)]
 pub(crate) struct GrpcMessages {
     prefix: Vec<u8>,
-    left: u64,
+    remaining: u64,
 }
 
 impl GrpcMessages {
-    pub fn are_in(fields: &HeaderMap) -> bool {
-        let content_type = fields.get(CONTENT_TYPE).map(HeaderValue::as_bytes).unwrap_or_default();
+    /// Whether these headers announce a gRPC or gRPC-Web body.
+    pub fn is_grpc(headers: &HeaderMap) -> bool {
+        let content_type = headers.get(CONTENT_TYPE).map(HeaderValue::as_bytes).unwrap_or_default();
         let name = content_type.split(|byte| b"+;".contains(byte)).next().unwrap_or_default();
         name.eq_ignore_ascii_case(b"application/grpc") || name.eq_ignore_ascii_case(b"application/grpc-web")
     }
 
-    /// As [`Masker::push`], but holds back nothing of a message that ends in `piece`.
-    pub fn push(&mut self, masker: &mut Masker, piece: &[u8]) -> io::Result<Vec<u8>> {
-        let (mut rest, mut after_last_end) = (piece, None);
+    /// Works like [`Masker::push`], but holds back nothing of a message that ends in `chunk`.
+    pub fn push(&mut self, masker: &mut Masker, chunk: &[u8]) -> io::Result<Vec<u8>> {
+        let mut rest = chunk;
+        let mut after_last_end = None;
         while let Some((byte, later)) = rest.split_first() {
-            if self.left > 0 {
-                rest = rest.split_at(advance(&mut self.left, rest.len())).1;
+            if self.remaining > 0 {
+                rest = rest.split_at(consume(&mut self.remaining, rest.len())).1;
             } else {
                 self.prefix.push(*byte);
                 rest = later;
-                let Ok([flags, length @ ..]) = <[u8; GRPC_PREFIX]>::try_from(self.prefix.as_slice()) else {
+                let Ok([flags, length @ ..]) = <[u8; GRPC_PREFIX_LENGTH]>::try_from(self.prefix.as_slice())
+                else {
                     continue;
                 };
-                // It is compressed. The high bit marks the trailers of gRPC-Web.
+                // A flag of 1 marks a compressed message. The high bit only marks the trailers of gRPC-Web.
                 if flags & !0x80 == 1 {
                     return Err(unreadable());
                 }
                 self.prefix.clear();
-                self.left = u32::from_be_bytes(length).into();
+                self.remaining = u32::from_be_bytes(length).into();
             }
-            if self.left == 0 {
+            if self.remaining == 0 {
                 after_last_end = Some(rest.len());
             }
         }
-        let Some(after) = after_last_end else { return Ok(masker.push(piece).into_owned()) };
-        let (whole, begun) = piece.split_at(piece.len() - after);
-        Ok([masker.push(whole), masker.finish().into(), masker.push(begun)].concat())
+        let Some(after) = after_last_end else { return Ok(masker.push(chunk).into_owned()) };
+        let (complete, incomplete) = chunk.split_at(chunk.len() - after);
+        Ok([masker.push(complete), masker.finish().into(), masker.push(incomplete)].concat())
     }
 }

@@ -23,26 +23,30 @@ use postern_gate::snapshot::ConfigSnapshot;
 use postern_types::{Origin, SessionId};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::body::Upload;
-use crate::{PARSED_FIELDS, PARSED_HEAD_BYTES};
+use crate::body::RequestBody;
+use crate::io::Io;
+use crate::limits::{PARSER_MAX_HEADER_BYTES, PARSER_MAX_HEADERS};
 
-const MAX_IDLE: Duration = Duration::from_secs(60);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_IDLE_PER_ORIGIN: usize = 128;
 const MAX_ORIGINS: usize = 256;
 /// No server is expected to close an idle connection sooner than this.
-const SHORTEST_TIMEOUT: Duration = Duration::from_secs(1);
-/// Time for the record to be flushed and the request to arrive, before the server's timeout can strike.
-const MARGIN: Duration = Duration::from_millis(400);
+const MIN_SERVER_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
+/// The time allowed for the record to be flushed and the request to arrive, before the server's idle timeout.
+const REUSE_MARGIN: Duration = Duration::from_millis(400);
+/// How long a pooled HTTP/1 connection may take to become ready for its next request.
+const READY_TIMEOUT: Duration = Duration::from_millis(100);
 const MAX_STREAMS: usize = 100;
-const WINDOW: u32 = 2 << 20;
+const STREAM_WINDOW_BYTES: u32 = 2 << 20;
 /// How long an HTTP/2 server may be silent during a call before it is pinged, and then before it is given up.
 const PING_AFTER: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(60);
 /// gRPC servers hang up on a client that pings more often than every five minutes.
 const GRPC_PING_AFTER: Duration = Duration::from_secs(360);
 
+/// Calls may use the same connection only if their keys are equal.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Key {
+pub(crate) struct PoolKey {
     /// A connection is only reused under the settings with which its server was checked.
     pub snapshot_version: u64,
     pub origin: Origin,
@@ -50,102 +54,124 @@ pub(crate) struct Key {
     pub is_grpc: bool,
     /// An upstream proxy is given the request whole, since many allow CONNECT only to the port of HTTPS.
     pub may_be_forwarded: bool,
-    /// Set where authentication belongs to the connection, which then must not pass to another session.
+    /// This is set where authentication belongs to the connection, which then must not pass to another session.
     pub owner: Option<SessionId>,
 }
 
 enum Sender {
     /// Dropping the handle closes the socket, whatever state the exchange is in.
     Http1(
-        http1::SendRequest<Upload>,
+        http1::SendRequest<RequestBody>,
         #[expect(dead_code, reason = "held for its drop")] AbortOnDropHandle<()>,
     ),
     /// The `Arc` counts the handles in use.
-    Http2(http2::SendRequest<Upload>, Arc<Shared>),
+    Http2(http2::SendRequest<RequestBody>, Arc<Http2State>),
 }
 
 /// What the handles on one HTTP/2 connection have in common.
-struct Shared {
-    /// How many the server allows at once.
-    streams: AtomicUsize,
-    /// When the server last showed that it is there.
-    heard: Mutex<Duration>,
-    /// It takes no further call.
+struct Http2State {
+    /// How many streams the server allows at once.
+    max_streams: AtomicUsize,
+    /// When the server last answered.
+    last_heard: Mutex<Duration>,
+    /// A retired connection takes no further calls.
     is_retired: AtomicBool,
 }
 
 /// Retires a connection if it is dropped before the response has come. The connection may be dead, and a
 /// client that has given up must not meet it again when it retries.
-struct Unanswered<'a>(Option<&'a Shared>);
+struct RetireOnDrop<'a>(Option<&'a Http2State>);
 
-impl Drop for Unanswered<'_> {
+impl Drop for RetireOnDrop<'_> {
     fn drop(&mut self) {
-        self.0.inspect(|shared| shared.is_retired.store(true, Ordering::Relaxed));
+        if let Some(shared) = self.0 {
+            tracing::debug!("retiring an HTTP/2 connection on which a request went unanswered");
+            shared.is_retired.store(true, Ordering::Relaxed);
+        }
     }
 }
 
+impl Sender {
+    async fn http1_handshake(stream: impl Io) -> hyper::Result<Self> {
+        let mut builder = http1::Builder::new();
+        builder
+            .preserve_header_case(true)
+            .max_headers(PARSER_MAX_HEADERS)
+            .allow_spaces_after_header_name_in_responses(true)
+            .allow_obsolete_multiline_headers_in_responses(true);
+        let (sender, driver) = builder.handshake(TokioIo::new(stream)).await?;
+        let driver = tokio::spawn(async {
+            // An error also reaches the call that is using the connection, which records it.
+            let _ = driver.with_upgrades().await;
+        });
+        Ok(Self::Http1(sender, AbortOnDropHandle::new(driver)))
+    }
+
+    async fn http2_handshake(stream: impl Io, is_grpc: bool) -> hyper::Result<Self> {
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        builder
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            // This is wide enough that streams whose clients have stopped reading cannot stall the others.
+            .initial_connection_window_size(MAX_STREAMS as u32 * STREAM_WINDOW_BYTES)
+            .max_header_list_size(PARSER_MAX_HEADER_BYTES)
+            .timer(TokioTimer::new())
+            .keep_alive_interval(if is_grpc { GRPC_PING_AFTER } else { PING_AFTER })
+            .keep_alive_timeout(PING_TIMEOUT);
+        let (sender, mut driver) = builder.handshake(TokioIo::new(stream)).await?;
+        let shared = Arc::new(Http2State {
+            max_streams: MAX_STREAMS.into(),
+            last_heard: postern_os::now().elapsed.into(),
+            is_retired: false.into(),
+        });
+        let weak = Arc::downgrade(&shared);
+        tokio::spawn(std::future::poll_fn(move |context| {
+            if let Some(shared) = weak.upgrade() {
+                let max_streams = driver.current_max_send_streams().min(MAX_STREAMS);
+                shared.max_streams.store(max_streams, Ordering::Relaxed);
+            }
+            driver.poll_unpin(context)
+        }));
+        Ok(Self::Http2(sender, shared))
+    }
+}
+
+/// An HTTP/1 connection to a server, or one call's handle on an HTTP/2 connection.
 pub(crate) struct Connection {
     sender: Sender,
-    pub address: SocketAddr,
-    pub forwarder: Option<Forwarder>,
+    address: SocketAddr,
+    forwarder: Option<Forwarder>,
 }
 
 impl Connection {
+    /// Does the handshakes on a socket that has been dialled: the upstream proxy's, then TLS, then HTTP.
     pub async fn establish(
         (mut stream, address): Dialed,
         snapshot: &ConfigSnapshot,
-        key: &Key,
+        key: &PoolKey,
     ) -> Result<Self, RefusalReason> {
-        let failed = |error: &dyn std::fmt::Display| {
-            RefusalReason::Upstream(format!("cannot talk to {}: {error}", key.origin))
-        };
         let forwarder = key.may_be_forwarded.then(|| Forwarder::to(&key.origin.host, snapshot)).flatten();
         if forwarder.is_none() {
             dial::connect_via_proxy(snapshot, &mut stream, &key.origin.host, key.origin.port).await?;
         }
         let (stream, is_http2) = snapshot.tls.secure(stream, &key.origin, key.alpn).await?;
         let sender = if is_http2 {
-            let mut builder = http2::Builder::new(TokioExecutor::new());
-            // Wide enough that streams whose clients have stopped reading cannot stall the others.
-            builder
-                .initial_stream_window_size(WINDOW)
-                .initial_connection_window_size(MAX_STREAMS as u32 * WINDOW);
-            builder.max_header_list_size(PARSED_HEAD_BYTES);
-            builder
-                .timer(TokioTimer::new())
-                .keep_alive_interval(if key.is_grpc { GRPC_PING_AFTER } else { PING_AFTER })
-                .keep_alive_timeout(PING_TIMEOUT);
-            let (sender, mut driver) =
-                builder.handshake(TokioIo::new(stream)).await.map_err(|error| failed(&error))?;
-            let shared = Arc::new(Shared {
-                streams: MAX_STREAMS.into(),
-                heard: postern_os::now().elapsed.into(),
-                is_retired: false.into(),
-            });
-            let watched = Arc::downgrade(&shared);
-            tokio::spawn(std::future::poll_fn(move |context| {
-                watched.upgrade().inspect(|shared| {
-                    shared
-                        .streams
-                        .store(driver.current_max_send_streams().min(MAX_STREAMS), Ordering::Relaxed)
-                });
-                driver.poll_unpin(context)
-            }));
-            Sender::Http2(sender, shared)
+            Sender::http2_handshake(stream, key.is_grpc).await
         } else {
-            let mut builder = http1::Builder::new();
-            builder.preserve_header_case(true).max_headers(PARSED_FIELDS);
-            builder
-                .allow_spaces_after_header_name_in_responses(true)
-                .allow_obsolete_multiline_headers_in_responses(true);
-            let (sender, driver) =
-                builder.handshake(TokioIo::new(stream)).await.map_err(|error| failed(&error))?;
-            Sender::Http1(
-                sender,
-                AbortOnDropHandle::new(tokio::spawn(async { drop(driver.with_upgrades().await) })),
-            )
+            Sender::http1_handshake(stream).await
         };
+        let sender = sender
+            .map_err(|error| RefusalReason::Upstream(format!("cannot talk to {}: {error}", key.origin)))?;
+        tracing::debug!(origin = %key.origin, %address, is_http2, "opened a connection to a server");
         Ok(Self { sender, address, forwarder })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Returns the upstream proxy, if requests are forwarded to it rather than tunnelled through it.
+    pub fn forwarder(&self) -> Option<&Forwarder> {
+        self.forwarder.as_ref()
     }
 
     pub fn is_http2(&self) -> bool {
@@ -159,11 +185,11 @@ impl Connection {
         }
     }
 
-    /// Another handle on an HTTP/2 connection, if the server allows it one more stream.
+    /// Returns another handle on an HTTP/2 connection, if the server allows it one more stream.
     fn share(&self) -> Option<Self> {
         match &self.sender {
             Sender::Http2(sender, shared)
-                if Arc::strong_count(shared) <= shared.streams.load(Ordering::Relaxed) =>
+                if Arc::strong_count(shared) <= shared.max_streams.load(Ordering::Relaxed) =>
             {
                 Some(Self {
                     sender: Sender::Http2(sender.clone(), shared.clone()),
@@ -178,7 +204,7 @@ impl Connection {
     async fn is_ready(&mut self) -> bool {
         match &mut self.sender {
             Sender::Http1(sender, _) => {
-                matches!(tokio::time::timeout(MARGIN / 4, sender.ready()).await, Ok(Ok(())))
+                matches!(tokio::time::timeout(READY_TIMEOUT, sender.ready()).await, Ok(Ok(())))
             }
             Sender::Http2(sender, _) => sender.ready().await.is_ok(),
         }
@@ -187,15 +213,15 @@ impl Connection {
     /// The error gives the request back if, and only if, none of it was written.
     pub async fn send(
         &mut self,
-        request: Request<Upload>,
-    ) -> Result<Response<Incoming>, Box<TrySendError<Request<Upload>>>> {
+        request: Request<RequestBody>,
+    ) -> Result<Response<Incoming>, Box<TrySendError<Request<RequestBody>>>> {
         match &mut self.sender {
             Sender::Http1(sender, _) => sender.try_send_request(request).await.map_err(Box::new),
             Sender::Http2(sender, shared) => {
-                let mut unanswered = Unanswered(Some(shared));
+                let mut guard = RetireOnDrop(Some(shared));
                 let response = sender.try_send_request(request).await?;
-                unanswered.0 = None;
-                *shared.heard.lock() = postern_os::now().elapsed;
+                guard.0 = None;
+                *shared.last_heard.lock() = postern_os::now().elapsed;
                 Ok(response)
             }
         }
@@ -204,7 +230,7 @@ impl Connection {
 
 #[derive(Default)]
 struct IdleConnections {
-    /// With the time of the last use, the latest last.
+    /// Each connection with the time of its last use. The most recently added one is last.
     connections: Vec<(Duration, Connection)>,
     /// The longest that this server has been seen to leave a connection open.
     max_idle_seen: Duration,
@@ -214,11 +240,11 @@ impl IdleConnections {
     fn evict_idle(&mut self, now: Duration) {
         for (used, connection) in &mut self.connections {
             if let Sender::Http2(_, shared) = &connection.sender {
-                *used = *shared.heard.lock();
+                *used = *shared.last_heard.lock();
             }
             *used = now.min(*used);
         }
-        self.connections.retain(|(used, connection)| !connection.is_closed() && now - *used < MAX_IDLE);
+        self.connections.retain(|(used, connection)| !connection.is_closed() && now - *used < IDLE_TIMEOUT);
         let idle = self.connections.iter().map(|(used, _)| now - *used).max();
         self.max_idle_seen = self.max_idle_seen.max(idle.unwrap_or_default());
     }
@@ -226,7 +252,7 @@ impl IdleConnections {
     /// A request that crosses the server's close on the wire has an unknown outcome. So a connection is
     /// reused only while it is well short of any timeout that the server may have.
     fn may_reuse_after(&self, idle: Duration) -> bool {
-        idle + MARGIN < self.max_idle_seen.max(SHORTEST_TIMEOUT)
+        idle + REUSE_MARGIN < self.max_idle_seen.max(MIN_SERVER_IDLE_TIMEOUT)
     }
 
     fn take(&mut self, now: Duration) -> Option<Connection> {
@@ -246,13 +272,14 @@ impl IdleConnections {
 
 #[derive(Default)]
 pub(crate) struct Pool {
-    origins: Mutex<HashMap<Key, IdleConnections>>,
+    origins: Mutex<HashMap<PoolKey, IdleConnections>>,
     /// No connection of this snapshot, or of an earlier one, is kept any more.
     retired_version: AtomicU64,
 }
 
 impl Pool {
-    pub async fn take(&self, key: &Key) -> Option<Connection> {
+    /// Returns a connection that is safe to reuse and ready for a request, if there is one.
+    pub async fn take(&self, key: &PoolKey) -> Option<Connection> {
         loop {
             let mut connection = self.origins.lock().get_mut(key)?.take(postern_os::now().elapsed)?;
             if connection.is_ready().await {
@@ -262,34 +289,39 @@ impl Pool {
     }
 
     /// Offers a new HTTP/2 connection to other calls at once.
-    pub(crate) fn share(&self, key: &Key, connection: &Connection) {
-        connection.share().into_iter().for_each(|shared| self.keep(key.clone(), shared));
-    }
-
-    /// Takes back a connection whose exchange has ended cleanly.
-    pub(crate) fn give_back(&self, key: Key, connection: Connection) {
-        match &connection.sender {
-            Sender::Http1(..) => self.keep(key, connection),
-            Sender::Http2(_, shared) => *shared.heard.lock() = postern_os::now().elapsed,
+    pub fn share(&self, key: &PoolKey, connection: &Connection) {
+        if let Some(handle) = connection.share() {
+            self.keep(key.clone(), handle);
         }
     }
 
-    fn keep(&self, key: Key, connection: Connection) {
+    /// Takes back a connection whose exchange has ended cleanly.
+    pub fn give_back(&self, key: PoolKey, connection: Connection) {
+        match &connection.sender {
+            Sender::Http1(..) => self.keep(key, connection),
+            Sender::Http2(_, shared) => *shared.last_heard.lock() = postern_os::now().elapsed,
+        }
+    }
+
+    fn keep(&self, key: PoolKey, connection: Connection) {
         let mut origins = self.origins.lock();
         if key.snapshot_version <= self.retired_version.load(Ordering::Relaxed) {
             return;
         }
-        let has_room = origins.values().map(|kept| kept.connections.len()).sum::<usize>() < SLOTS.idle;
+        let has_room = origins.values().map(|idle| idle.connections.len()).sum::<usize>() < SLOTS.idle;
         if has_room && (origins.len() < MAX_ORIGINS || origins.contains_key(&key)) {
             let IdleConnections { connections, .. } = origins.entry(key).or_default();
             connections.push((postern_os::now().elapsed, connection));
             if connections.len() > MAX_IDLE_PER_ORIGIN {
                 connections.remove(0);
             }
+        } else {
+            tracing::debug!(origin = %key.origin, "the pool is full, so a connection is not kept");
         }
     }
 
-    /// Closes the idle connections of snapshots up to `version`, and takes none of theirs back from calls that are still running.
+    /// Closes the idle connections of snapshots up to `version`. Connections of those snapshots that are
+    /// still in use are not taken back.
     pub fn retire_through(&self, version: u64) {
         let mut origins = self.origins.lock();
         self.retired_version.fetch_max(version, Ordering::Relaxed);
@@ -298,9 +330,9 @@ impl Pool {
 
     /// Closes what has been idle for too long.
     pub fn evict_idle(&self) {
-        self.origins.lock().retain(|_, kept| {
-            kept.evict_idle(postern_os::now().elapsed);
-            !kept.connections.is_empty()
+        self.origins.lock().retain(|_, idle| {
+            idle.evict_idle(postern_os::now().elapsed);
+            !idle.connections.is_empty()
         });
     }
 }
@@ -315,11 +347,15 @@ mod tests {
         for (max_idle_seen, idle, expected) in
             [(0, 100, true), (0, 700, false), (990, 990, false), (5000, 4000, true), (5000, 4800, false)]
         {
-            let kept = IdleConnections {
+            let connections = IdleConnections {
                 max_idle_seen: Duration::from_millis(max_idle_seen),
                 ..IdleConnections::default()
             };
-            assert_eq!(kept.may_reuse_after(Duration::from_millis(idle)), expected, "{max_idle_seen} {idle}");
+            assert_eq!(
+                connections.may_reuse_after(Duration::from_millis(idle)),
+                expected,
+                "{max_idle_seen} {idle}"
+            );
         }
     }
 }

@@ -1,8 +1,8 @@
 //! Serves a range of a body that has a content coding, from a host that has secrets.
 //!
 //! A part of a compressed body cannot be decoded alone, so an agent could collect a secret in ranges. The
-//! range is therefore cut from the whole body, which is fetched and checked in a call of its own. That call
-//! is judged and recorded like any other, and is dropped once it has got as far as the range's end.
+//! range is therefore taken from the whole body, which is fetched and checked in a call of its own. That call
+//! is authorized and recorded like any other, and is dropped once it has got as far as the range's end.
 
 use std::ops::Range;
 
@@ -13,7 +13,7 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Frame};
 use tokio::sync::mpsc;
 
-use crate::body::{Download, Upload};
+use crate::body::{RequestBody, ResponseBody};
 use crate::headers::remove_where;
 
 /// Marks a response whose range has been left out, because it could not be checked.
@@ -21,14 +21,14 @@ use crate::headers::remove_where;
 pub(crate) struct UncheckedRange;
 
 /// If `request` asks for a range and can be repeated, returns the same request for the whole body.
-pub(crate) fn for_whole_body(request: &Request<Upload>) -> Option<Request<Upload>> {
+pub(crate) fn for_whole_body(request: &Request<RequestBody>) -> Option<Request<RequestBody>> {
     if request.method() != Method::GET
         || !request.headers().contains_key(RANGE)
         || !request.body().is_end_stream()
     {
         return None;
     }
-    let mut whole = Request::new(Upload::empty());
+    let mut whole = Request::new(RequestBody::empty());
     *whole.uri_mut() = request.uri().clone();
     *whole.version_mut() = request.version();
     *whole.headers_mut() = request.headers().clone();
@@ -36,7 +36,7 @@ pub(crate) fn for_whole_body(request: &Request<Upload>) -> Option<Request<Upload
     Some(whole)
 }
 
-/// The bytes that a `Content-Range` names, and the length of the whole body if it is given.
+/// Returns the bytes that a `Content-Range` names, and the length of the whole body if it is given.
 pub(crate) fn content_range(headers: &HeaderMap) -> Option<(Range<u64>, Option<u64>)> {
     let (range, total) =
         headers.get(CONTENT_RANGE)?.to_str().ok()?.strip_prefix("bytes ")?.split_once('/')?;
@@ -47,7 +47,10 @@ pub(crate) fn content_range(headers: &HeaderMap) -> Option<(Range<u64>, Option<u
 
 /// Fills `partial` with its range of `whole`. Where that cannot be done, as for several ranges or a body that
 /// has changed or was masked, the client gets `whole`: a server may always ignore `Range`.
-pub(crate) fn cut_from(partial: Response<Download>, whole: Response<Download>) -> Response<Download> {
+pub(crate) fn fill_from_whole(
+    partial: Response<ResponseBody>,
+    whole: Response<ResponseBody>,
+) -> Response<ResponseBody> {
     let is_same = |name| partial.headers().get_all(name) == whole.headers().get_all(name);
     let length = whole.headers().get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());
     match content_range(partial.headers()) {
@@ -58,7 +61,7 @@ pub(crate) fn cut_from(partial: Response<Download>, whole: Response<Download>) -
         {
             let (sender, receiver) = mpsc::channel(2);
             tokio::spawn(relay_range(whole.into_body(), range, sender));
-            partial.map(|_| Download::Streamed(receiver))
+            partial.map(|_| ResponseBody::Streamed(receiver))
         }
         _ => {
             tracing::debug!("answering a request for a range with the response for the whole body");
@@ -67,8 +70,8 @@ pub(crate) fn cut_from(partial: Response<Download>, whole: Response<Download>) -
     }
 }
 
-/// Returns early, which cuts the client's body, if `whole` fails or ends before the range does.
-async fn relay_range(mut whole: Download, range: Range<u64>, client: mpsc::Sender<Option<Frame<Bytes>>>) {
+/// Returns early, which aborts the client's body, if `whole` fails or ends before the range does.
+async fn relay_range(mut whole: ResponseBody, range: Range<u64>, client: mpsc::Sender<Option<Frame<Bytes>>>) {
     let mut offset = 0;
     while offset < range.end {
         let frame = tokio::select! {

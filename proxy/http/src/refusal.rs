@@ -1,28 +1,29 @@
 //! Refusals as HTTP, in the form that each client shows to its reader.
 
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, USER_AGENT};
-use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
 use hyper::ext::ReasonPhrase;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use postern_gate::refusal::{Delivery, RefusalReason, RefusedCall};
 use postern_types::{Code, text};
 use serde_json::json;
 
-use crate::body::Download;
+use crate::body::ResponseBody;
 use crate::messages::GrpcMessages;
 
-pub(crate) const REFUSAL: HeaderName = HeaderName::from_static("postern-refusal");
+pub(crate) const REFUSAL_HEADER: HeaderName = HeaderName::from_static("postern-refusal");
 const GRPC_ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
+/// The kind of client that a refusal is written for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum RefusalFormat {
-    /// It shows only plain text.
+    /// Git shows a body only if it is plain text.
     Git,
-    /// It shows this header as well.
+    /// npm also shows the `npm-notice` header.
     Npm,
-    /// Of a refused CONNECT, clients show no more than the status line.
+    /// When a CONNECT is refused, clients show no more than the status line.
     Connect,
-    /// It shows only its own status and message, which are fields.
+    /// A gRPC client shows only the `grpc-status` and `grpc-message` headers.
     Grpc,
     Other,
 }
@@ -30,25 +31,31 @@ pub(crate) enum RefusalFormat {
 impl RefusalFormat {
     pub fn of<B>(request: &Request<B>) -> Self {
         let agent = request.headers().get(USER_AGENT).map(HeaderValue::as_bytes).unwrap_or_default();
-        match () {
-            () if request.method() == Method::CONNECT => Self::Connect,
-            () if GrpcMessages::are_in(request.headers()) => Self::Grpc,
-            () if agent.starts_with(b"git/") => Self::Git,
-            () if agent.starts_with(b"npm/") => Self::Npm,
-            () => Self::Other,
+        if request.method() == Method::CONNECT {
+            Self::Connect
+        } else if GrpcMessages::is_grpc(request.headers()) {
+            Self::Grpc
+        } else if agent.starts_with(b"git/") {
+            Self::Git
+        } else if agent.starts_with(b"npm/") {
+            Self::Npm
+        } else {
+            Self::Other
         }
     }
 
-    pub fn render(self, refused: &RefusedCall) -> Response<Download> {
+    pub fn render(self, refused: &RefusedCall) -> Response<ResponseBody> {
         let RefusedCall { refusal, delivery, .. } = refused;
-        let (code, message) = (refusal.code(), refused.message());
-        let describe = |between| format!("{}{between}{}", text::printable(&message), refused.references());
+        let code = refusal.code();
+        let message = refused.message();
+        let describe =
+            |separator| format!("{}{separator}{}", text::printable(&message), refused.references());
         let (content_type, body) = match self {
             Self::Git => ("text/plain; charset=utf-8", Some(describe("\n") + "\n")),
             Self::Grpc => ("application/grpc", None),
             _ => ("application/json", Some(as_json(refused))),
         };
-        let mut response = Response::new(Download::Whole(body.map(Into::into)));
+        let mut response = Response::new(ResponseBody::Whole(body.map(Into::into)));
         *response.status_mut() = status(refusal);
         if self == Self::Connect {
             response.extensions_mut().insert(ReasonPhrase::from_static(code.into_str().as_bytes()));
@@ -56,26 +63,27 @@ impl RefusalFormat {
         let headers = response.headers_mut();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
         headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-        headers.insert(REFUSAL, HeaderValue::from_static(code.into_str()));
-        let grpc = (self == Self::Grpc).then(|| {
-            let message = utf8_percent_encode(&describe(" "), GRPC_ESCAPED).to_string();
-            [("grpc-status", grpc_status(refused).to_string()), ("grpc-message", message)]
-        });
-        let notice = (self == Self::Npm).then_some(("npm-notice", message));
+        headers.insert(REFUSAL_HEADER, HeaderValue::from_static(code.into_str()));
+        insert_if_valid(headers, "proxy-status", proxy_status(refusal));
+        if self == Self::Npm {
+            insert_if_valid(headers, "npm-notice", &message);
+        }
         // The model APIs' SDKs obey this. Only a server's failure before anything was sent is worth a retry.
-        let no_retry = (code != Code::UpstreamFailed || *delivery == Delivery::StatusUnknown)
-            .then(|| ("x-should-retry", "false".into()));
-        for (name, value) in [("proxy-status", proxy_status(refusal))]
-            .into_iter()
-            .chain(notice)
-            .chain(no_retry)
-            .chain(grpc.into_iter().flatten())
-        {
-            headers.extend(
-                value.try_into().ok().map(|value: HeaderValue| (HeaderName::from_static(name), value)),
-            );
+        if code != Code::UpstreamFailed || *delivery == Delivery::StatusUnknown {
+            insert_if_valid(headers, "x-should-retry", "false");
+        }
+        if self == Self::Grpc {
+            let grpc_message = utf8_percent_encode(&describe(" "), GRPC_ESCAPED).to_string();
+            insert_if_valid(headers, "grpc-status", grpc_status(refused).to_string());
+            insert_if_valid(headers, "grpc-message", grpc_message);
         }
         response
+    }
+}
+
+fn insert_if_valid(headers: &mut HeaderMap, name: &'static str, value: impl TryInto<HeaderValue>) {
+    if let Ok(value) = value.try_into() {
+        headers.insert(name, value);
     }
 }
 
@@ -83,7 +91,7 @@ fn status(refusal: &RefusalReason) -> StatusCode {
     match refusal {
         RefusalReason::Upstream(_) => StatusCode::BAD_GATEWAY,
         RefusalReason::UpstreamTimeout(_) => StatusCode::GATEWAY_TIMEOUT,
-        // Never 401, which makes git erase its stored credential, nor 503, which agents retry in silence.
+        // It is never 401, which makes git erase its stored credential, nor 503, which agents retry in silence.
         _ => StatusCode::FORBIDDEN,
     }
 }
@@ -91,7 +99,7 @@ fn status(refusal: &RefusalReason) -> StatusCode {
 fn grpc_status(refused: &RefusedCall) -> u8 {
     const UNKNOWN: u8 = 2;
     const PERMISSION_DENIED: u8 = 7;
-    /// The one that clients retry.
+    /// This is the status that clients retry.
     const UNAVAILABLE: u8 = 14;
     match (refused.delivery, refused.refusal.code()) {
         (Delivery::StatusUnknown, _) => UNKNOWN,
@@ -100,7 +108,7 @@ fn grpc_status(refused: &RefusedCall) -> u8 {
     }
 }
 
-/// RFC 9209.
+/// Returns the value of the `Proxy-Status` header (RFC 9209).
 fn proxy_status(refusal: &RefusalReason) -> String {
     let error = match refusal {
         RefusalReason::AddressBlocked { .. } => "destination_ip_prohibited",
@@ -117,16 +125,22 @@ fn as_json(refused: &RefusedCall) -> String {
     let RefusedCall { refusal, call_id, delivery } = refused;
     let mut body = json!({ "error": refusal.code(), "message": refused.message(), "call_id": call_id, "delivery": delivery });
     if let Some(fields) = body.as_object_mut() {
-        fields.extend(refusal.reauth().map(|reauth| ("reauth".into(), json!(reauth))));
-        fields.extend(refusal.cause().map(|cause| ("cause".into(), json!(cause))));
+        if let Some(reauth) = refusal.reauth() {
+            fields.insert("reauth".into(), json!(reauth));
+        }
+        if let Some(cause) = refusal.cause() {
+            fields.insert("cause".into(), json!(cause));
+        }
     }
     format!("{}\n", text::printable_json(&body.to_string()))
 }
 
-/// A whole HTTP/1.1 response, for a connection on which no request could be read.
-pub(crate) fn without_request(refused: &RefusedCall) -> String {
-    let (refusal, body) = (&refused.refusal, as_json(refused));
-    let (code, proxy_status, length) = (refusal.code(), proxy_status(refusal), body.len());
+/// Returns a whole HTTP/1.1 response, for a connection on which no request could be read.
+pub(crate) fn raw_response(refused: &RefusedCall) -> String {
+    let code = refused.refusal.code();
+    let proxy_status = proxy_status(&refused.refusal);
+    let body = as_json(refused);
+    let length = body.len();
     let status = if code == Code::AmbiguousRequest { 400 } else { 403 };
     format!(
         "HTTP/1.1 {status} {code}\r\nPostern-Refusal: {code}\r\nProxy-Status: {proxy_status}\r\n\

@@ -1,4 +1,4 @@
-//! A request's head, parsed once. What is judged and what is sent both come from this value.
+//! A request's method, target and headers, parsed once. Policy and the server both get them from this value.
 
 use http::header::{CONNECTION, COOKIE, EXPECT, HOST, PROXY_AUTHORIZATION, TE, TRANSFER_ENCODING, UPGRADE};
 use http::request::Parts;
@@ -10,67 +10,72 @@ use postern_gate::refusal::RefusalReason;
 use postern_types::{Origin, RequestPath, Scheme, text};
 use postern_vault::Secrets;
 
-use crate::body::Upload;
+use crate::body::RequestBody;
 use crate::headers::{has_token, has_transfer_coding, remove_hop_by_hop};
+use crate::limits::{HEADERS_TOO_LARGE, MAX_HEADER_BYTES, MAX_HEADERS};
 use crate::pool::Connection;
-use crate::{HEAD_TOO_LARGE, MAX_FIELDS, MAX_HEAD_BYTES};
 
 /// Many frameworks take the method from one of these when it is there.
 const METHOD_OVERRIDES: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
 const MAX_METHOD_LENGTH: usize = 32;
 const LOGGED_PATH_LENGTH: usize = 2048;
-const LOGGED_QUERY_FIELDS: usize = 32;
+const LOGGED_QUERY_PARAMETERS: usize = 32;
 
 /// How a request reached the gateway.
 #[derive(Clone)]
 pub(crate) enum Route {
-    /// Straight to the proxy port, naming its origin in its target.
+    /// It was sent to the proxy port itself, with an absolute URL as its target.
     Proxy,
+    /// It was sent after a CONNECT to this origin.
     Tunnel(Origin),
-    /// By a way that is refused, whatever the request says.
+    /// It is refused for how it arrived, whatever it says.
     Refused(RefusalReason),
 }
 
-pub(crate) struct Head {
+/// All of a request but its body.
+pub(crate) struct RequestHead {
     pub method: Method,
     /// Each method that the server may take this request to have.
     pub methods: Vec<String>,
     pub origin: Origin,
     pub path: RequestPath,
     pub query: Option<String>,
-    /// Without those of the hop.
+    /// The headers, without the hop-by-hop ones.
     pub headers: HeaderMap,
     pub is_websocket: bool,
     version: Version,
     /// The client wrote the port although it is the default. A signature may cover that.
-    names_port: bool,
-    takes_trailers: bool,
-    /// The letter case of the field names.
+    has_explicit_port: bool,
+    accepts_trailers: bool,
+    /// hyper keeps the original letter case of the header names here.
     extensions: Extensions,
 }
 
-/// A query's fields, as decoded name and undecoded text.
-pub(crate) fn fields(query: Option<&str>) -> impl Iterator<Item = (String, &str)> {
-    let fields = query.into_iter().flat_map(|query| query.split('&'));
-    fields.map(|field| (decode(field.split('=').next().unwrap_or_default()), field))
+/// Yields each parameter of a query, as its decoded name and its raw `name=value` text.
+pub(crate) fn query_parameters(query: Option<&str>) -> impl Iterator<Item = (String, &str)> {
+    let parameters = query.into_iter().flat_map(|query| query.split('&'));
+    parameters.map(|raw| (decode(raw.split('=').next().unwrap_or_default()), raw))
 }
 
-pub(crate) fn value_of(field: &str) -> String {
-    decode(field.split_once('=').unwrap_or_default().1)
+/// Returns the decoded value of a raw `name=value` query parameter.
+pub(crate) fn parameter_value(raw: &str) -> String {
+    decode(raw.split_once('=').unwrap_or_default().1)
 }
 
 fn decode(text: &str) -> String {
     percent_decode_str(&text.replace('+', " ")).decode_utf8_lossy().into_owned()
 }
 
-fn methods(own: &Method, headers: &HeaderMap, query: Option<&str>) -> Vec<String> {
-    // Gateways in the manner of CGI read `_` and `-` in a field's name alike.
+/// Returns the request's own method and those that its overrides name, in upper case and sorted.
+fn possible_methods(own: &Method, headers: &HeaderMap, query: Option<&str>) -> Vec<String> {
+    // Servers that follow CGI treat `_` and `-` in a header's name as the same character.
     let dashed = |byte| if byte == b'_' { b'-' } else { byte };
     let is_override =
         |name: &str| METHOD_OVERRIDES.iter().any(|known| name.bytes().map(dashed).eq(known.bytes()));
     let overrides = headers.iter().filter(|(name, _)| is_override(name.as_str()));
     let overrides = overrides.map(|(_, value)| String::from_utf8_lossy(value.as_bytes()).into_owned());
-    let in_query = fields(query).filter(|(name, _)| name == "_method").map(|(_, field)| value_of(field));
+    let in_query =
+        query_parameters(query).filter(|(name, _)| name == "_method").map(|(_, raw)| parameter_value(raw));
     let named: Vec<String> = overrides.chain(in_query).collect();
     let named =
         named.iter().flat_map(|list| list.split(',')).map(str::trim).filter(|method| !method.is_empty());
@@ -80,43 +85,53 @@ fn methods(own: &Method, headers: &HeaderMap, query: Option<&str>) -> Vec<String
     methods
 }
 
-impl Head {
+/// Returns the request's origin, and whether the client wrote out its port. The route, the target and every
+/// `Host` header must agree on the origin.
+fn resolve_origin(route: Route, uri: &Uri, headers: &HeaderMap) -> Result<(Origin, bool), RefusalReason> {
+    let scheme = uri.scheme_str().map(str::parse::<Scheme>).transpose();
+    let scheme = scheme.map_err(|_| RefusalReason::ambiguous("only http and https are proxied"))?;
+    let authority = uri.authority().map(|authority| authority.as_str());
+    let origin = match (route, scheme.zip(authority)) {
+        (Route::Refused(reason), _) => return Err(reason),
+        (Route::Tunnel(origin), _) => origin,
+        (Route::Proxy, Some((scheme, authority))) => {
+            Origin::new(scheme, authority).map_err(RefusalReason::ambiguous)?
+        }
+        (Route::Proxy, None) => {
+            return Err(RefusalReason::ambiguous(
+                "this port is a proxy, not a web server; `postern env` prints the settings for it",
+            ));
+        }
+    };
+    let host_headers = headers.get_all(HOST).iter().map(|host| host.to_str().unwrap_or_default());
+    let mut has_explicit_port = false;
+    for claimed in authority.into_iter().chain(host_headers) {
+        if Origin::new(scheme.unwrap_or(origin.scheme), claimed).as_ref() != Ok(&origin) {
+            return Err(RefusalReason::ambiguous(format!(
+                "it is addressed to {origin}, but its Host or target names another origin"
+            )));
+        }
+        has_explicit_port = claimed.ends_with(&format!(":{}", origin.port));
+    }
+    Ok((origin, has_explicit_port))
+}
+
+fn check_size(uri: &Uri, headers: &HeaderMap) -> Result<(), RefusalReason> {
+    let header_bytes: usize =
+        headers.iter().map(|(name, value)| name.as_str().len() + value.len() + ": \r\n".len()).sum();
+    let target_bytes = uri.path_and_query().map_or(0, |target| target.as_str().len());
+    if header_bytes + target_bytes > MAX_HEADER_BYTES || headers.len() > MAX_HEADERS {
+        return Err(HEADERS_TOO_LARGE);
+    }
+    Ok(())
+}
+
+impl RequestHead {
+    /// Refuses a request that is too large, or that a server could understand differently than the gate does.
     pub fn parse(route: Route, parts: Parts) -> Result<Self, RefusalReason> {
         let Parts { method, uri, version, mut headers, extensions, .. } = parts;
-        let scheme = uri.scheme_str().map(|scheme| {
-            scheme.parse::<Scheme>().map_err(|_| RefusalReason::ambiguous("only http and https are proxied"))
-        });
-        let (scheme, authority) = (scheme.transpose()?, uri.authority().map(|authority| authority.as_str()));
-        let origin = match (route, scheme.zip(authority)) {
-            (Route::Refused(refusal), _) => return Err(refusal),
-            (Route::Tunnel(origin), _) => origin,
-            (Route::Proxy, Some((scheme, authority))) => {
-                Origin::new(scheme, authority).map_err(RefusalReason::ambiguous)?
-            }
-            (Route::Proxy, None) => {
-                return Err(RefusalReason::ambiguous(
-                    "this port is a proxy, not a web server; `postern env` prints the settings for it",
-                ));
-            }
-        };
-        let mut names_port = false;
-        for named in authority
-            .into_iter()
-            .chain(headers.get_all(HOST).iter().map(|host| host.to_str().unwrap_or_default()))
-        {
-            if Origin::new(scheme.unwrap_or(origin.scheme), named).as_ref() != Ok(&origin) {
-                return Err(RefusalReason::ambiguous(format!(
-                    "it is addressed to {origin}, but its Host or target names another origin"
-                )));
-            }
-            names_port = named.ends_with(&format!(":{}", origin.port));
-        }
-        let size: usize = headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 4).sum();
-        if size + uri.path_and_query().map_or(0, |target| target.as_str().len()) > MAX_HEAD_BYTES
-            || headers.len() > MAX_FIELDS
-        {
-            return Err(HEAD_TOO_LARGE);
-        }
+        let (origin, has_explicit_port) = resolve_origin(route, &uri, &headers)?;
+        check_size(&uri, &headers)?;
         if method == Method::CONNECT || method.as_str().len() > MAX_METHOD_LENGTH {
             return Err(RefusalReason::ambiguous("this method cannot be used here"));
         }
@@ -127,7 +142,7 @@ impl Head {
         let is_websocket = method == Method::GET
             && has_token(&headers, CONNECTION, "upgrade")
             && has_token(&headers, UPGRADE, "websocket");
-        let takes_trailers = has_token(&headers, TE, "trailers");
+        let accepts_trailers = has_token(&headers, TE, "trailers");
         remove_hop_by_hop(&mut headers);
         let path = match uri.path() {
             "*" if method == Method::OPTIONS => RequestPath::asterisk(),
@@ -135,7 +150,7 @@ impl Head {
         };
         let query = uri.query().map(str::to_owned);
         Ok(Self {
-            methods: methods(&method, &headers, query.as_deref()),
+            methods: possible_methods(&method, &headers, query.as_deref()),
             method,
             origin,
             path,
@@ -143,8 +158,8 @@ impl Head {
             headers,
             is_websocket,
             version,
-            names_port,
-            takes_trailers,
+            has_explicit_port,
+            accepts_trailers,
             extensions,
         })
     }
@@ -160,26 +175,29 @@ impl Head {
     /// The method as people and the log see it: `POST as DELETE` if it is overridden.
     fn describe_method(&self) -> String {
         let others = self.methods.iter().filter(|method| !method.eq_ignore_ascii_case(self.method.as_str()));
-        others.fold(self.method.as_str().to_owned(), |words, other| format!("{words} as {other}"))
+        others.fold(self.method.as_str().to_owned(), |text, other| format!("{text} as {other}"))
     }
 
-    /// Method and whole URL.
+    /// Returns the method and the whole URL, as a person sees them.
     pub fn describe(&self) -> String {
         format!("{} {}{}", self.describe_method(), self.origin, self.path_and_query())
     }
 
     fn path_and_query(&self) -> String {
-        self.query
-            .as_ref()
-            .map_or_else(|| self.path.as_str().to_owned(), |query| format!("{}?{query}", self.path))
+        match &self.query {
+            Some(query) => format!("{}?{query}", self.path),
+            None => self.path.as_str().to_owned(),
+        }
     }
 
+    /// Describes the request for the log. Without `secrets` to redact, the path and the query are left out.
     pub fn target(&self, secrets: Option<&Secrets>) -> Target {
         let logged =
             |secrets: &Secrets, text: &str, limit| text::shorten(&secrets.redact(text), limit).into_owned();
-        // A field without `=` is all value.
-        let names =
-            fields(self.query.as_deref()).filter(|(_, field)| field.contains('=')).take(LOGGED_QUERY_FIELDS);
+        // A parameter without `=` may be a bare value, so it is not logged as a name.
+        let names = query_parameters(self.query.as_deref())
+            .filter(|(_, raw)| raw.contains('='))
+            .take(LOGGED_QUERY_PARAMETERS);
         Target::Http {
             method: secrets.map_or_else(
                 || self.method.to_string(),
@@ -206,9 +224,10 @@ impl Head {
 
     /// `Host` or `:authority`, exactly as it is sent.
     pub fn authority(&self) -> String {
-        match self.names_port {
-            true => format!("{}:{}", self.origin.host.in_url(), self.origin.port),
-            false => self.origin.authority(),
+        if self.has_explicit_port {
+            format!("{}:{}", self.origin.host.in_url(), self.origin.port)
+        } else {
+            self.origin.authority()
         }
     }
 
@@ -217,54 +236,54 @@ impl Head {
         self.origin.scheme == Scheme::Http && !self.is_websocket && self.path != RequestPath::asterisk()
     }
 
-    /// The request as it goes on `connection`.
+    /// Builds the request in the form in which it is sent on `connection`.
     pub fn into_request(
         mut self,
-        body: Upload,
+        body: RequestBody,
         connection: &Connection,
-    ) -> Result<Request<Upload>, http::Error> {
-        let (authority, http2, forwarder) =
-            (self.authority(), connection.is_http2(), connection.forwarder.as_ref());
+    ) -> Result<Request<RequestBody>, http::Error> {
+        let authority = self.authority();
+        let is_http2 = connection.is_http2();
+        let forwarder = connection.forwarder();
         let mut uri = Uri::builder().path_and_query(self.path_and_query());
         let mut headers = HeaderMap::with_capacity(self.headers.len() + 3);
-        if http2 || forwarder.is_some() {
+        if is_http2 || forwarder.is_some() {
             uri = uri.scheme(self.origin.scheme.into_str()).authority(authority.as_str());
         }
-        if !http2 {
+        if !is_http2 {
             headers.insert(HOST, authority.try_into()?);
             if self.version == Version::HTTP_2 && self.headers.contains_key(COOKIE) {
-                // HTTP/2 may split cookies over several fields; HTTP/1.1 may not.
-                let crumbs: Vec<_> = self.headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
-                let cookie = HeaderValue::from_bytes(&crumbs.join(&b"; "[..]))?;
+                // HTTP/2 may split cookies over several headers; HTTP/1.1 may not.
+                let cookies: Vec<_> =
+                    self.headers.get_all(COOKIE).iter().map(HeaderValue::as_bytes).collect();
+                let cookie = HeaderValue::from_bytes(&cookies.join(&b"; "[..]))?;
                 self.headers.insert(COOKIE, cookie);
             }
         }
-        headers.extend(
-            self.headers
-                .iter()
-                .filter(|(name, _)| **name != HOST)
-                .map(|(name, value)| (name.clone(), value.clone())),
-        );
-        headers.extend(
-            forwarder.and_then(|forwarder| Some((PROXY_AUTHORIZATION, forwarder.authorization.clone()?))),
-        );
-        if self.takes_trailers {
+        for (name, value) in self.headers.iter().filter(|(name, _)| **name != HOST) {
+            headers.append(name, value.clone());
+        }
+        if let Some(authorization) = forwarder.and_then(|forwarder| forwarder.authorization.clone()) {
+            headers.append(PROXY_AUTHORIZATION, authorization);
+        }
+        if self.accepts_trailers {
             headers.insert(TE, HeaderValue::from_static("trailers"));
         }
-        if !http2 {
+        if !is_http2 {
             if body.has_unknown_length() {
-                // Said outright, or a GET's body would be left out.
+                // Without this header, hyper would leave out the body of a GET.
                 headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
             }
             if self.is_websocket {
                 headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
                 headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
-            } else if self.takes_trailers {
+            } else if self.accepts_trailers {
                 headers.insert(CONNECTION, HeaderValue::from_static("TE"));
             }
         }
         let mut request = Request::builder().method(self.method).uri(uri.build()?).body(body)?;
-        (*request.headers_mut(), *request.extensions_mut()) = (headers, self.extensions);
+        *request.headers_mut() = headers;
+        *request.extensions_mut() = self.extensions;
         Ok(request)
     }
 }

@@ -1,4 +1,4 @@
-//! Relaying a response, for as long as its call has authority.
+//! Relays a response to the client, for as long as its call stays authorized.
 
 use std::sync::Arc;
 
@@ -18,16 +18,17 @@ use postern_types::text;
 use postern_vault::Masker;
 use tokio::sync::mpsc;
 
-use crate::body::{Download, Uploading};
+use crate::body::{ResponseBody, UploadHandle};
 use crate::coding::{self, Checked, Withheld};
-use crate::filter::{Frames, clean_head, frames_of, masked, masked_socket, unusable};
+use crate::filter::{Frames, bad_response, clean_headers, frames_of, mask_body, mask_websocket};
 use crate::headers::{has_token, has_transfer_coding, remove_where};
 use crate::messages::GrpcMessages;
-use crate::pool::{Connection, Key, Pool};
+use crate::pool::{Connection, Pool, PoolKey};
 use crate::ranges::UncheckedRange;
 use crate::upgrade::Upgrade;
 
-const REQUEST_IDS: [&str; 6] = [
+/// The headers in which services return their own id for a request.
+const REQUEST_ID_HEADERS: [&str; 6] = [
     "x-request-id",
     "request-id",
     "x-github-request-id",
@@ -41,139 +42,167 @@ pub(crate) struct Relay {
     pub call: Call,
     pub connection: Connection,
     pub pool: Arc<Pool>,
-    pub key: Key,
+    pub key: PoolKey,
     pub snapshot: Arc<ConfigSnapshot>,
-    pub uploading: Uploading,
+    pub upload: UploadHandle,
 }
 
-fn why_cut(error: std::io::Error) -> RefusalReason {
+fn body_error_reason(error: std::io::Error) -> RefusalReason {
     match error.downcast::<Withheld>() {
-        Ok(withheld) => unusable(withheld),
-        Err(_) => unusable("broke off, or could not be decoded"),
+        Ok(withheld) => bad_response(withheld),
+        Err(_) => bad_response("broke off, or could not be decoded"),
     }
 }
 
+/// Returns the content codings that must be undone to search the body for secrets. If there are none, the
+/// body is masked as it is.
+fn codings_to_check(parts: &Parts, masker: &Masker, may_hide_secret: bool) -> Vec<String> {
+    if !may_hide_secret {
+        return Vec::new();
+    }
+    let codings = coding::codings_in(&parts.headers);
+    // AWS quotes a session token only in errors. Its objects may be in any format, and are fetched in many
+    // ranges, so an object is decoded only if it is whole and in a supported coding.
+    let is_stored_object = masker.has_only_signing_keys() && parts.status < StatusCode::MULTIPLE_CHOICES;
+    let is_partial = parts.status == StatusCode::PARTIAL_CONTENT;
+    if is_stored_object && (is_partial || !coding::are_supported(&codings)) {
+        return Vec::new();
+    }
+    codings
+}
+
 impl Relay {
+    /// Turns the server's response into the client's. The call goes on until the body has been relayed.
     pub async fn answer(
         mut self,
         mut response: Response<Incoming>,
         has_credential: bool,
         upgrade: Option<Upgrade>,
-    ) -> Result<Response<Download>, RefusedCall> {
+    ) -> Result<Response<ResponseBody>, RefusedCall> {
         let switched =
             (response.status() == StatusCode::SWITCHING_PROTOCOLS).then(|| hyper::upgrade::on(&mut response));
-        let (mut head, body) = response.into_parts();
-        self.call.observed.status = Some(head.status.as_u16());
-        self.call.observed.response_ms = Some(self.call.elapsed_ms());
-        let id = REQUEST_IDS.iter().find_map(|name| head.headers.get(*name)?.to_str().ok());
-        self.call.observed.request_id =
-            id.map(|id| text::shorten(&self.snapshot.secrets.mask(id), 128).into_owned());
+        let (mut parts, body) = response.into_parts();
+        self.observe_response(&parts);
 
-        let is_websocket = has_token(&head.headers, UPGRADE, "websocket");
-        let ends_with_connection = head.version < Version::HTTP_2
+        let is_websocket = has_token(&parts.headers, UPGRADE, "websocket");
+        let ends_with_connection = parts.version < Version::HTTP_2
             && body.size_hint().exact().is_none()
-            && !head.headers.contains_key(TRANSFER_ENCODING);
-        if has_transfer_coding(&head.headers) {
-            return Err(self.call.refuse(unusable("has a transfer coding other than chunked")));
+            && !parts.headers.contains_key(TRANSFER_ENCODING);
+        if has_transfer_coding(&parts.headers) {
+            return Err(self.call.refuse(bad_response("has a transfer coding other than chunked")));
         }
         if has_credential {
             // A session cookie is a credential too, which the agent would then hold.
-            remove_where(&mut head.headers, |name| name == SET_COOKIE);
+            remove_where(&mut parts.headers, |name| name == SET_COOKIE);
         }
         let host_masker = self.snapshot.secrets.masker_for(&self.key.origin.host);
-        let is_error = head.status >= StatusCode::MULTIPLE_CHOICES;
-        // For the upstream proxy's password, only what may be the proxy's own page is decoded.
+        let is_error = parts.status >= StatusCode::MULTIPLE_CHOICES;
+        // The upstream proxy's password can only be in the proxy's own error page, so it alone is no reason to
+        // decode a successful response.
         let may_hide_secret = host_masker.is_some() || is_error;
-        // A 407 may also be the server's own, after it has had the request.
-        let proxy_masker = match &self.connection.forwarder {
-            Some(forwarder) => forwarder.masker(head.status).map_err(|refusal| self.call.refuse(refusal))?,
-            None => None,
-        };
-        let mut masker = match (host_masker, proxy_masker) {
-            (Some(host), Some(proxy)) => Some(host.union(&proxy)),
-            (host, proxy) => host.or(proxy),
-        };
-        clean_head(&mut head, masker.as_mut());
+        let mut masker = self.add_proxy_masker(host_masker, parts.status)?;
+        clean_headers(&mut parts, masker.as_mut());
 
         let body = match (switched, upgrade) {
             (Some(server), Some(client)) if is_websocket => {
-                head.headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
-                head.headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
-                tokio::spawn(self.relay_socket(client, server, masker));
-                Download::empty()
+                parts.headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
+                parts.headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+                tokio::spawn(self.relay_websocket(client, server, masker));
+                ResponseBody::empty()
             }
             (Some(_), _) => {
-                return Err(self.call.refuse(unusable("switches to a protocol that was not asked for")));
+                return Err(self.call.refuse(bad_response("switches to a protocol that was not asked for")));
             }
             (None, _) if body.is_end_stream() => {
                 self.call.observed.bytes_received = Some(0);
                 self.finish();
-                Download::empty()
+                ResponseBody::empty()
             }
             (None, _) => {
                 let mut length = body.size_hint().exact();
                 let mut frames = frames_of(body, ends_with_connection);
                 if let Some(masker) = masker {
-                    let mut codings = coding::codings_in(&head.headers);
-                    // AWS quotes a session token only in errors. Its objects may be in any format, and
-                    // are fetched in many ranges, so one is checked only as far as it can be read as it is.
-                    let is_stored_object = masker.has_only_signing_keys() && !is_error;
-                    let is_partial = head.status == StatusCode::PARTIAL_CONTENT;
-                    if !may_hide_secret
-                        || is_stored_object && (is_partial || !coding::are_supported(&codings))
-                    {
-                        codings.clear();
-                    }
+                    let codings = codings_to_check(&parts, &masker, may_hide_secret);
                     if !codings.is_empty() {
-                        if is_partial {
-                            return Ok(self.withhold_range(head));
+                        if parts.status == StatusCode::PARTIAL_CONTENT {
+                            return Ok(self.withhold_range(parts));
                         }
-                        frames = Box::pin(self.check_codings(&mut head, frames, &codings, &masker)).await?;
-                        length = length.filter(|_| head.headers.contains_key(CONTENT_ENCODING));
+                        frames = Box::pin(self.check_codings(&mut parts, frames, &codings, &masker)).await?;
+                        length = length.filter(|_| parts.headers.contains_key(CONTENT_ENCODING));
                     }
-                    let grpc = GrpcMessages::are_in(&head.headers).then(Default::default);
-                    frames = masked(frames, masker, grpc, head.headers.contains_key(CONTENT_ENCODING));
+                    let grpc = GrpcMessages::is_grpc(&parts.headers).then(Default::default);
+                    frames = mask_body(frames, masker, grpc, parts.headers.contains_key(CONTENT_ENCODING));
                 }
-                let (sender, receiver) = mpsc::channel(2);
-                // A short body has come with its head. Relayed here, it also leaves with it, in one write.
-                let mut relaying = Box::pin(self.relay_body(frames, length, sender));
-                if relaying.as_mut().now_or_never().is_none() {
-                    tokio::spawn(relaying);
-                }
-                Download::Streamed(receiver)
+                self.stream_body(frames, length)
             }
         };
-        Ok(Response::from_parts(head, body))
+        Ok(Response::from_parts(parts, body))
     }
 
-    /// Returns the body in the form in which it can be passed on, and changes `head` to match.
+    /// Notes what the call's outcome record says about the response.
+    fn observe_response(&mut self, parts: &Parts) {
+        self.call.observed.status = Some(parts.status.as_u16());
+        self.call.observed.response_ms = Some(self.call.elapsed_ms());
+        let id = REQUEST_ID_HEADERS.iter().find_map(|name| parts.headers.get(*name)?.to_str().ok());
+        self.call.observed.request_id =
+            id.map(|id| text::shorten(&self.snapshot.secrets.mask(id), 128).into_owned());
+    }
+
+    /// Adds the upstream proxy's password to the secrets to mask, if the request was forwarded to a proxy.
+    fn add_proxy_masker(
+        &mut self,
+        host_masker: Option<Masker>,
+        status: StatusCode,
+    ) -> Result<Option<Masker>, RefusedCall> {
+        // A 407 may also come from the server itself, so the request does not count as unsent.
+        let proxy_masker = match self.connection.forwarder() {
+            Some(forwarder) => forwarder.masker(status).map_err(|refusal| self.call.refuse(refusal))?,
+            None => None,
+        };
+        Ok(match (host_masker, proxy_masker) {
+            (Some(host), Some(proxy)) => Some(host.union(&proxy)),
+            (host, proxy) => host.or(proxy),
+        })
+    }
+
+    fn stream_body(self, frames: Frames, length: Option<u64>) -> ResponseBody {
+        let (sender, receiver) = mpsc::channel(2);
+        // A short body arrives with its headers. Polling once here lets it leave with them too, in one write.
+        let mut relaying = Box::pin(self.relay_body(frames, length, sender));
+        if relaying.as_mut().now_or_never().is_none() {
+            tokio::spawn(relaying);
+        }
+        ResponseBody::Streamed(receiver)
+    }
+
+    /// Returns the body in the form in which it can be passed on, and changes `parts` to match.
     async fn check_codings(
         &mut self,
-        head: &mut Parts,
+        parts: &mut Parts,
         frames: Frames,
         codings: &[String],
         masker: &Masker,
     ) -> Result<Frames, RefusedCall> {
-        let checking = coding::check(frames, codings, masker, coding::lookahead_time(&head.headers));
-        match self.call.unless_interrupted(checking.map(|checked| checked.map_err(unusable))).await {
+        let checking = coding::check(frames, codings, masker, coding::lookahead_timeout(&parts.headers));
+        match self.call.unless_interrupted(checking.map(|checked| checked.map_err(bad_response))).await {
             Ok(Checked::Unchanged(frames)) => Ok(frames),
             Ok(Checked::Decoded(frames)) => {
-                remove_where(&mut head.headers, |name| name == CONTENT_ENCODING || name == CONTENT_LENGTH);
+                remove_where(&mut parts.headers, |name| name == CONTENT_ENCODING || name == CONTENT_LENGTH);
                 Ok(frames)
             }
             Err(refusal) => Err(self.call.refuse(refusal)),
         }
     }
 
-    /// Ends the call without its body, which is to be cut from that of another: see [`super::ranges`].
-    fn withhold_range(mut self, mut head: Parts) -> Response<Download> {
+    /// Ends the call without its body, which [`crate::ranges`] then takes from a call for the whole body.
+    fn withhold_range(mut self, mut parts: Parts) -> Response<ResponseBody> {
         tracing::debug!("withholding a range of a compressed body, which cannot be checked alone");
         self.call.observed.bytes_received = Some(0);
         self.call.complete_with(
             "a range of a compressed body cannot be checked for secrets, and was not passed on",
         );
-        head.extensions.insert(UncheckedRange);
-        Response::from_parts(head, Download::cut())
+        parts.extensions.insert(UncheckedRange);
+        Response::from_parts(parts, ResponseBody::aborted())
     }
 
     async fn relay_body(
@@ -183,11 +212,11 @@ impl Relay {
         client: mpsc::Sender<Option<Frame<Bytes>>>,
     ) {
         let mut received = 0;
-        // Returns the last frame unsent: the call is recorded before the client can see it end, and exit.
+        // The last frames are held back, so that the call is recorded before the client can see it end and exit.
         let relaying = async {
             loop {
                 let frame = tokio::select! {
-                    frame = frames.try_next() => frame.map_err(why_cut)?,
+                    frame = frames.try_next() => frame.map_err(body_error_reason)?,
                     () = client.closed() => return Err(RefusalReason::ClientGone),
                 };
                 received += frame.as_ref().and_then(Frame::data_ref).map_or(0, |data| data.len() as u64);
@@ -198,17 +227,22 @@ impl Relay {
                     Some(frame) if frame.is_data() => {
                         return Ok([Some(frame), frames.try_next().await.ok().flatten()]);
                     }
-                    _ if length.is_some_and(|length| received < length) => return Err(unusable("broke off")),
+                    _ if length.is_some_and(|length| received < length) => {
+                        return Err(bad_response("broke off"));
+                    }
                     trailers => return Ok([trailers, None]),
                 }
             }
         };
         let relayed = self.call.unless_interrupted(relaying).await;
-        self.call.observed.bytes_sent = Some(self.uploading.bytes());
+        self.call.observed.bytes_sent = Some(self.upload.bytes());
         self.call.observed.bytes_received = Some(received);
         let last = match relayed {
             Ok(last) => last,
-            Err(refusal) => return drop(self.call.refuse(refusal)),
+            Err(refusal) => {
+                self.call.refuse(refusal);
+                return;
+            }
         };
         self.finish();
         for frame in last.into_iter().flatten().map(Some).chain([None]) {
@@ -216,11 +250,12 @@ impl Relay {
         }
     }
 
+    /// Completes the call once its upload has ended too, and returns the connection to the pool if it is clean.
     fn finish(mut self) {
-        let is_turned_down = self.uploading.is_held() && self.call.observed.status >= Some(300);
-        if self.uploading.is_finished() || is_turned_down {
-            self.call.observed.bytes_sent = Some(self.uploading.bytes());
-            if !self.uploading.is_whole() {
+        let is_rejected_before_body = self.upload.is_held() && self.call.observed.status >= Some(300);
+        if self.upload.is_finished() || is_rejected_before_body {
+            self.call.observed.bytes_sent = Some(self.upload.bytes());
+            if !self.upload.is_fully_sent() {
                 return self
                     .call
                     .complete_with("the server answered, and the request's body was not sent whole");
@@ -230,22 +265,24 @@ impl Relay {
         }
         // A server may answer before it has read the whole request. The call lasts until it has.
         tokio::spawn(async move {
-            let uploaded = self.call.unless_interrupted(self.uploading.finished().map(Ok)).await;
-            self.call.observed.bytes_sent = Some(self.uploading.bytes());
+            let uploaded = self.call.unless_interrupted(self.upload.finished().map(Ok)).await;
+            self.call.observed.bytes_sent = Some(self.upload.bytes());
             match uploaded {
                 Ok(()) => self.finish(),
-                Err(refusal) => drop(self.call.refuse(refusal)),
+                Err(refusal) => {
+                    self.call.refuse(refusal);
+                }
             }
         });
     }
 
-    async fn relay_socket(self, mut client: Upgrade, server: OnUpgrade, masker: Option<Masker>) {
+    async fn relay_websocket(self, mut client: Upgrade, server: OnUpgrade, masker: Option<Masker>) {
         let sides = async {
             let (from_client, to_client) = client.connection().await?;
-            let server = server.await.map_err(|_| unusable("broke off"))?;
+            let server = server.await.map_err(|_| bad_response("broke off"))?;
             let (from_server, to_server) = tokio::io::split(TokioIo::new(server));
             let from_server = match masker {
-                Some(masker) => masked_socket(from_server, masker),
+                Some(masker) => mask_websocket(from_server, masker),
                 None => relay::unchecked(from_server),
             };
             Ok((Side::new(relay::unchecked(from_client), to_client), Side::new(from_server, to_server)))

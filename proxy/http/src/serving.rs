@@ -20,14 +20,16 @@ use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::timeout;
 
 use crate::adapter::Client;
-use crate::body::{Download, Upload};
+use crate::body::{RequestBody, ResponseBody};
+use crate::io::Io;
+use crate::limits::{PARSER_MAX_HEADER_BYTES, PARSER_MAX_HEADERS};
 use crate::normalize::{self, NormalizedStream};
 use crate::request::Route;
-use crate::{Io, PARSED_FIELDS, PARSED_HEAD_BYTES, exchange, ranges, refusal};
+use crate::{exchange, ranges, refusal};
 
 const MAX_STREAMS: u32 = 256;
-const WINDOW: u32 = 256 << 10;
-/// Longer than clients keep an idle connection, so that it is they who close it.
+const STREAM_WINDOW_BYTES: u32 = 256 << 10;
+/// This is longer than clients keep an idle connection, so that the client is the one to close it.
 pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -36,8 +38,8 @@ pub(crate) async fn answer(
     client: Arc<Client>,
     route: Route,
     request: Request<Incoming>,
-) -> Response<Download> {
-    let request = request.map(Upload::new);
+) -> Response<ResponseBody> {
+    let request = request.map(RequestBody::new);
     let Some(fault) = normalize::fault_in(request.headers()) else {
         return match ranges::for_whole_body(&request) {
             Some(whole) => Box::pin(answer_range(client, route, request, whole)).await,
@@ -56,24 +58,25 @@ pub(crate) async fn answer(
 async fn answer_range(
     client: Arc<Client>,
     route: Route,
-    request: Request<Upload>,
-    whole: Request<Upload>,
-) -> Response<Download> {
+    request: Request<RequestBody>,
+    whole: Request<RequestBody>,
+) -> Response<ResponseBody> {
     let partial = exchange::handle(client.clone(), route.clone(), request).await;
     if partial.extensions().get::<ranges::UncheckedRange>().is_none() {
         return partial;
     }
-    ranges::cut_from(partial, exchange::handle(client, route, whole).await)
+    ranges::fill_from_whole(partial, exchange::handle(client, route, whole).await)
 }
 
+/// Serves an HTTP/1 connection until it closes or is upgraded, passing each request to `handle`.
 pub(crate) async fn http1<F>(
     client: &Client,
     stream: impl Io,
     handle: impl Fn(Request<Incoming>) -> F + Send + Unpin,
 ) where
-    F: Future<Output = Response<Download>> + Send,
+    F: Future<Output = Response<ResponseBody>> + Send,
 {
-    // Boxed, or hyper would keep room for a call on every idle connection.
+    // The future is boxed, or hyper would reserve memory for a call on every idle connection.
     let service = service_fn(move |request| Box::pin(handle(request)).map(Ok::<_, Infallible>));
     let mut builder = http1::Builder::new();
     builder
@@ -81,10 +84,10 @@ pub(crate) async fn http1<F>(
         .header_read_timeout(IDLE_TIMEOUT)
         .auto_date_header(false)
         .preserve_header_case(true);
-    builder.max_headers(PARSED_FIELDS).max_buf_size(PARSED_HEAD_BYTES as usize);
+    builder.max_headers(PARSER_MAX_HEADERS).max_buf_size(PARSER_MAX_HEADER_BYTES as usize);
     let stream = TokioIo::new(NormalizedStream::<_, normalize::Http1>::new(stream));
     let mut connection = builder.serve_connection(stream, service).with_upgrades();
-    // Each call has recorded its own end. What is left is a head that hyper has answered by itself.
+    // Each call has recorded its own outcome. Only a request that hyper rejected by itself is still unlogged.
     if (&mut connection).await.is_err_and(|error| error.is_parse()) {
         pipeline::refuse(
             client.gate(),
@@ -99,21 +102,28 @@ pub(crate) async fn http1<F>(
     }
 }
 
+/// Serves an HTTP/2 connection until it closes or has been idle for too long.
 pub(crate) async fn http2(client: Arc<Client>, route: Route, stream: impl Io) {
     // Each stream may need a connection to a server. The slot of the client's connection covers one.
-    let own = Arc::new(Semaphore::new(1));
-    let streams = Streams::default();
+    let connection_slot = Arc::new(Semaphore::new(1));
+    let streams = StreamTracker::default();
     let service = service_fn(|request| {
-        let (client, route, covered, open) =
-            (client.clone(), route.clone(), Slot::among(&own), streams.open());
+        let client = client.clone();
+        let route = route.clone();
+        let free_slot = Slot::among(&connection_slot);
+        let stream_guard = streams.open();
         async move {
-            let slot = match covered {
+            let slot = match free_slot {
                 Some(slot) => Ok(slot),
                 None => client.take_slot().await,
             };
-            let route = slot.as_ref().map_or_else(|full| Route::Refused(full.clone()), |_| route);
+            let route = match &slot {
+                Ok(_) => route,
+                Err(reason) => Route::Refused(reason.clone()),
+            };
+            // The response body owns this closure, which keeps the slot and the guard until the body ends.
             let holding_slot = move |error| {
-                let _until_the_body_ends = (&slot, &open);
+                let _held = (&slot, &stream_guard);
                 error
             };
             let response = answer(client, route, request).await;
@@ -124,37 +134,41 @@ pub(crate) async fn http2(client: Arc<Client>, route: Route, stream: impl Io) {
     builder
         .auto_date_header(false)
         .max_concurrent_streams(MAX_STREAMS)
-        .max_header_list_size(PARSED_HEAD_BYTES);
+        .max_header_list_size(PARSER_MAX_HEADER_BYTES);
     // Room for every stream's window, or the unread bodies of waiting calls would stall the others.
-    builder.initial_stream_window_size(WINDOW).initial_connection_window_size(MAX_STREAMS * WINDOW);
+    builder
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(MAX_STREAMS * STREAM_WINDOW_BYTES);
     let stream = TokioIo::new(NormalizedStream::<_, normalize::Http2>::new(stream));
     let mut connection = std::pin::pin!(builder.serve_connection(stream, service));
-    // Each call has recorded its own end, and a client's error is nobody else's concern.
+    // Each call has recorded its own outcome, so the connection's error needs no handling.
     tokio::select! {
         _ = &mut connection => return,
         () = streams.idle() => connection.as_mut().graceful_shutdown(),
     }
-    // That ends it once the client answers, which one that is not reading never does.
+    tracing::debug!("closing an idle HTTP/2 connection");
+    // A graceful shutdown waits for the client's reply, which never comes if the client is not reading.
     tokio::select! {
         _ = connection => {}
         () = streams.idle() => {}
     }
 }
 
-/// Those of one HTTP/2 connection. hyper has no timeout for one that has none.
+/// Tracks the open streams of an HTTP/2 connection, because hyper has no timeout for a connection without any.
 #[derive(Default)]
-struct Streams {
+struct StreamTracker {
     open: watch::Sender<()>,
     opened: Notify,
 }
 
-impl Streams {
-    /// A stream counts until this is dropped.
+impl StreamTracker {
+    /// Counts a stream as open until the returned guard is dropped.
     fn open(&self) -> watch::Receiver<()> {
         self.opened.notify_one();
         self.open.subscribe()
     }
 
+    /// Completes once no stream has been open for [`IDLE_TIMEOUT`].
     async fn idle(&self) {
         while timeout(IDLE_TIMEOUT, self.opened.notified()).await.is_ok() {
             self.open.closed().await;
@@ -167,16 +181,17 @@ pub(crate) async fn reject_connection(
     client: &Client,
     stream: impl Io,
     target: Option<Target>,
-    why: RefusalReason,
+    reason: RefusalReason,
 ) {
-    let refused = pipeline::refuse(client.gate(), &client.peer, target, why).await;
-    close(stream, refusal::without_request(&refused).as_bytes()).await;
+    let refused = pipeline::refuse(client.gate(), &client.peer, target, reason).await;
+    close(stream, refusal::raw_response(&refused).as_bytes()).await;
 }
 
-/// Closing with bytes unread would reset the connection before the client has read its answer.
-pub(crate) async fn close(mut stream: impl Io, last_words: &[u8]) {
+/// Writes `final_bytes`, then drains and closes the connection. Closing with bytes unread would reset the
+/// connection before the client has read its answer.
+pub(crate) async fn close(mut stream: impl Io, final_bytes: &[u8]) {
     let closing = async {
-        stream.write_all(last_words).await?;
+        stream.write_all(final_bytes).await?;
         stream.shutdown().await?;
         tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
     };

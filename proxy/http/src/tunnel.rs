@@ -1,4 +1,4 @@
-//! Connections as calls: those to listed hosts are relayed unread, and unreadable ones to others are refused.
+//! Tunnels to the hosts under `tunnel_hosts`. Each connection is one call, and is relayed without decryption.
 
 use std::io;
 use std::sync::Arc;
@@ -22,23 +22,23 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::TcpStream;
 
 use crate::adapter::Client;
-use crate::body::Download;
+use crate::body::ResponseBody;
 use crate::refusal::RefusalFormat;
 use crate::upgrade::Upgrade;
 
-/// The kinds of record that TLS has.
-const TLS_RECORDS: std::ops::RangeInclusive<u8> = 0x14..=0x18;
+/// The content types that a TLS record can start with.
+const TLS_RECORD_TYPES: std::ops::RangeInclusive<u8> = 0x14..=0x18;
 const MAX_HELLO_BYTES: usize = 128 << 10;
 
-/// False while the vault is locked, when the settings cannot be read.
-pub(crate) fn is_listed(gate: &Gate, host: &Host) -> bool {
-    let is_listed =
-        gate.with_authority(|authority| authority.snapshot().settings.network.tunnel_hosts.contains(host));
-    is_listed.unwrap_or(false)
+/// Returns whether `host` is under `tunnel_hosts`. While the vault is locked the settings cannot be read, so
+/// no host is.
+pub(crate) fn is_tunnel_host(gate: &Gate, host: &Host) -> bool {
+    gate.with_authority(|authority| authority.snapshot().settings.network.tunnel_hosts.contains(host))
+        .unwrap_or(false)
 }
 
-pub(crate) fn misnamed(host: &Host, named: &Host) -> RefusalReason {
-    RefusalReason::Ambiguous(format!("the tunnel is to {host}, but its TLS handshake names {named}"))
+pub(crate) fn server_name_mismatch(host: &Host, server_name: &Host) -> RefusalReason {
+    RefusalReason::Ambiguous(format!("the tunnel is to {host}, but its TLS handshake names {server_name}"))
 }
 
 struct Tunnel {
@@ -94,12 +94,12 @@ pub(crate) async fn open(
     host: Host,
     port: u16,
     upgrade: OnUpgrade,
-) -> Response<Download> {
+) -> Response<ResponseBody> {
     let mut tunnel = Tunnel { host, port };
     match pipeline::admit(client.gate(), &client.peer, &mut tunnel).await {
         Ok(Admitted { call, connection, .. }) => {
             tokio::spawn(relay_tunnel(call, tunnel.host, Upgrade::new(upgrade, client), connection));
-            Response::new(Download::empty())
+            Response::new(ResponseBody::empty())
         }
         Err(refused) => RefusalFormat::Connect.render(&refused),
     }
@@ -111,8 +111,8 @@ async fn relay_tunnel(call: Call, host: Host, mut client: Upgrade, server: TcpSt
         let (from_server, to_server) = server.into_split();
         // The server's bytes flow while this waits, since in some protocols the server speaks first.
         let checked = stream::once(async move {
-            let opening = io::Cursor::new(checked_opening(&mut from_client, &host).await?);
-            Ok::<_, RefusalReason>(relay::unchecked(opening.chain(from_client)))
+            let first_bytes = io::Cursor::new(read_and_check_first_bytes(&mut from_client, &host).await?);
+            Ok::<_, RefusalReason>(relay::unchecked(first_bytes.chain(from_client)))
         });
         Ok((
             Side::new(checked.try_flatten().boxed(), to_client),
@@ -122,34 +122,37 @@ async fn relay_tunnel(call: Call, host: Host, mut client: Upgrade, server: TcpSt
     relay::run(call, Until::BothClose, sides).await;
 }
 
-/// The client's first bytes. If they are TLS, they hold its whole hello, which names no other host: a server
-/// that is shared would take the connection there.
-async fn checked_opening(
+/// Reads and returns the client's first bytes. If they are TLS, this reads the whole ClientHello and refuses
+/// one that names another host, because a shared server would route the connection to that host.
+async fn read_and_check_first_bytes(
     client: &mut (impl AsyncRead + Unpin),
     host: &Host,
 ) -> Result<Vec<u8>, RefusalReason> {
     let unreadable = || RefusalReason::Ambiguous("the TLS handshake in the tunnel cannot be read".into());
-    let (mut opening, mut acceptor, mut fed) = (Vec::with_capacity(4096), Acceptor::default(), 0);
+    let mut first_bytes = Vec::with_capacity(4096);
+    let mut acceptor = Acceptor::default();
+    let mut fed = 0;
     loop {
-        if fed == opening.len() {
-            let length = client.read_buf(&mut opening).await.unwrap_or(0);
-            if opening.first().is_none_or(|first| !TLS_RECORDS.contains(first)) {
-                return Ok(opening);
+        if fed == first_bytes.len() {
+            let length = client.read_buf(&mut first_bytes).await.unwrap_or(0);
+            if first_bytes.first().is_none_or(|first| !TLS_RECORD_TYPES.contains(first)) {
+                return Ok(first_bytes);
             }
             if length == 0 || fed > MAX_HELLO_BYTES {
                 return Err(unreadable());
             }
         }
-        fed += acceptor
-            .read_tls(&mut opening.split_at(fed).1)
-            .ok()
-            .filter(|fed| *fed > 0)
-            .ok_or_else(unreadable)?;
+        match acceptor.read_tls(&mut first_bytes.split_at(fed).1) {
+            Ok(0) | Err(_) => return Err(unreadable()),
+            Ok(length) => fed += length,
+        }
         if let Some(accepted) = acceptor.accept().map_err(|_| unreadable())? {
             return match accepted.client_hello().server_name().map(str::parse) {
                 Some(Err(_)) => Err(unreadable()),
-                Some(Ok(named)) if named != *host => Err(misnamed(host, &named)),
-                _ => Ok(opening),
+                Some(Ok(server_name)) if server_name != *host => {
+                    Err(server_name_mismatch(host, &server_name))
+                }
+                _ => Ok(first_bytes),
             };
         }
     }

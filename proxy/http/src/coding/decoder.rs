@@ -18,7 +18,7 @@ const BROTLI_INPUT: usize = 8;
 /// The 8 MiB that HTTP allows (RFC 9659). The library would let a server claim 128 MiB for each response.
 const ZSTD_WINDOW_LOG: u32 = 23;
 const MAGIC_LENGTH: usize = 4;
-/// How xz, lzma, bzip2, compress, lz4, dcb and dcz begin. There is no decoder for them here.
+/// The magic numbers of xz, lzma, bzip2, compress, lz4, dcb and dcz. There is no decoder for them here.
 const OTHER_FORMATS: [&[u8]; 7] =
     [b"\xfd7zX", b"\x5d\0\0", b"BZh", b"\x1f\x9d", b"\x04\x22\x4d\x18", b"\xffDCB", b"\x5e\x2a\x4d\x18"];
 
@@ -26,16 +26,16 @@ const OTHER_FORMATS: [&[u8]; 7] =
 enum Format {
     Gzip,
     Zlib,
-    /// Without the zlib wrapper, as some servers send `deflate`.
+    /// Raw deflate without the zlib wrapper, which is how some servers send `deflate`.
     Deflate,
     Brotli,
     Zstd,
 }
 
 impl Format {
-    /// None if the body is not compressed, whatever `coding` says.
+    /// Returns `None` if the body is not compressed, whatever `coding` says.
     fn detect(coding: &str, start: [u8; MAGIC_LENGTH]) -> Result<Option<Self>, Withheld> {
-        // RFC 1950, section 2.2.
+        // The zlib header is defined in RFC 1950, section 2.2.
         let is_zlib = |method: u8, flags: u8| {
             method & 0x8f == 8 && flags & 0x20 == 0 && u16::from_be_bytes([method, flags]).is_multiple_of(31)
         };
@@ -55,10 +55,10 @@ impl Format {
 }
 
 /// A compressed stream that has shown no fault so far. It may have several members, one after another.
-struct Stream {
+struct CompressedStream {
     format: Format,
     codec: Box<dyn DecodeV2 + Send>,
-    /// All zeros between steps.
+    /// This is all zeros between steps, so that the output before an error can be found in it.
     buffer: Vec<u8>,
     may_have_output: bool,
     is_between_members: bool,
@@ -66,7 +66,7 @@ struct Stream {
     is_at_block_end: bool,
 }
 
-impl Stream {
+impl CompressedStream {
     fn new(format: Format) -> Self {
         let codec: Box<dyn DecodeV2 + Send> = match format {
             Format::Gzip => Box::new(GzipDecoder::new()),
@@ -111,10 +111,10 @@ impl Stream {
                 Format::Zstd => (input.len() - 1).clamp(1, INPUT_PER_STEP),
                 _ => input.len().min(INPUT_PER_STEP),
             };
-            let mut piece = PartialBuffer::new(input.split_at(length).0);
+            let mut chunk = PartialBuffer::new(input.split_at(length).0);
             let written_before = output.written_len();
-            let has_ended = self.codec.decode(&mut piece, &mut output)?;
-            let (taken, has_written) = (piece.written_len(), output.written_len() > written_before);
+            let has_ended = self.codec.decode(&mut chunk, &mut output)?;
+            let (taken, has_written) = (chunk.written_len(), output.written_len() > written_before);
             if taken == 0 && !has_written && (!has_ended || self.is_between_members) {
                 return Err(std::io::ErrorKind::InvalidData.into());
             }
@@ -134,7 +134,7 @@ impl Stream {
 enum State {
     Detecting,
     Plain,
-    Compressed(Stream),
+    Compressed(CompressedStream),
     /// No client can decode what follows, so it is dropped.
     Broken,
 }
@@ -154,12 +154,13 @@ impl Decoder {
         self.input.extend_from_slice(bytes);
     }
 
-    /// Returns the next decoded bytes, which may be none, or None if it needs more input.
+    /// Returns the next decoded bytes, which may be empty, or `None` if it needs more input.
     pub fn step(&mut self) -> Result<Option<Bytes>, Withheld> {
         if let (State::Detecting, Some(start)) = (&self.state, self.input.first_chunk()) {
             let format = Format::detect(&self.coding, *start)?;
             tracing::debug!(?format, "checking a response that has a content coding");
-            self.state = format.map_or(State::Plain, |format| State::Compressed(Stream::new(format)));
+            self.state =
+                format.map_or(State::Plain, |format| State::Compressed(CompressedStream::new(format)));
         }
         let stream = match &mut self.state {
             State::Compressed(stream) if stream.may_have_output || !self.input.is_empty() => stream,
@@ -177,7 +178,8 @@ impl Decoder {
                 written.fill(0);
                 Ok(Some(output))
             }
-            // The window is too large here, but a client could still decode it. Only the text says which error it is.
+            // The window is too large here, but a client could still decode it. Only the error's text
+            // identifies this case.
             Err(error) if error.to_string().contains("too much memory") => Err(Withheld::Uncheckable),
             Err(error) => {
                 tracing::debug!(%error, "a response's content coding is false or broken");
@@ -190,7 +192,7 @@ impl Decoder {
         }
     }
 
-    /// Once it needs more input, whether all that its input so far can be decoded to has come out. zstd
+    /// Whether all input so far has been turned into output. Call it once `step` asks for more input. zstd
     /// gives nothing of a block until it has all of it, although a part of the block can be read.
     pub fn has_caught_up(&self) -> bool {
         match &self.state {
@@ -204,7 +206,7 @@ impl Decoder {
         matches!(self.state, State::Broken)
     }
 
-    /// For when the input has ended and all of it has been decoded. Returns whether it was whole.
+    /// Returns whether the stream was complete. Call it once the input has ended and has all been decoded.
     pub fn finish(&mut self) -> bool {
         match &mut self.state {
             State::Compressed(stream) => {

@@ -23,17 +23,18 @@ pub(crate) struct Inspector {
     output: u64,
     /// The counts when the decoder last needed more input.
     last_pause: Mark,
-    /// Those whose output has yet to be found free of secrets.
+    /// The marks whose output is not yet known to be free of secrets.
     marks: VecDeque<Mark>,
     cleared: u64,
 }
 
 impl Inspector {
-    /// `codings` are in the order of the header, so the last is undone first. None if there are none.
+    /// `codings` are in the order of the header, so the last is undone first. Returns `None` if there
+    /// are none.
     pub fn new(codings: &[String], masker: &Masker) -> Option<Self> {
-        let (handle_proxy_request, others) = codings.split_last()?;
+        let (outermost, others) = codings.split_last()?;
         Some(Self {
-            decoder: Decoder::new(handle_proxy_request),
+            decoder: Decoder::new(outermost),
             masker: masker.clone(),
             inner: Self::new(others, masker).map(Box::new),
             input: 0,
@@ -66,7 +67,8 @@ impl Inspector {
         if self.masker.has_found_secret() || self.decoder.is_broken() && self.masker.holds_likely_secret() {
             return Err(Withheld::Secret);
         }
-        // A chance letter must not hold up a whole event. The rest is still found if it follows.
+        // A few bytes that happen to begin a secret must not delay a whole event. If the rest of the secret
+        // follows, it is still found.
         self.masker.release();
         if let Some(inner) = &mut self.inner {
             inner.feed(&decoded);
@@ -74,6 +76,7 @@ impl Inspector {
         Ok(true)
     }
 
+    /// Notes that the decoder needs more input, and clears the input whose output has been checked.
     fn pause(&mut self) {
         let now = Mark { input: self.input, output: self.output };
         let mark = if self.decoder.has_caught_up() {

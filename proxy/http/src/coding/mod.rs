@@ -1,8 +1,8 @@
-//! Bodies that have a content coding, from a host that has secrets.
+//! Checks compressed bodies from a host that has secrets.
 //!
-//! Such a body is decoded on the side, and each piece is passed on as it came once it is known to hold no
-//! secret. If a secret shows while the response's head is still here, the client gets the body decoded and
-//! masked. After that, the only way left to keep a secret back is to cut the body before it.
+//! Such a body is decoded on the side, and each chunk is passed on as it came once it is known to hold no
+//! secret. If a secret is found before the response's headers have been sent, the client gets the body decoded
+//! and masked. After that, the only way left to withhold a secret is to abort the body before it.
 
 mod decoder;
 mod inspector;
@@ -28,7 +28,7 @@ use crate::headers::tokens;
 
 /// Each coding may need a window of several MiB.
 const MAX_CODINGS: usize = 3;
-/// How much of a body is checked before its head is passed on.
+/// How much of a body is checked before its headers are passed on.
 const LOOKAHEAD_BYTES: u64 = 256 << 10;
 /// How much may wait to be cleared. A zstd block, which has to wait whole, has 128 KiB.
 const MAX_WAITING_BYTES: u64 = 4 << 20;
@@ -46,7 +46,7 @@ pub(crate) enum Withheld {
     Uncheckable,
 }
 
-/// The codings that a response names, in the order in which they were applied.
+/// Returns the codings that a response names, in the order in which they were applied.
 pub(crate) fn codings_in(headers: &HeaderMap) -> Vec<String> {
     let mut codings = tokens(headers, CONTENT_ENCODING);
     codings.retain(|coding| coding != "identity");
@@ -58,8 +58,8 @@ pub(crate) fn are_supported(codings: &[String]) -> bool {
     codings.iter().all(|coding| ["gzip", "x-gzip", "deflate", "br", "zstd"].contains(&coding.as_str()))
 }
 
-/// How long the head of a response may wait for the start of its body to be checked.
-pub(crate) fn lookahead_time(headers: &HeaderMap) -> Duration {
+/// Returns how long the headers of a response may wait for the start of its body to be checked.
+pub(crate) fn lookahead_timeout(headers: &HeaderMap) -> Duration {
     if tokens(headers, CONTENT_TYPE).iter().any(|kind| kind.starts_with("text/event-stream")) {
         Duration::ZERO
     } else if headers.contains_key(CONTENT_LENGTH) {
@@ -109,7 +109,7 @@ pub(crate) async fn check(
 }
 
 /// How a body has ended: plainly, with trailers, or by breaking off.
-type End = Option<io::Result<Frame<Bytes>>>;
+type BodyEnd = Option<io::Result<Frame<Bytes>>>;
 
 struct InspectedBody {
     frames: Frames,
@@ -118,7 +118,7 @@ struct InspectedBody {
     waiting: VecDeque<Bytes>,
     received: u64,
     passed: u64,
-    end: Option<End>,
+    end: Option<BodyEnd>,
 }
 
 impl InspectedBody {
@@ -145,8 +145,12 @@ impl InspectedBody {
                 self.end = Some(Some(Err(error)));
                 Ok(())
             }
-            last => {
-                self.end = Some(last.and_then(|last| last.ok()?.err()).map(Ok));
+            Some(Ok(Err(trailers))) => {
+                self.end = Some(Some(Ok(trailers)));
+                self.inspector.finish()
+            }
+            None => {
+                self.end = Some(None);
                 self.inspector.finish()
             }
         }
@@ -160,7 +164,7 @@ impl InspectedBody {
         Ok(())
     }
 
-    /// The whole body, of which nothing has been passed on.
+    /// Returns the body from its start. Call it only while nothing has been passed on.
     fn rewind(self) -> Frames {
         let start = stream::iter(self.waiting).map(|data| Ok(Frame::data(data)));
         match self.end {
@@ -180,7 +184,7 @@ impl InspectedBody {
                 return end.take().transpose();
             }
             if let Err(withheld) = self.advance().await {
-                tracing::debug!("cutting a response that {withheld}");
+                tracing::debug!("aborting a response that {withheld}");
                 return Err(io::Error::other(withheld));
             }
         }
@@ -191,7 +195,7 @@ impl InspectedBody {
     }
 }
 
-/// `frames` without one coding. A fault in the coding is an error here, since the client cannot see it.
+/// Undoes one coding of `frames`. A fault in the coding is an error here, since the client cannot see it.
 fn decoded(frames: Frames, coding: &str) -> Frames {
     let steps = try_unfold(Some((frames, Decoder::new(coding))), |state| async move {
         let Some((mut frames, mut decoder)) = state else { return Ok(None) };

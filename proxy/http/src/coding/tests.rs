@@ -16,19 +16,20 @@ const FORMATS: [(&str, &str); 7] = [
     ("x-unknown", "gzip"),
 ];
 
-/// One piece for each of `parts`, flushed as a server flushes an event, and then one that ends the stream.
+/// Returns one chunk for each of `parts`, flushed as a server flushes an event, and then one that ends the stream.
 async fn compress(format: &str, parts: &[&[u8]]) -> Vec<Vec<u8>> {
     macro_rules! with {
         ($encoder:ident) => {{
-            let (mut encoder, mut pieces) = ($encoder::new(Vec::new()), Vec::new());
+            let mut encoder = $encoder::new(Vec::new());
+            let mut chunks = Vec::new();
             for part in parts {
                 encoder.write_all(part).await.unwrap();
                 encoder.flush().await.unwrap();
-                pieces.push(std::mem::take(encoder.get_mut()));
+                chunks.push(std::mem::take(encoder.get_mut()));
             }
             encoder.shutdown().await.unwrap();
-            pieces.push(encoder.into_inner());
-            pieces
+            chunks.push(encoder.into_inner());
+            chunks
         }};
     }
     match format {
@@ -45,10 +46,10 @@ fn words(count: usize) -> Vec<u8> {
     (0..count).flat_map(|_| format!("word{} ", rng.u16(..)).into_bytes()).collect()
 }
 
-fn cleared(codings: &str, body: &[u8], piece_size: usize) -> usize {
+fn cleared(codings: &str, body: &[u8], chunk_size: usize) -> usize {
     let codings: Vec<_> = codings.split(", ").map(String::from).collect();
-    let pieces: Vec<_> = body.chunks(piece_size).collect();
-    clear_compressed(&Masker::of([SECRET]), &codings, &pieces).unwrap() as usize
+    let chunks: Vec<_> = body.chunks(chunk_size).collect();
+    clear_compressed(&Masker::of([SECRET]), &codings, &chunks).unwrap() as usize
 }
 
 #[tokio::test]
@@ -71,11 +72,11 @@ async fn each_event_is_cleared_as_soon_as_it_has_arrived() {
 async fn nothing_is_cleared_of_a_block_with_the_start_of_a_secret() {
     let (start, end) = SECRET.as_bytes().split_at(9);
     for (coding, format) in FORMATS {
-        let pieces = compress(format, &[&words(300), start, end, &words(10)]).await;
+        let chunks = compress(format, &[&words(300), start, end, &words(10)]).await;
         for size in [1, 5, 64] {
-            let cleared = cleared(coding, &pieces.concat(), size);
-            // The allowance is for the header of the block, and for less than an opening.
-            assert!(cleared <= pieces[0].len() + 6, "{format} {size} {cleared}");
+            let cleared = cleared(coding, &chunks.concat(), size);
+            // The allowance is for the header of the block, and for a prefix of the secret too short to count.
+            assert!(cleared <= chunks[0].len() + 6, "{format} {size} {cleared}");
         }
     }
 }
@@ -91,8 +92,9 @@ async fn a_zstd_block_is_not_cleared_before_it_is_whole() {
 async fn a_fault_after_a_secret_does_not_hide_it_and_a_fault_alone_withholds_nothing() {
     for (coding, format) in FORMATS {
         for (text, holds_secret) in [(format!("<{SECRET}>"), true), ("<harmless>".to_owned(), false)] {
-            let pieces = compress(format, &[&words(50), &[text.as_bytes(), &words(20)].concat()]).await;
-            let (unended, whole) = (pieces[..2].concat(), pieces.concat());
+            let chunks = compress(format, &[&words(50), &[text.as_bytes(), &words(20)].concat()]).await;
+            let unended = chunks[..2].concat();
+            let whole = chunks.concat();
             let mut wrong_end = whole.clone();
             *wrong_end.last_mut().unwrap() ^= 0xff;
             let faulty = [

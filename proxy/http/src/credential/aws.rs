@@ -1,4 +1,4 @@
-//! AWS Signature Version 4. The client signs with a placeholder, and the gate signs the same request anew.
+//! AWS Signature Version 4. The client signs with a placeholder, and the gate signs the same request again.
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -12,24 +12,24 @@ use http::{HeaderName, HeaderValue};
 use postern_gate::refusal::RefusalReason;
 use postern_vault::AwsKey;
 
-use crate::body::Upload;
-use crate::request::{Head, fields, value_of};
+use crate::body::RequestBody;
+use crate::request::{RequestHead, parameter_value, query_parameters};
 
 const CONTENT_SHA256: &str = "x-amz-content-sha256";
 const SECURITY_TOKEN: &str = "x-amz-security-token";
-/// Above the largest request that a service other than S3 takes, which is a Lambda function's code.
+/// This is above the largest request that a service other than S3 takes, which is a Lambda function's code.
 const MAX_HASHED_BYTES: usize = 72 << 20;
 const TOO_SLOW: RefusalReason =
     RefusalReason::Limit("a body that has to be hashed for AWS must arrive within 5 minutes");
 const TOO_LARGE: RefusalReason = RefusalReason::Limit("a body that has to be hashed for AWS may have 72 MiB");
-const BODY_PATIENCE: Duration = Duration::from_secs(300);
-/// Hosts at which anyone can have the headers handed to their own code, and the only service to sign for
+const BODY_TIMEOUT: Duration = Duration::from_secs(300);
+/// Hosts at which anyone can have the headers handed to their host_service code, and the only service to sign for
 /// there. A signature for another could be replayed at that service, past any rule about hosts.
-const HOSTED: [(&str, &str); 2] = [("execute-api", "execute-api"), ("appsync-api", "appsync")];
+const CUSTOMER_CODE_HOSTS: [(&str, &str); 2] = [("execute-api", "execute-api"), ("appsync-api", "appsync")];
 
-/// What the client's own signature says.
+/// What the client's host_service signature says.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Signing {
+pub(crate) struct ClientSignature {
     region: String,
     service: String,
     headers: Vec<String>,
@@ -37,31 +37,34 @@ pub(crate) struct Signing {
     payload: Option<String>,
 }
 
-fn cannot(form: &str, instead: &str) -> RefusalReason {
+fn unsupported(form: &str, instead: &str) -> RefusalReason {
     RefusalReason::Forbidden(format!("{form} cannot be signed with the real AWS key; {instead}"))
 }
 
-/// None if the request is not signed with `placeholder`.
-pub(crate) fn signed_with(placeholder: &str, head: &Head) -> Option<Result<Signing, RefusalReason>> {
-    let mut in_query = fields(head.query.as_deref())
+/// Parses the client's signature. Returns `None` if the request is not signed with `placeholder`.
+pub(crate) fn signed_with(
+    placeholder: &str,
+    head: &RequestHead,
+) -> Option<Result<ClientSignature, RefusalReason>> {
+    let mut in_query = query_parameters(head.query.as_deref())
         .filter(|(name, _)| name == "X-Amz-Credential" || name == "AWSAccessKeyId");
-    if in_query.any(|(_, field)| value_of(field).starts_with(placeholder)) {
-        return Some(Err(cannot("a presigned URL", "make the call with the SDK itself")));
+    if in_query.any(|(_, raw)| parameter_value(raw).starts_with(placeholder)) {
+        return Some(Err(unsupported("a presigned URL", "make the call with the SDK itself")));
     }
     let value = head.headers.get(AUTHORIZATION)?.to_str().ok()?;
     let (algorithm, rest) = value
         .split_once(' ')
         .filter(|(algorithm, rest)| algorithm.starts_with("AWS") && rest.contains(placeholder))?;
     Some(match algorithm {
-        "AWS4-HMAC-SHA256" => read(rest, head),
+        "AWS4-HMAC-SHA256" => parse_signature(rest, head),
         "AWS4-ECDSA-P256-SHA256" => {
-            Err(cannot("Signature Version 4A, for several regions,", "use the endpoint of one region"))
+            Err(unsupported("Signature Version 4A, for several regions,", "use the endpoint of one region"))
         }
-        _ => Err(cannot("a signature older than Version 4", "set the client to Signature Version 4")),
+        _ => Err(unsupported("a signature older than Version 4", "set the client to Signature Version 4")),
     })
 }
 
-fn read(parameters: &str, head: &Head) -> Result<Signing, RefusalReason> {
+fn parse_signature(parameters: &str, head: &RequestHead) -> Result<ClientSignature, RefusalReason> {
     let malformed = || RefusalReason::Ambiguous("its AWS signature cannot be read".into());
     let parameter =
         |name| parameters.split(',').find_map(|part| part.trim().strip_prefix(name)).ok_or_else(malformed);
@@ -71,7 +74,10 @@ fn read(parameters: &str, head: &Head) -> Result<Signing, RefusalReason> {
         return Err(malformed());
     };
     let host = head.origin.host.to_string();
-    if HOSTED.iter().any(|(label, own)| host.split('.').any(|part| part == *label) && service != *own) {
+    if CUSTOMER_CODE_HOSTS
+        .iter()
+        .any(|(label, host_service)| host.split('.').any(|part| part == *label) && service != *host_service)
+    {
         return Err(RefusalReason::Ambiguous(
             "it is signed for another AWS service than the one at its host".into(),
         ));
@@ -82,10 +88,13 @@ fn read(parameters: &str, head: &Head) -> Result<Signing, RefusalReason> {
         head.headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
     match payload {
         Some(form) if form.starts_with("STREAMING-AWS4-") && form.ends_with("-EVENTS") => {
-            return Err(cannot("a stream of signed events", "use an operation that takes its input whole"));
+            return Err(unsupported(
+                "a stream of signed events",
+                "use an operation that takes its input whole",
+            ));
         }
         Some(form) if form.starts_with("STREAMING-AWS4-") => {
-            return Err(cannot(
+            return Err(unsupported(
                 "an upload in signed chunks",
                 "switch the client's payload signing or chunked encoding off",
             ));
@@ -94,20 +103,31 @@ fn read(parameters: &str, head: &Head) -> Result<Signing, RefusalReason> {
         _ => {}
     }
     let headers = parameter("SignedHeaders=")?.split(';').map(str::to_ascii_lowercase).collect();
-    Ok(Signing { region: region.into(), service: service.into(), headers, payload: payload.map(Into::into) })
+    Ok(ClientSignature {
+        region: region.into(),
+        service: service.into(),
+        headers,
+        payload: payload.map(Into::into),
+    })
 }
 
-impl Signing {
-    pub async fn apply(&self, head: &mut Head, body: &mut Upload, secret: &str) -> Result<(), RefusalReason> {
+impl ClientSignature {
+    /// Replaces the client's signature with one made with the real key, hashing the body first if needed.
+    pub async fn apply(
+        &self,
+        head: &mut RequestHead,
+        body: &mut RequestBody,
+        secret: &str,
+    ) -> Result<(), RefusalReason> {
         let whole;
         let payload = match &self.payload {
             Some(stated) => SignableBody::Precomputed(stated.clone()),
             None => {
                 let began = Instant::now();
-                whole = match body.peek(MAX_HASHED_BYTES + 1, BODY_PATIENCE).await {
+                whole = match body.peek(MAX_HASHED_BYTES + 1, BODY_TIMEOUT).await {
                     (bytes, _) if bytes.len() > MAX_HASHED_BYTES => return Err(TOO_LARGE),
                     (bytes, true) => bytes,
-                    (_, false) if began.elapsed() >= BODY_PATIENCE => return Err(TOO_SLOW),
+                    (_, false) if began.elapsed() >= BODY_TIMEOUT => return Err(TOO_SLOW),
                     (_, false) => return Err(RefusalReason::ClientGone),
                 };
                 SignableBody::Bytes(&whole)
@@ -115,7 +135,7 @@ impl Signing {
         };
         head.headers.remove(SECURITY_TOKEN);
         let signed = self
-            .headers_for(head, payload, secret)
+            .signature_headers(head, payload, secret)
             .ok_or_else(|| RefusalReason::Ambiguous("it cannot be put into AWS's canonical form".into()))?;
         for (name, mut value) in signed {
             value.set_sensitive(true);
@@ -124,10 +144,10 @@ impl Signing {
         Ok(())
     }
 
-    /// The library's errors could quote the key, so they are dropped.
-    fn headers_for(
+    /// Returns the headers of the new signature. The library's errors could quote the key, so they are dropped.
+    fn signature_headers(
         &self,
-        head: &Head,
+        head: &RequestHead,
         payload: SignableBody<'_>,
         secret: &str,
     ) -> Option<Vec<(HeaderName, HeaderValue)>> {

@@ -1,4 +1,4 @@
-//! Choosing the credential for a request, and putting its secret into the one place where it belongs.
+//! Chooses the credential for a request, and puts its secret into the one place where it belongs.
 
 mod aws;
 #[cfg(test)]
@@ -16,8 +16,9 @@ use postern_gate::refusal::RefusalReason;
 use postern_vault::{Credential, Place, Site, UnsealedSecret};
 use zeroize::Zeroizing;
 
-use crate::body::Upload;
-use crate::request::{Head, fields, value_of};
+use crate::body::RequestBody;
+use crate::limits::INVALID_WITH_CREDENTIAL;
+use crate::request::{RequestHead, parameter_value, query_parameters};
 
 const ALL_BUT_UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
@@ -29,18 +30,19 @@ enum Location {
 
 /// How the value is written around the secret.
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct Wording {
-    before: String,
-    after: &'static str,
-    /// The whole is encoded as Basic authentication.
+struct ValueFormat {
+    prefix: String,
+    suffix: &'static str,
+    /// Whether the whole value is encoded as Basic authentication.
     is_basic: bool,
 }
 
+/// What the client sent where the credential belongs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Found {
+enum ClientValue {
     Empty,
     Placeholder,
-    /// Some other value.
+    /// The client sent some other value, which may be a credential of its own.
     Foreign,
 }
 
@@ -48,29 +50,30 @@ enum Found {
 pub(crate) struct Injection {
     pub credential: Arc<Credential>,
     location: Location,
-    wording: Wording,
-    /// Set if the request is to be signed anew, in place of being given the secret.
-    signing: Option<aws::Signing>,
-    found: Found,
-    prefix_length: usize,
+    format: ValueFormat,
+    /// This is set if the request is to be signed again, instead of being given the secret.
+    signing: Option<aws::ClientSignature>,
+    client_value: ClientValue,
+    path_prefix_length: usize,
 }
 
 pub(crate) struct Choice {
     pub injection: Option<Injection>,
+    /// Whether the client sent a value of its own in a place where a stored credential belongs.
     pub foreign_credential: bool,
 }
 
-fn basic_parts(value: &str) -> Option<(String, String)> {
+fn parse_basic_auth(value: &str) -> Option<(String, String)> {
     let (_, encoded) = value.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
     let decoded = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
     decoded.split_once(':').map(|(user, password)| (user.to_owned(), password.to_owned()))
 }
 
-/// What `value` is, and how to write the secret in its stead.
-fn examine(place: &Place, placeholder: &str, value: &str) -> (Found, Wording) {
-    let plain = |before: &str| Wording { before: before.to_owned(), after: "", is_basic: false };
-    let basic = |before: String, after| Wording { before, after, is_basic: true };
-    let usual = match place {
+/// Returns what the client's `value` is, and the format in which the secret would replace it.
+fn classify_value(place: &Place, placeholder: &str, value: &str) -> (ClientValue, ValueFormat) {
+    let plain = |prefix: &str| ValueFormat { prefix: prefix.to_owned(), suffix: "", is_basic: false };
+    let basic = |prefix: String, suffix| ValueFormat { prefix, suffix, is_basic: true };
+    let default_format = match place {
         Place::Bearer => plain("Bearer "),
         Place::Basic { user } => basic(format!("{user}:"), ""),
         Place::Header { .. } | Place::Query { .. } | Place::Aws => plain(""),
@@ -79,8 +82,8 @@ fn examine(place: &Place, placeholder: &str, value: &str) -> (Found, Wording) {
         value.split_once(' ').map_or(("", value), |(scheme, token)| (scheme, token.trim_start()));
     let is_scheme = (1..=32).contains(&scheme.len())
         && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-    // The client's own wording is kept where it has one: gh says `token`, and git uses Basic.
-    let own = match basic_parts(value) {
+    // The client's own format is kept where it has one: gh says `token`, and git uses Basic.
+    let client_format = match parse_basic_auth(value) {
         Some((user, password)) if password == placeholder => Some(basic(format!("{user}:"), "")),
         Some((user, password)) if user == placeholder && password.is_empty() => {
             Some(basic(String::new(), ":"))
@@ -88,8 +91,8 @@ fn examine(place: &Place, placeholder: &str, value: &str) -> (Found, Wording) {
         Some((user, password)) if user == placeholder && password == "x-oauth-basic" => {
             Some(basic(String::new(), ":x-oauth-basic"))
         }
-        Some((user, password)) if password.is_empty() && usual == basic(format!("{user}:"), "") => {
-            return (Found::Empty, usual);
+        Some((user, password)) if password.is_empty() && default_format == basic(format!("{user}:"), "") => {
+            return (ClientValue::Empty, default_format);
         }
         // A server's link or redirect repeats the secret, and the client follows it masked.
         _ if value == placeholder || value.len() >= 4 && value.bytes().all(|byte| byte == b'*') => {
@@ -98,22 +101,23 @@ fn examine(place: &Place, placeholder: &str, value: &str) -> (Found, Wording) {
         _ if token == placeholder && is_scheme => Some(plain(&format!("{scheme} "))),
         _ => None,
     };
-    match (own, place) {
-        (Some(_), Place::Basic { .. }) => (Found::Placeholder, usual),
-        (Some(own), _) => (Found::Placeholder, own),
-        // What `Bearer $TOKEN` comes to when the variable is not set.
-        (None, _) if value.is_empty() || value.eq_ignore_ascii_case(usual.before.trim_end()) => {
-            (Found::Empty, usual)
+    match (client_format, place) {
+        (Some(_), Place::Basic { .. }) => (ClientValue::Placeholder, default_format),
+        (Some(format), _) => (ClientValue::Placeholder, format),
+        // This is what `Bearer $TOKEN` expands to when the variable is not set.
+        (None, _) if value.is_empty() || value.eq_ignore_ascii_case(default_format.prefix.trim_end()) => {
+            (ClientValue::Empty, default_format)
         }
-        (None, _) => (Found::Foreign, usual),
+        (None, _) => (ClientValue::Foreign, default_format),
     }
 }
 
-/// None for a request to AWS that is not signed at all, and so is meant to be anonymous.
+/// Works out how `credential` would be injected at `site`. Returns `None` for an unsigned request to AWS,
+/// which is meant to be anonymous.
 fn candidate(
     credential: &Arc<Credential>,
     site: &Site,
-    head: &Head,
+    head: &RequestHead,
 ) -> Result<Option<Injection>, RefusalReason> {
     let location = match &site.place {
         Place::Bearer | Place::Basic { .. } | Place::Aws => Location::Header(AUTHORIZATION),
@@ -129,9 +133,9 @@ fn candidate(
             .iter()
             .map(|value| String::from_utf8_lossy(value.as_bytes()).into())
             .collect(),
-        Location::Query(wanted) => fields(head.query.as_deref())
+        Location::Query(wanted) => query_parameters(head.query.as_deref())
             .filter(|(name, _)| name == wanted)
-            .map(|(_, field)| value_of(field))
+            .map(|(_, raw)| parameter_value(raw))
             .collect(),
     };
     if values.len() > 1 {
@@ -141,23 +145,31 @@ fn candidate(
         )));
     }
     let placeholder = credential.placeholder().map_or("", |placeholder| placeholder.as_str());
-    let (mut found, wording) =
-        examine(&site.place, placeholder, values.first().map_or("", |value| value.trim()));
-    let prefix_length = site.prefix.as_str().trim_end_matches('/').len();
+    let (mut client_value, format) =
+        classify_value(&site.place, placeholder, values.first().map_or("", |value| value.trim()));
+    let path_prefix_length = site.prefix.as_str().trim_end_matches('/').len();
     let mut signing = None;
     if site.place == Place::Aws {
         signing = signed_with(placeholder, head).transpose()?;
-        found = match (&signing, values.is_empty()) {
-            (Some(_), _) => Found::Placeholder,
-            (None, false) => Found::Foreign,
+        client_value = match (&signing, values.is_empty()) {
+            (Some(_), _) => ClientValue::Placeholder,
+            (None, false) => ClientValue::Foreign,
             (None, true) => return Ok(None),
         };
     }
-    Ok(Some(Injection { credential: credential.clone(), location, wording, signing, found, prefix_length }))
+    Ok(Some(Injection {
+        credential: credential.clone(),
+        location,
+        format,
+        signing,
+        client_value,
+        path_prefix_length,
+    }))
 }
 
-/// The placeholder chooses, then the longest prefix. A tie is refused.
-pub(crate) fn choose(credentials: &[Arc<Credential>], head: &Head) -> Result<Choice, RefusalReason> {
+/// Chooses the credential whose placeholder the client sent, or else the one with the longest matching path
+/// prefix. A tie is refused.
+pub(crate) fn choose(credentials: &[Arc<Credential>], head: &RequestHead) -> Result<Choice, RefusalReason> {
     let sites = credentials
         .iter()
         .flat_map(|credential| credential.sites().iter().map(move |site| (credential, site)));
@@ -166,72 +178,78 @@ pub(crate) fn choose(credentials: &[Arc<Credential>], head: &Head) -> Result<Cho
         .filter_map(|(credential, site)| candidate(credential, site, head).transpose())
         .collect::<Result<Vec<_>, _>>()?;
     // A disabled credential is still chosen, to be refused, but it does not tie with its replacement.
-    let rank = |one: &Injection| {
+    let rank = |injection: &Injection| {
         (
-            one.found == Found::Placeholder,
-            one.prefix_length,
-            one.found == Found::Foreign,
-            one.credential.disabled.is_none(),
+            injection.client_value == ClientValue::Placeholder,
+            injection.path_prefix_length,
+            injection.client_value == ClientValue::Foreign,
+            injection.credential.disabled.is_none(),
         )
     };
     // Among one credential's own sites, the first that was given wins.
     candidates.reverse();
     candidates.sort_by_key(rank);
-    let Some(best) = candidates.pop_if(|best| best.found != Found::Foreign) else {
+    let Some(best) = candidates.pop_if(|best| best.client_value != ClientValue::Foreign) else {
         return Ok(Choice { injection: None, foreign_credential: !candidates.is_empty() });
     };
     if let Some(rival) = candidates
         .iter()
         .find(|rival| rank(rival) == rank(&best) && rival.credential.id != best.credential.id)
     {
-        let (one, other) = (&best.credential.label, &rival.credential.label);
         return Err(RefusalReason::Ambiguous(format!(
-            "the credentials {one} and {other} both fit; send the placeholder of just one"
+            "the credentials {} and {} both fit; send the placeholder of just one",
+            best.credential.label, rival.credential.label
         )));
     }
-    let foreign_credential =
-        candidates.iter().any(|other| other.found == Found::Foreign && other.location != best.location);
+    let foreign_credential = candidates
+        .iter()
+        .any(|other| other.client_value == ClientValue::Foreign && other.location != best.location);
+    tracing::debug!(credential = %best.credential.label, client_value = ?best.client_value, "chose a credential");
     Ok(Choice { injection: Some(best), foreign_credential })
 }
 
 impl Injection {
+    /// Puts the secret into the request, or signs the request with it.
     pub async fn apply(
         &self,
-        head: &mut Head,
-        body: &mut Upload,
+        head: &mut RequestHead,
+        body: &mut RequestBody,
         secret: &UnsealedSecret,
     ) -> Result<(), RefusalReason> {
         if let Some(signing) = &self.signing {
             return signing.apply(head, body, secret.expose()).await;
         }
-        self.put(head, secret)
-            .map_err(|_| RefusalReason::Limit("with its credential, the request would not be valid HTTP"))
+        self.insert_secret(head, secret).map_err(|_| INVALID_WITH_CREDENTIAL)
     }
 
-    fn put(&self, head: &mut Head, secret: &UnsealedSecret) -> Result<(), http::Error> {
-        let Wording { before, after, is_basic } = &self.wording;
-        let mut value = Zeroizing::new([before, secret.expose(), after].concat());
+    fn insert_secret(&self, head: &mut RequestHead, secret: &UnsealedSecret) -> Result<(), http::Error> {
+        let ValueFormat { prefix, suffix, is_basic } = &self.format;
+        let mut value = Zeroizing::new([prefix, secret.expose(), suffix].concat());
         if *is_basic {
             *value = format!("Basic {}", BASE64_STANDARD.encode(&*value));
         }
         match &self.location {
             Location::Header(name) => {
                 let mut value = HeaderValue::from_bytes(value.as_bytes())?;
-                // Keeps it out of HTTP/2's compression tables, whose effect on size an agent could watch.
+                // This keeps it out of HTTP/2's compression tables, whose effect on size an agent could watch.
                 value.set_sensitive(true);
                 head.headers.insert(name, value);
             }
             Location::Query(wanted) => {
-                let mut ours = Some(format!("{wanted}={}", utf8_percent_encode(&value, ALL_BUT_UNRESERVED)));
+                let mut injected =
+                    Some(format!("{wanted}={}", utf8_percent_encode(&value, ALL_BUT_UNRESERVED)));
                 let query = head.query.as_deref().filter(|query| !query.is_empty());
-                let mut all: Vec<_> = fields(query)
-                    .map(|(name, field)| ours.take_if(|_| name == *wanted).unwrap_or(field.into()))
+                let mut parameters: Vec<_> = query_parameters(query)
+                    .map(|(name, raw)| injected.take_if(|_| name == *wanted).unwrap_or(raw.into()))
                     .collect();
-                all.extend(ours);
-                head.query = Some(all.join("&"));
+                if let Some(injected) = injected {
+                    parameters.push(injected);
+                }
+                head.query = Some(parameters.join("&"));
             }
         }
-        // This response is the likeliest to repeat the secret, and a compressed one might have to be cut for it.
+        // This response is the likeliest to repeat the secret, and a compressed one might then have to be
+        // aborted.
         head.headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         Ok(())
     }

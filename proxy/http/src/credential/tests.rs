@@ -4,10 +4,11 @@ use postern_vault::{Access, Source, presets};
 use super::*;
 use crate::request::Route;
 
-/// The preset that is chosen for a request, with `KEY` standing for the placeholder of `holding`.
-fn chosen(holding: &str, url: &str, field: &str) -> Result<String, RefusalReason> {
+/// Returns the preset that is chosen for a request, with `KEY` standing for the placeholder of `held_preset`.
+fn chosen(held_preset: &str, url: &str, header: &str) -> Result<String, RefusalReason> {
     let credentials = presets::all().map(|(name, preset)| {
-        let (sites, placeholder) = (preset.sites().unwrap(), format!("{name}-placeholder").parse().unwrap());
+        let sites = preset.sites().unwrap();
+        let placeholder = format!("{name}-placeholder").parse().unwrap();
         let access = Access::Http { sites, placeholder, variables: Vec::new(), source: Source::Vault };
         Arc::new(Credential {
             id: CredentialId::random(),
@@ -18,14 +19,14 @@ fn chosen(holding: &str, url: &str, field: &str) -> Result<String, RefusalReason
             disabled: None,
         })
     });
-    let fill = |text: &str| text.replace("KEY", &format!("{holding}-placeholder"));
+    let fill = |text: &str| text.replace("KEY", &format!("{held_preset}-placeholder"));
     let mut request = http::Request::get(fill(url));
-    if let Some((name, value)) = fill(field).split_once(": ") {
+    if let Some((name, value)) = fill(header).split_once(": ") {
         let basic =
             value.strip_prefix("Basic ").map(|pair| format!("Basic {}", BASE64_STANDARD.encode(pair)));
         request = request.header(name, basic.as_deref().unwrap_or(value));
     }
-    let head = Head::parse(Route::Proxy, request.body(()).unwrap().into_parts().0)?;
+    let head = RequestHead::parse(Route::Proxy, request.body(()).unwrap().into_parts().0)?;
     let choice = choose(&credentials.collect::<Vec<_>>(), &head)?;
     Ok(choice.injection.map(|injection| injection.credential.label.to_string()).unwrap_or_default())
 }
@@ -34,7 +35,7 @@ const SIGNED: &str = "authorization: AWS4-HMAC-SHA256 Credential=KEY/20260101/r/
 
 #[test]
 fn presets_cover_the_ways_in_which_each_services_clients_send_a_key() {
-    for (name, url, field) in [
+    for (name, url, header) in [
         ("anthropic", "https://api.anthropic.com/v1/messages", "x-api-key: KEY"),
         ("anthropic", "https://api.anthropic.com/v1/messages", "authorization: Bearer KEY"),
         ("aws", "https://bucket.s3.eu-west-1.amazonaws.com/key", SIGNED),
@@ -49,20 +50,20 @@ fn presets_cover_the_ways_in_which_each_services_clients_send_a_key() {
         ("slack", "https://slack.com/api/auth.test", "authorization: Bearer KEY"),
         ("stripe", "https://api.stripe.com/v1/charges", "authorization: Basic KEY:"),
     ] {
-        assert_eq!(chosen(name, url, field).unwrap(), name, "{url} {field}");
+        assert_eq!(chosen(name, url, header).unwrap(), name, "{url} {header}");
     }
 }
 
 #[test]
 fn presets_keep_out_of_other_requests() {
-    for (holding, url, field) in [
+    for (held_preset, url, header) in [
         ("anthropic", "https://api.anthropic.com/v1/messages", "authorization: Bearer a-subscription"),
         ("aws", "https://bucket.s3.amazonaws.com/public", ""),
         ("aws", "https://notamazonaws.com/", SIGNED),
         ("another", "https://bucket.s3.amazonaws.com/key", SIGNED),
         ("slack", "https://slack.com/pricing", ""),
     ] {
-        assert_eq!(chosen(holding, url, field).unwrap(), "", "{url} {field}");
+        assert_eq!(chosen(held_preset, url, header).unwrap(), "", "{url} {header}");
     }
     assert!(matches!(
         chosen("aws", "https://x.execute-api.eu-west-1.amazonaws.com/", SIGNED),

@@ -1,4 +1,4 @@
-//! Rewriting the field blocks of an HTTP/2 client. All other frames pass unchanged.
+//! Normalizes the header blocks of an HTTP/2 client. All other frames pass unchanged.
 //!
 //! A target may be entered in the connection's compression table, where a change of its length would
 //! put the two ends out of step. So each block is decoded here, and passed on without compression.
@@ -9,16 +9,19 @@ use bytes::{BufMut, Bytes, BytesMut};
 use loona_hpack::encoder::encode_integer;
 
 use super::stream::Normalizer;
-use super::{FAULT, Fault, check_target, escaped};
-use crate::PARSED_HEAD_BYTES;
-use crate::messages::advance;
+use super::{FAULT_HEADER, Fault, check_target, escape_target};
+use crate::io::consume;
+use crate::limits::PARSER_MAX_HEADER_BYTES;
 
-// RFC 9113, sections 3.4, 4.1, 6.2 and 6.5.2.
+/// The most bytes that the frames of one header block may have together.
+const MAX_BLOCK_BYTES: usize = 4 * PARSER_MAX_HEADER_BYTES as usize;
+
+// These constants are from RFC 9113, sections 3.4, 4.1, 6.2 and 6.5.2.
 const PREFACE_LENGTH: u64 = 24;
-const FRAME_HEAD: usize = 9;
+const FRAME_HEADER_LENGTH: usize = 9;
 const MAX_PAYLOAD: usize = 16_384;
 const TABLE_SIZE: usize = 4096;
-const FIELD_OVERHEAD: usize = 32;
+const HEADER_OVERHEAD: usize = 32;
 const HEADERS: u8 = 0x1;
 const CONTINUATION: u8 = 0x9;
 const END_STREAM: u8 = 0x1;
@@ -30,15 +33,15 @@ const PRIORITY_LENGTH: usize = 5;
 pub(crate) struct Http2 {
     table: loona_hpack::Decoder<'static>,
     /// How many of the next bytes pass unchanged.
-    passing: u64,
-    unfinished: Option<Block>,
+    passthrough_bytes: u64,
+    unfinished: Option<HeaderBlock>,
 }
 
-struct Block {
+struct HeaderBlock {
     stream: [u8; 4],
     flags: u8,
-    fields: Vec<u8>,
-    /// Of its frames so far, heads included, so that empty ones count too.
+    encoded: Vec<u8>,
+    /// The size of its frames so far. It includes their frame headers, so that empty frames count too.
     size: usize,
 }
 
@@ -46,15 +49,16 @@ impl Default for Http2 {
     fn default() -> Self {
         let mut table = loona_hpack::Decoder::new();
         table.set_max_allowed_table_size(TABLE_SIZE);
-        Self { table, passing: PREFACE_LENGTH, unfinished: None }
+        Self { table, passthrough_bytes: PREFACE_LENGTH, unfinished: None }
     }
 }
 
-fn broken() -> io::Error {
+fn protocol_error() -> io::Error {
     io::ErrorKind::InvalidData.into()
 }
 
-fn put_field(out: &mut Vec<u8>, name: &[u8], value: &[u8]) {
+/// Appends a header as an HPACK literal that is not entered in the compression table.
+fn put_header(out: &mut Vec<u8>, name: &[u8], value: &[u8]) {
     out.push(0);
     for text in [name, value] {
         out.extend(encode_integer(text.len(), 7));
@@ -62,7 +66,7 @@ fn put_field(out: &mut Vec<u8>, name: &[u8], value: &[u8]) {
     }
 }
 
-/// The part of a HEADERS frame's payload that belongs to its block.
+/// Returns the part of a HEADERS frame's payload that belongs to its block.
 fn fragment(flags: u8, mut payload: &[u8]) -> Option<&[u8]> {
     if flags & PADDED != 0 {
         let (padding, rest) = payload.split_first()?;
@@ -71,10 +75,12 @@ fn fragment(flags: u8, mut payload: &[u8]) -> Option<&[u8]> {
     payload.get(if flags & PRIORITY != 0 { PRIORITY_LENGTH } else { 0 }..)
 }
 
-impl Block {
+impl HeaderBlock {
     fn into_frames(self) -> Bytes {
-        let mut out = BytesMut::with_capacity(self.fields.len() + FRAME_HEAD);
-        let (mut kind, mut flags, mut rest) = (HEADERS, self.flags & END_STREAM, self.fields.as_slice());
+        let mut out = BytesMut::with_capacity(self.encoded.len() + FRAME_HEADER_LENGTH);
+        let mut kind = HEADERS;
+        let mut flags = self.flags & END_STREAM;
+        let mut rest = self.encoded.as_slice();
         loop {
             let (payload, later) = rest.split_at(rest.len().min(MAX_PAYLOAD));
             out.put_uint(payload.len() as u64, 3);
@@ -84,38 +90,47 @@ impl Block {
             if later.is_empty() {
                 return out.freeze();
             }
-            (kind, flags, rest) = (CONTINUATION, 0, later);
+            kind = CONTINUATION;
+            flags = 0;
+            rest = later;
         }
     }
 }
 
 impl Http2 {
-    fn rewritten(&mut self, fields: &[u8]) -> io::Result<Vec<u8>> {
-        let (mut out, mut size, mut fault, mut is_request) = (Vec::new(), 0, None, false);
-        let decoded = self.table.decode_with_cb(fields, |name, value| {
+    /// Decodes a header block, and encodes it again with its target escaped. An unusable request is replaced.
+    fn rewrite_block(&mut self, encoded: &[u8]) -> io::Result<Vec<u8>> {
+        let mut out = Vec::new();
+        let mut size = 0;
+        let mut fault = None;
+        let mut is_request = false;
+        let decoded = self.table.decode_with_cb(encoded, |name, value| {
             is_request |= name.starts_with(b":");
             if fault.is_some() {
                 return;
             }
             let is_target = *name == *b":path";
-            let value = if is_target { escaped(&value) } else { value };
-            size += name.len() + value.len() + FIELD_OVERHEAD;
-            put_field(&mut out, &name, &value);
-            fault = is_target.then(|| check_target(&value).err()).flatten();
-            if size >= PARSED_HEAD_BYTES as usize {
+            let value = if is_target { escape_target(&value) } else { value };
+            size += name.len() + value.len() + HEADER_OVERHEAD;
+            put_header(&mut out, &name, &value);
+            if is_target {
+                fault = check_target(&value).err();
+            }
+            if size >= PARSER_MAX_HEADER_BYTES as usize {
                 fault = Some(Fault::TooLarge);
             }
         });
-        decoded.map_err(|_| broken())?;
+        decoded.map_err(|_| protocol_error())?;
         match fault {
             None => {}
-            Some(_) if !is_request => return Err(broken()),
+            Some(_) if !is_request => return Err(protocol_error()),
             Some(fault) => {
+                tracing::debug!(?fault, "replacing an HTTP/2 request that hyper would reject");
                 out.clear();
                 for (name, value) in
-                    [(":method", "GET"), (":scheme", "https"), (":path", "/"), (FAULT, fault.name())]
+                    [(":method", "GET"), (":scheme", "https"), (":path", "/"), (FAULT_HEADER, fault.name())]
                 {
-                    put_field(&mut out, name.as_bytes(), value.as_bytes());
+                    put_header(&mut out, name.as_bytes(), value.as_bytes());
                 }
             }
         }
@@ -125,45 +140,49 @@ impl Http2 {
 
 impl Normalizer for Http2 {
     fn normalize(&mut self, input: &mut BytesMut) -> io::Result<Option<Bytes>> {
-        while self.passing == 0 {
-            let Some(&[a, b, c, kind, flags, ref stream @ ..]) = input.first_chunk::<FRAME_HEAD>() else {
+        while self.passthrough_bytes == 0 {
+            let Some(&[a, b, c, kind, flags, ref stream @ ..]) = input.first_chunk::<FRAME_HEADER_LENGTH>()
+            else {
                 return Ok(None);
             };
-            let (stream, size) = (*stream, FRAME_HEAD + u32::from_be_bytes([0, a, b, c]) as usize);
+            let stream = *stream;
+            let size = FRAME_HEADER_LENGTH + u32::from_be_bytes([0, a, b, c]) as usize;
             if kind != HEADERS && self.unfinished.is_none() {
-                self.passing = size as u64;
+                self.passthrough_bytes = size as u64;
                 break;
             }
-            if size + self.unfinished.as_ref().map_or(0, |block| block.size) > 4 * PARSED_HEAD_BYTES as usize
-            {
-                return Err(broken());
+            if size + self.unfinished.as_ref().map_or(0, |block| block.size) > MAX_BLOCK_BYTES {
+                return Err(protocol_error());
             }
-            let Some(payload) = input.get(FRAME_HEAD..size) else { return Ok(None) };
+            let Some(payload) = input.get(FRAME_HEADER_LENGTH..size) else { return Ok(None) };
             let mut block = match self.unfinished.take() {
-                None => {
-                    Block { stream, flags, fields: fragment(flags, payload).ok_or_else(broken)?.into(), size }
-                }
+                None => HeaderBlock {
+                    stream,
+                    flags,
+                    encoded: fragment(flags, payload).ok_or_else(protocol_error)?.into(),
+                    size,
+                },
                 Some(mut block) if kind == CONTINUATION && stream == block.stream => {
-                    block.fields.extend_from_slice(payload);
-                    Block { size: block.size + size, ..block }
+                    block.encoded.extend_from_slice(payload);
+                    HeaderBlock { size: block.size + size, ..block }
                 }
-                Some(_) => return Err(broken()),
+                Some(_) => return Err(protocol_error()),
             };
             bytes::Buf::advance(input, size);
             if flags & END_HEADERS != 0 {
-                block.fields = self.rewritten(&block.fields)?;
+                block.encoded = self.rewrite_block(&block.encoded)?;
                 return Ok(Some(block.into_frames()));
             }
             self.unfinished = Some(block);
         }
-        let length = advance(&mut self.passing, input.len());
+        let length = consume(&mut self.passthrough_bytes, input.len());
         Ok((length > 0).then(|| input.split_to(length).freeze()))
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::in_pieces;
+    use super::super::normalize_in_random_chunks;
     use super::*;
 
     fn frame(kind: u8, flags: u8, payload: &[u8]) -> Vec<u8> {
@@ -191,7 +210,7 @@ mod tests {
         ]);
         let mut rng = fastrand::Rng::with_seed(4);
         for _ in 0..100 {
-            assert_eq!(in_pieces(Http2::default(), &sent, &mut rng).unwrap(), expected);
+            assert_eq!(normalize_in_random_chunks(Http2::default(), &sent, &mut rng).unwrap(), expected);
         }
     }
 
@@ -201,10 +220,17 @@ mod tests {
         for _ in 0..2000 {
             let payload: Vec<_> = (0..rng.usize(..12)).map(|_| rng.u8(..)).collect();
             let sent = stream(&[frame(HEADERS, rng.u8(..) | END_HEADERS, &payload)]);
-            assert!(in_pieces(Http2::default(), &sent, &mut rng).unwrap_or_default().len() < 1000);
+            assert!(
+                normalize_in_random_chunks(Http2::default(), &sent, &mut rng).unwrap_or_default().len()
+                    < 1000
+            );
         }
         let entry = [&b"\x82\x40\x01x"[..], &encode_integer(4000, 7), &[b'x'; 4000]].concat();
         let bomb = stream(&[frame(HEADERS, END_HEADERS, &[entry, vec![0x80 | 62; 10_000]].concat())]);
-        assert!(in_pieces(Http2::default(), &bomb, &mut rng).unwrap().ends_with(b"postern-fault\x04size"));
+        assert!(
+            normalize_in_random_chunks(Http2::default(), &bomb, &mut rng)
+                .unwrap()
+                .ends_with(b"postern-fault\x04size")
+        );
     }
 }

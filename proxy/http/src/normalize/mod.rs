@@ -1,10 +1,10 @@
-//! What a client's bytes pass through before hyper parses them.
+//! Normalizes a client's bytes before hyper parses them.
 //!
 //! curl and Go send `<`, `>`, `"` and backticks in a target as they were typed, and servers accept that.
-//! hyper does not, and turns down a head that it cannot use before the gate has heard of it. So those
-//! characters are percent-encoded here, and an unusable head is replaced by one that says what was wrong.
+//! hyper does not, and it rejects a request that it cannot parse before the gate can log it. So those
+//! characters are percent-encoded here, and an unusable request is replaced by one that says what was wrong.
 //!
-//! Nothing here is judged or sent: both come from what hyper makes of the result.
+//! Policy and the server never see these bytes directly. Both get the request that hyper parses from them.
 
 mod http1;
 mod http2;
@@ -19,10 +19,10 @@ use percent_encoding::percent_encode_byte;
 use postern_gate::refusal::RefusalReason;
 pub(crate) use stream::NormalizedStream;
 
-use crate::HEAD_TOO_LARGE;
+use crate::limits::HEADERS_TOO_LARGE;
 
-/// The field that marks a replaced head. A client that sends it only has its own request refused.
-const FAULT: &str = "postern-fault";
+/// The header that marks a replaced request. A client that sends it only has its own request refused.
+const FAULT_HEADER: &str = "postern-fault";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Fault {
@@ -41,10 +41,10 @@ impl Fault {
     }
 }
 
-/// Why the head that these fields stand in for could not be used.
-pub(crate) fn fault_in(fields: &HeaderMap) -> Option<RefusalReason> {
-    Some(match fields.get(FAULT)? {
-        name if name == Fault::TooLarge.name() => HEAD_TOO_LARGE,
+/// If these headers belong to a replaced request, returns why the original could not be used.
+pub(crate) fn fault_in(headers: &HeaderMap) -> Option<RefusalReason> {
+    Some(match headers.get(FAULT_HEADER)? {
+        name if name == Fault::TooLarge.name() => HEADERS_TOO_LARGE,
         name if name == Fault::Framing.name() => RefusalReason::Ambiguous(
             "its Content-Length and Transfer-Encoding do not give its body one length".into(),
         ),
@@ -55,7 +55,7 @@ pub(crate) fn fault_in(fields: &HeaderMap) -> Option<RefusalReason> {
 }
 
 /// Percent-encodes the visible characters that hyper does not take, and bytes that are not UTF-8.
-fn escaped(target: &[u8]) -> Cow<'_, [u8]> {
+fn escape_target(target: &[u8]) -> Cow<'_, [u8]> {
     let query = target.iter().position(|byte| *byte == b'?').unwrap_or(target.len());
     let is_text = str::from_utf8(target).is_ok();
     let must_escape = |(index, byte): (usize, &u8)| match byte {
@@ -67,14 +67,17 @@ fn escaped(target: &[u8]) -> Cow<'_, [u8]> {
     if !target.iter().enumerate().any(must_escape) {
         return target.into();
     }
-    let written = target.iter().enumerate().flat_map(|(index, byte)| match must_escape((index, byte)) {
-        true => percent_encode_byte(*byte).as_bytes(),
-        false => std::slice::from_ref(byte),
+    let written = target.iter().enumerate().flat_map(|(index, byte)| {
+        if must_escape((index, byte)) {
+            percent_encode_byte(*byte).as_bytes()
+        } else {
+            std::slice::from_ref(byte)
+        }
     });
     written.copied().collect()
 }
 
-/// Of a target that has been escaped.
+/// Checks that hyper will accept a target, which must already be escaped.
 fn check_target(target: &[u8]) -> Result<(), Fault> {
     match http::Uri::try_from(target) {
         Ok(_) => Ok(()),
@@ -83,14 +86,15 @@ fn check_target(target: &[u8]) -> Result<(), Fault> {
     }
 }
 
-/// What `mender` makes of a stream that arrives in these pieces.
-pub(crate) fn mend_all(
+/// Normalizes a whole stream that arrives in these chunks.
+pub(crate) fn normalize_all(
     mut normalizer: impl stream::Normalizer,
-    pieces: &[&[u8]],
+    chunks: &[&[u8]],
 ) -> std::io::Result<Vec<u8>> {
-    let (mut buffer, mut out) = (bytes::BytesMut::new(), Vec::new());
-    for piece in pieces {
-        buffer.extend_from_slice(piece);
+    let mut buffer = bytes::BytesMut::new();
+    let mut out = Vec::new();
+    for chunk in chunks {
+        buffer.extend_from_slice(chunk);
         while let Some(bytes) = normalizer.normalize(&mut buffer)? {
             out.extend(bytes);
         }
@@ -98,20 +102,21 @@ pub(crate) fn mend_all(
     Ok(out)
 }
 
-/// What `mender` makes of `input` when that arrives in pieces of random sizes.
+/// Normalizes `input` as if it arrived in chunks of random sizes.
 #[cfg(test)]
-fn in_pieces(
+fn normalize_in_random_chunks(
     normalizer: impl stream::Normalizer,
     mut input: &[u8],
     rng: &mut fastrand::Rng,
 ) -> std::io::Result<Vec<u8>> {
-    let (mut pieces, longest) = (Vec::new(), input.len() / 8 + 1);
+    let mut chunks = Vec::new();
+    let longest = input.len() / 8 + 1;
     while !input.is_empty() {
-        let (piece, rest) = input.split_at(rng.usize(1..=input.len().min(longest)));
-        pieces.push(piece);
+        let (chunk, rest) = input.split_at(rng.usize(1..=input.len().min(longest)));
+        chunks.push(chunk);
         input = rest;
     }
-    mend_all(normalizer, &pieces)
+    normalize_all(normalizer, &chunks)
 }
 
 #[cfg(test)]
@@ -119,13 +124,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn exactly_what_hyper_would_turn_down_is_escaped() {
+    fn exactly_what_hyper_would_reject_is_escaped() {
         for byte in (b'!'..=b'~').chain(0x80..=0xff) {
             for target in [&[b'/', byte][..], &[b'/', b'?', byte]] {
-                assert_eq!(check_target(&escaped(target)), Ok(()));
-                assert_eq!(escaped(target) == target, check_target(target).is_ok(), "{target:?}");
+                assert_eq!(check_target(&escape_target(target)), Ok(()));
+                assert_eq!(escape_target(target) == target, check_target(target).is_ok(), "{target:?}");
             }
         }
-        assert_eq!(escaped("/é?q=é>1".as_bytes()), "/é?q=é%3E1".as_bytes());
+        assert_eq!(escape_target("/é?q=é>1".as_bytes()), "/é?q=é%3E1".as_bytes());
     }
 }

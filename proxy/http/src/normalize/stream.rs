@@ -1,4 +1,4 @@
-//! A stream whose incoming bytes pass through a mender. Unlike a framed reader, it has no buffer while idle.
+//! A stream whose incoming bytes are normalized. Unlike a framed reader, it has no buffer while idle.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -8,29 +8,29 @@ use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 pub(crate) trait Normalizer: Default + Unpin {
-    /// Takes from the start of `input`, and gives what stands for that. None while more is needed.
+    /// Consumes bytes from the start of `input` and returns their replacement, or `None` if it needs more.
     fn normalize(&mut self, input: &mut BytesMut) -> io::Result<Option<Bytes>>;
 
-    /// Whether all that is still to come passes as it is.
+    /// Whether the rest of the stream passes unchanged.
     fn is_done(&self) -> bool {
         false
     }
 }
 
-pub(crate) struct NormalizedStream<S, M> {
+pub(crate) struct NormalizedStream<S, N> {
     stream: S,
-    normalizer: M,
+    normalizer: N,
     input: BytesMut,
     output: Bytes,
 }
 
-impl<S, M: Normalizer> NormalizedStream<S, M> {
+impl<S, N: Normalizer> NormalizedStream<S, N> {
     pub fn new(stream: S) -> Self {
-        Self { stream, normalizer: M::default(), input: BytesMut::new(), output: Bytes::new() }
+        Self { stream, normalizer: N::default(), input: BytesMut::new(), output: Bytes::new() }
     }
 }
 
-impl<S: AsyncRead + Unpin, M: Normalizer> AsyncRead for NormalizedStream<S, M> {
+impl<S: AsyncRead + Unpin, N: Normalizer> AsyncRead for NormalizedStream<S, N> {
     fn poll_read(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -38,15 +38,18 @@ impl<S: AsyncRead + Unpin, M: Normalizer> AsyncRead for NormalizedStream<S, M> {
     ) -> Poll<io::Result<()>> {
         let Self { stream, normalizer, input, output } = self.get_mut();
         while output.is_empty() {
-            if let Some(mended) = normalizer.normalize(input)? {
-                *output = mended;
+            if let Some(normalized) = normalizer.normalize(input)? {
+                *output = normalized;
                 continue;
             }
-            let (is_drained, before) = (input.is_empty(), buffer.filled().len());
+            let is_drained = input.is_empty();
+            let before = buffer.filled().len();
             // The reader's buffer is borrowed for the read.
             let read = Pin::new(&mut *stream).poll_read(context, buffer);
             if is_drained && read.is_pending() {
-                (*input, *output) = Default::default();
+                // An idle connection frees its buffers.
+                *input = BytesMut::new();
+                *output = Bytes::new();
             }
             ready!(read)?;
             if buffer.filled().len() == before || is_drained && normalizer.is_done() {
@@ -62,7 +65,7 @@ impl<S: AsyncRead + Unpin, M: Normalizer> AsyncRead for NormalizedStream<S, M> {
     }
 }
 
-impl<S: AsyncWrite + Unpin, M: Normalizer> AsyncWrite for NormalizedStream<S, M> {
+impl<S: AsyncWrite + Unpin, N: Normalizer> AsyncWrite for NormalizedStream<S, N> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -74,9 +77,9 @@ impl<S: AsyncWrite + Unpin, M: Normalizer> AsyncWrite for NormalizedStream<S, M>
     fn poll_write_vectored(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
-        pieces: &[IoSlice<'_>],
+        slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(context, pieces)
+        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
     }
 
     fn is_write_vectored(&self) -> bool {
