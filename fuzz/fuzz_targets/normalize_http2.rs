@@ -1,4 +1,4 @@
-//! What hyper is given of an HTTP/2 client's frames does not depend on how they were cut.
+//! Normalizing an HTTP/2 stream gives the same result however the stream is split into chunks.
 #![no_main]
 
 use postern_http::fuzzing::normalize_http2;
