@@ -19,7 +19,8 @@ pub struct Adapter {
 }
 
 impl Adapter {
-    /// Creates the adapter. `ca` issues the certificates that clients see, and `renewals` stores renewed tokens.
+    /// Creates the adapter. `ca` issues the certificates that clients see, and `renewals` stores renewed
+    /// tokens.
     pub fn new(gate: Arc<Gate>, ca: Arc<CurrentAuthority>, renewals: Arc<dyn RenewalStore>) -> Self {
         let pool = Arc::new(Pool::default());
         // An idle connection may hold the upstream proxy's password, so it must be gone when a lock returns.

@@ -113,7 +113,8 @@ impl RequestBody {
         UploadHandle(self.progress.clone())
     }
 
-    /// Returns a function that tells, even after the body has moved, whether all of the body has been passed on.
+    /// Returns a function that tells, even after the body has moved, whether all of the body has been passed
+    /// on.
     pub fn fully_sent_probe(&self) -> impl Fn() -> bool + use<> {
         let progress = self.progress.clone();
         move || progress.is_fully_sent.load(Ordering::Relaxed)

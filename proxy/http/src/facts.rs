@@ -22,7 +22,8 @@ const MAX_INTERPRETATION_BYTES: usize = 16 << 20;
 
 /// A body that can be read ahead.
 pub(crate) trait ReadAhead {
-    /// Returns the start of the body, at least `wanted` bytes if they arrive, and whether that is the whole body.
+    /// Returns the start of the body, at least `wanted` bytes if they arrive, and whether that is the whole
+    /// body.
     async fn read_ahead(&mut self, wanted: usize) -> (Vec<u8>, bool);
 }
 
@@ -36,7 +37,7 @@ impl ReadAhead for RequestBody {
 /// What a request says in one protocol.
 struct Finding {
     contents: Vec<Content>,
-    /// Whether the endpoint is known to speak this protocol, so that the request is not also plain HTTP.
+    /// Whether the endpoint is declared to speak this protocol, so that the request is not also plain HTTP.
     is_declared: bool,
     only_reads: bool,
 }
@@ -146,7 +147,7 @@ impl<B: ReadAhead> Classifier<'_, B> {
         self.head.methods.iter().any(|method| method == "POST")
     }
 
-    /// Returns the read_decoded body, or `None` unless all of it can be read as text.
+    /// Returns the decoded body, or `None` unless all of it can be read as text.
     async fn whole_body(&mut self) -> Option<Vec<u8>> {
         if self.head.is_websocket || media_type(self.head).is_none() {
             return None;
@@ -211,8 +212,8 @@ impl<B: ReadAhead> Classifier<'_, B> {
         Ok((!contents.is_empty()).then_some(Finding { contents, is_declared, only_reads }))
     }
 
-    /// Whether the request is exactly as git sends it. A forge serves its API on the same host, and would act on a
-    /// request that only ends like one of git's.
+    /// Whether the request is exactly as git sends it. A forge serves its API on the same host, and would act
+    /// on a request that only ends like one of git's.
     fn is_standard_git_request(&self, service: Service) -> bool {
         let Some((end, usual_type)) = service.usual_form() else { return false };
         let is_standard = match self.head.query.as_deref() {

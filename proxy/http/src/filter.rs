@@ -41,7 +41,8 @@ pub(crate) fn ask_for_uncompressed_messages(headers: &mut HeaderMap) {
     }
 }
 
-/// Removes the headers that must not reach the client, and masks secrets in the others and in the status line.
+/// Removes the headers that must not reach the client, and masks secrets in the others and in the status
+/// line.
 pub(crate) fn clean_headers(parts: &mut Parts, masker: Option<&mut Masker>) {
     if parts.headers.contains_key(TRANSFER_ENCODING) {
         remove_where(&mut parts.headers, |name| name == CONTENT_LENGTH);

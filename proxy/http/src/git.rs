@@ -87,7 +87,8 @@ impl GitErrorFormat {
         Some(Self { service, is_fully_sent: Box::new(body.fully_sent_probe()) })
     }
 
-    /// Rewrites the response in git's protocol. No ref is reported as rejected, since the push may have landed.
+    /// Rewrites the response in git's protocol. No ref is reported as rejected, since the push may have
+    /// landed.
     pub fn rewrite_failure(&self, response: &mut Response<ResponseBody>, refused: &RefusedCall) {
         let encode =
             if self.service == Service::Push { git_http::failed_push } else { git_http::failed_fetch };

@@ -27,7 +27,7 @@ pub(crate) fn has_token(headers: &HeaderMap, name: HeaderName, token: &str) -> b
     tokens(headers, name).iter().any(|member| member == token)
 }
 
-/// Whether the body has a transfer coding that would be lost by framing it anew.
+/// Whether the body has a transfer coding that would be lost by framing it again.
 pub(crate) fn has_transfer_coding(headers: &HeaderMap) -> bool {
     headers.contains_key(TRANSFER_ENCODING) && tokens(headers, TRANSFER_ENCODING) != ["chunked"]
 }

@@ -137,7 +137,8 @@ async fn connect(client: Arc<Client>, mut request: Request<Incoming>) -> Respons
         (Ok((host, Some(port))), _) if tunnel::is_tunnel_host(client.gate(), &host) => {
             return tunnel::open(client, host, port, hyper::upgrade::on(&mut request)).await;
         }
-        // Accepting the CONNECT reveals nothing: no name is looked up until a request inside the tunnel is allowed.
+        // Accepting the CONNECT reveals nothing: no name is looked up until a request inside the tunnel is
+        // allowed.
         (Ok((host, Some(port))), Some(_)) => {
             let upgrade = hyper::upgrade::on(&mut request);
             tokio::spawn(async move {
@@ -201,7 +202,7 @@ async fn serve_http1(client: Arc<Client>, route: Route, stream: impl Io) {
 async fn serve_tls(client: Arc<Client>, stream: impl Io, host: Host, port: u16) {
     let handshake = async {
         let hello = LazyConfigAcceptor::new(Default::default(), stream).await?;
-        // The certificate is for the name that the client expects, so that it can read problem it is refused.
+        // The certificate is for the name that the client expects, so that it can read why it is refused.
         let server_name = hello.client_hello().server_name().map_or(Ok(host.clone()), str::parse);
         let server_name = server_name.map_err(std::io::Error::other)?;
         let ca = client.adapter.ca().get().ok_or(std::io::ErrorKind::NotFound)?;

@@ -54,7 +54,8 @@ pub(crate) struct PoolKey {
     pub is_grpc: bool,
     /// An upstream proxy is given the request whole, since many allow CONNECT only to the port of HTTPS.
     pub may_be_forwarded: bool,
-    /// This is set where authentication belongs to the connection, which then must not pass to another session.
+    /// This is set where authentication belongs to the connection, which then must not pass to another
+    /// session.
     pub owner: Option<SessionId>,
 }
 

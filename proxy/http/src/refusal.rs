@@ -91,7 +91,8 @@ fn status(refusal: &RefusalReason) -> StatusCode {
     match refusal {
         RefusalReason::Upstream(_) => StatusCode::BAD_GATEWAY,
         RefusalReason::UpstreamTimeout(_) => StatusCode::GATEWAY_TIMEOUT,
-        // It is never 401, which makes git erase its stored credential, nor 503, which agents retry in silence.
+        // It is never 401, which makes git erase its stored credential, nor 503, which agents retry in
+        // silence.
         _ => StatusCode::FORBIDDEN,
     }
 }
@@ -123,7 +124,12 @@ fn proxy_status(refusal: &RefusalReason) -> String {
 
 fn as_json(refused: &RefusedCall) -> String {
     let RefusedCall { refusal, call_id, delivery } = refused;
-    let mut body = json!({ "error": refusal.code(), "message": refused.message(), "call_id": call_id, "delivery": delivery });
+    let mut body = json!({
+        "error": refusal.code(),
+        "message": refused.message(),
+        "call_id": call_id,
+        "delivery": delivery,
+    });
     if let Some(fields) = body.as_object_mut() {
         if let Some(reauth) = refusal.reauth() {
             fields.insert("reauth".into(), json!(reauth));

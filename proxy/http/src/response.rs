@@ -97,8 +97,8 @@ impl Relay {
         }
         let host_masker = self.snapshot.secrets.masker_for(&self.key.origin.host);
         let is_error = parts.status >= StatusCode::MULTIPLE_CHOICES;
-        // The upstream proxy's password can only be in the proxy's own error page, so it alone is no reason to
-        // decode a successful response.
+        // The upstream proxy's password can only be in the proxy's own error page, so it alone is no reason
+        // to decode a successful response.
         let may_hide_secret = host_masker.is_some() || is_error;
         let mut masker = self.add_proxy_masker(host_masker, parts.status)?;
         clean_headers(&mut parts, masker.as_mut());
@@ -212,7 +212,8 @@ impl Relay {
         client: mpsc::Sender<Option<Frame<Bytes>>>,
     ) {
         let mut received = 0;
-        // The last frames are held back, so that the call is recorded before the client can see it end and exit.
+        // The last frames are held back, so that the call is recorded before the client can see it end and
+        // exit.
         let relaying = async {
             loop {
                 let frame = tokio::select! {
@@ -250,7 +251,8 @@ impl Relay {
         }
     }
 
-    /// Completes the call once its upload has ended too, and returns the connection to the pool if it is clean.
+    /// Completes the call once its upload has ended too, and returns the connection to the pool if it is
+    /// clean.
     fn finish(mut self) {
         let is_rejected_before_body = self.upload.is_held() && self.call.observed.status >= Some(300);
         if self.upload.is_finished() || is_rejected_before_body {

@@ -154,7 +154,8 @@ pub(crate) async fn http2(client: Arc<Client>, route: Route, stream: impl Io) {
     }
 }
 
-/// Tracks the open streams of an HTTP/2 connection, because hyper has no timeout for a connection without any.
+/// Tracks the open streams of an HTTP/2 connection, because hyper has no timeout for a connection without
+/// any.
 #[derive(Default)]
 struct StreamTracker {
     open: watch::Sender<()>,

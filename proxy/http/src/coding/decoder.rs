@@ -183,7 +183,8 @@ impl Decoder {
             Err(error) if error.to_string().contains("too much memory") => Err(Withheld::Uncheckable),
             Err(error) => {
                 tracing::debug!(%error, "a response's content coding is false or broken");
-                // A client gets what was decoded before the fault, though the codec no longer says how much that is.
+                // A client gets what was decoded before the fault, though the codec no longer says how much
+                // that is.
                 let mut output = std::mem::take(&mut stream.buffer);
                 output.truncate(output.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1));
                 self.state = State::Broken;

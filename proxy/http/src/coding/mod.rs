@@ -1,8 +1,8 @@
 //! Checks compressed bodies from a host that has secrets.
 //!
 //! Such a body is decoded on the side, and each chunk is passed on as it came once it is known to hold no
-//! secret. If a secret is found before the response's headers have been sent, the client gets the body decoded
-//! and masked. After that, the only way left to withhold a secret is to abort the body before it.
+//! secret. If a secret is found before the response's headers have been sent, the client gets the body
+//! decoded and masked. After that, the only way left to withhold a secret is to abort the body before it.
 
 mod decoder;
 mod inspector;

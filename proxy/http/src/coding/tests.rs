@@ -16,7 +16,8 @@ const FORMATS: [(&str, &str); 7] = [
     ("x-unknown", "gzip"),
 ];
 
-/// Returns one chunk for each of `parts`, flushed as a server flushes an event, and then one that ends the stream.
+/// Returns one chunk for each of `parts`, flushed as a server flushes an event, and then one that ends the
+/// stream.
 async fn compress(format: &str, parts: &[&[u8]]) -> Vec<Vec<u8>> {
     macro_rules! with {
         ($encoder:ident) => {{
@@ -75,7 +76,8 @@ async fn nothing_is_cleared_of_a_block_with_the_start_of_a_secret() {
         let chunks = compress(format, &[&words(300), start, end, &words(10)]).await;
         for size in [1, 5, 64] {
             let cleared = cleared(coding, &chunks.concat(), size);
-            // The allowance is for the header of the block, and for a prefix of the secret too short to count.
+            // The allowance is for the header of the block, and for a prefix of the secret too short to
+            // count.
             assert!(cleared <= chunks[0].len() + 6, "{format} {size} {cleared}");
         }
     }

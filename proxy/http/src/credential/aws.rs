@@ -23,11 +23,11 @@ const TOO_SLOW: RefusalReason =
     RefusalReason::Limit("a body that has to be hashed for AWS must arrive within 5 minutes");
 const TOO_LARGE: RefusalReason = RefusalReason::Limit("a body that has to be hashed for AWS may have 72 MiB");
 const BODY_TIMEOUT: Duration = Duration::from_secs(300);
-/// Hosts at which anyone can have the headers handed to their host_service code, and the only service to sign for
+/// Hosts at which anyone can have the headers handed to their own code, and the only service to sign for
 /// there. A signature for another could be replayed at that service, past any rule about hosts.
 const CUSTOMER_CODE_HOSTS: [(&str, &str); 2] = [("execute-api", "execute-api"), ("appsync-api", "appsync")];
 
-/// What the client's host_service signature says.
+/// What the client's own signature says.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct ClientSignature {
     region: String,
@@ -144,7 +144,8 @@ impl ClientSignature {
         Ok(())
     }
 
-    /// Returns the headers of the new signature. The library's errors could quote the key, so they are dropped.
+    /// Returns the headers of the new signature. The library's errors could quote the key, so they are
+    /// dropped.
     fn signature_headers(
         &self,
         head: &RequestHead,

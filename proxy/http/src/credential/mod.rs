@@ -231,7 +231,8 @@ impl Injection {
         match &self.location {
             Location::Header(name) => {
                 let mut value = HeaderValue::from_bytes(value.as_bytes())?;
-                // This keeps it out of HTTP/2's compression tables, whose effect on size an agent could watch.
+                // This keeps it out of HTTP/2's compression tables, whose effect on size an agent could
+                // watch.
                 value.set_sensitive(true);
                 head.headers.insert(name, value);
             }
