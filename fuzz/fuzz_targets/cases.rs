@@ -3,8 +3,8 @@
 
 use std::sync::LazyLock;
 
-use postern_workbench::{Cases, TestReport};
 use postern_policy::Policies;
+use postern_workbench::{Cases, TestReport};
 
 static NONE: LazyLock<Policies> = LazyLock::new(|| Policies::compile([]).ok().unwrap());
 

@@ -4,7 +4,8 @@
 use postern_http::fuzzing::parse_headers;
 
 libfuzzer_sys::fuzz_target!(|value: &str| {
-    let Some((is_signed, range)) = parse_headers(&[("authorization", value), ("content-range", value)]) else {
+    let Some((is_signed, range)) = parse_headers(&[("authorization", value), ("content-range", value)])
+    else {
         return;
     };
     assert!(!is_signed || value.starts_with("AWS4-HMAC-SHA256 ") && value.contains("KEY"));

@@ -4,8 +4,8 @@
 use std::sync::LazyLock;
 
 use postern_inspect::Endpoints;
-use postern_workbench::CallSpec;
 use postern_policy::Policies;
+use postern_workbench::CallSpec;
 
 static NONE: LazyLock<Policies> = LazyLock::new(|| Policies::compile([]).ok().unwrap());
 
