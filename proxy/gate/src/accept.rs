@@ -10,7 +10,7 @@ use tokio::net::{TcpListener, TcpStream};
 use crate::limits::warnings::warn;
 
 /// How long a listener rests after a fault of its own, such as a lack of descriptors, instead of spinning.
-const PAUSE: Duration = Duration::from_millis(50);
+const ERROR_BACKOFF: Duration = Duration::from_millis(50);
 
 /// A TCP connection that has been accepted, with the addresses of both ends.
 pub struct Accepted {
@@ -46,7 +46,7 @@ pub(crate) async fn next<T, F: Future<Output = io::Result<T>>>(mut accept: impl 
             }
             Err(error) => {
                 warn(format_args!("cannot accept a connection: {error}"));
-                tokio::time::sleep(PAUSE).await;
+                tokio::time::sleep(ERROR_BACKOFF).await;
             }
         }
     }

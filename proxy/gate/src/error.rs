@@ -1,22 +1,24 @@
-//! Why something that a person asked for was not done.
+//! The error of a command that a person has given.
 
 use serde::{Deserialize, Serialize};
 
+/// How a command went wrong, which decides what the client does next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CommandErrorKind {
-    /// Refused, or a check failed.
+    /// The command was refused, or a check failed.
     Refused,
-    /// It could not run.
+    /// The command could not run.
     Failed,
-    /// It would be done with proof of presence.
+    /// The command needs proof of presence.
     NeedsProof,
-    /// It would be done if the person agreed to what the message says.
+    /// The command needs the person to agree to what the message says.
     NeedsConsent,
-    /// It was done, but the log does not have it on disk.
+    /// The command took effect, but its record is not on disk.
     Unrecorded,
 }
 
+/// An error whose message is written for the person who gave the command.
 #[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
 #[error("{message}")]
 pub struct CommandError {
@@ -68,6 +70,7 @@ impl CommandError {
         ))
     }
 
+    /// Returns a function for `map_err` that says "cannot `verb` `path`".
     pub fn file(verb: &str, path: &std::path::Path) -> impl FnOnce(std::io::Error) -> Self {
         move |error| Self::failed(format!("cannot {verb} {}: {error}", path.display()))
     }

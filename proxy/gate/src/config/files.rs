@@ -1,6 +1,6 @@
 //! The files that a person applies: settings, policies and extra roots, as text by name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::Path;
 
@@ -10,14 +10,16 @@ use postern_types::{file, sha256_hex};
 use rustls::pki_types::CertificateDer;
 use serde::{Deserialize, Serialize};
 
-use super::{Home, MANAGED_FOLDER, Settings};
+use super::home::Home;
+use super::settings::Settings;
 use crate::CommandError;
 
+/// The name of the settings file.
 pub const SETTINGS: &str = "config.toml";
 /// Where "always" and "never" put their rules.
 pub const REMEMBERED: &str = "policies/remembered.cedar";
-const POLICIES: &str = "policies/";
-const ROOTS: &str = "extra_roots/";
+const POLICIES_PREFIX: &str = "policies/";
+const ROOTS_PREFIX: &str = "extra_roots/";
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_POLICY_BYTES: usize = 4 << 20;
@@ -27,10 +29,11 @@ const MAX_POLICY_BYTES: usize = 4 << 20;
 pub struct Draft {
     pub changed: Vec<String>,
     pub difference: String,
-    /// Names this very text, so that what is applied is what was shown.
+    /// A digest of both versions, which ensures that what is applied is what was shown.
     pub digest: String,
 }
 
+/// The text of each configuration file, by its path from the configuration folder.
 pub struct ConfigFiles(pub BTreeMap<String, String>);
 
 pub(super) fn read(path: &Path) -> Result<String, CommandError> {
@@ -62,7 +65,7 @@ pub struct PolicyFolder {
     pub skipped: Vec<String>,
 }
 
-/// Fails if anything that seems to be meant as a policy would be passed over.
+/// Reads the policies in and below `folder`. Fails if anything that seems to be meant as a policy would be ignored.
 pub fn read_policies(folder: &Path) -> Result<PolicyFolder, CommandError> {
     let found = folder::search(folder, &POLICY_FILE)?;
     let mut files = BTreeMap::new();
@@ -78,7 +81,7 @@ pub fn read_policies(folder: &Path) -> Result<PolicyFolder, CommandError> {
     Ok(PolicyFolder { files, skipped: found.skipped })
 }
 
-/// A sentence for each file that looks like a policy and is not used, in or beside `folder`.
+/// Returns a sentence for each file that looks like a policy and is not used, in or beside `folder`.
 pub(super) fn skipped_around(folder: &Path) -> Vec<String> {
     let mut skipped = match folder::search(folder, &POLICY_FILE) {
         Ok(found) => found.skipped,
@@ -99,9 +102,12 @@ pub(super) fn skipped_around(folder: &Path) -> Vec<String> {
     skipped
 }
 
-/// A sentence for each file of the user's or of the machine's that looks like a policy and is not used.
-pub fn skipped_policies(home: &Home) -> Vec<String> {
-    [skipped_around(&home.policies()), skipped_around(Path::new(MANAGED_FOLDER))].concat()
+fn unified_diff(name: &str, in_force: &str, on_disk: &str) -> String {
+    let name = postern_types::text::printable(name);
+    // A lone carriage return ends a comment in Cedar, so it has to show as the line break that it is.
+    let [old, new] = [in_force, on_disk].map(|text| text.replace('\r', "\n"));
+    let diff = similar::TextDiff::from_lines(&old, &new);
+    diff.unified_diff().header(&format!("{name} (in force)"), &format!("{name} (on disk)")).to_string()
 }
 
 impl ConfigFiles {
@@ -109,28 +115,23 @@ impl ConfigFiles {
     pub fn read(home: &Home) -> Result<Self, CommandError> {
         let path = home.config.join(SETTINGS);
         let is_missing = path.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound);
-        let mut files = Self(BTreeMap::from([(
-            SETTINGS.to_owned(),
-            if is_missing { String::new() } else { read(&path)? },
-        )]));
+        let settings = if is_missing { String::new() } else { read(&path)? };
+        let mut files = Self(BTreeMap::from([(SETTINGS.to_owned(), settings)]));
         for name in files.settings()?.network.extra_roots {
             let text = read(&home.config.join(&name))?;
             // Only the certificates are kept: the same file may hold a private key, and differences are shown.
             let roots = postern_certs::parse_roots(&text)
                 .map_err(|error| CommandError::refused(format!("{name}: {error}")))?;
-            files.0.insert(format!("{ROOTS}{name}"), postern_certs::bundle("", &roots));
+            files.0.insert(format!("{ROOTS_PREFIX}{name}"), postern_certs::bundle("", &roots));
         }
-        files.0.extend(
-            read_policies(&home.policies())?
-                .files
-                .into_iter()
-                .map(|(name, text)| (format!("{POLICIES}{name}"), text)),
-        );
+        for (name, text) in read_policies(&home.policies())?.files {
+            files.0.insert(format!("{POLICIES_PREFIX}{name}"), text);
+        }
         files.policies()?;
         Ok(files)
     }
 
-    fn below(&self, prefix: &'static str) -> impl Iterator<Item = (&str, &str)> {
+    fn with_prefix(&self, prefix: &'static str) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().filter_map(move |(name, text)| Some((name.strip_prefix(prefix)?, text.as_str())))
     }
 
@@ -142,7 +143,7 @@ impl ConfigFiles {
     }
 
     pub fn policies(&self) -> Result<Policies, CommandError> {
-        Policies::compile(self.below(POLICIES)).map_err(|problems| {
+        Policies::compile(self.with_prefix(POLICIES_PREFIX)).map_err(|problems| {
             let problems: String = problems.iter().map(|problem| format!("{problem}\n")).collect();
             CommandError::refused(format!(
                 "{problems}Mend the policies (`postern policy check` tests them); nothing was changed."
@@ -150,29 +151,25 @@ impl ConfigFiles {
         })
     }
 
-    /// The system's roots and the extra ones.
+    /// Returns the system's root certificates, followed by the extra ones.
     pub fn roots(&self) -> Vec<CertificateDer<'static>> {
-        let extra =
-            self.below(ROOTS).flat_map(|(_, text)| postern_certs::parse_roots(text).unwrap_or_default());
+        let extra = self
+            .with_prefix(ROOTS_PREFIX)
+            .flat_map(|(_, text)| postern_certs::parse_roots(text).unwrap_or_default());
         postern_certs::system_roots().into_iter().chain(extra).collect()
     }
 
+    /// Compares these files with the ones that have been `applied`.
     pub fn against(&self, applied: &BTreeMap<String, String>) -> Draft {
-        let names: std::collections::BTreeSet<_> = applied.keys().chain(self.0.keys()).collect();
+        let names: BTreeSet<_> = applied.keys().chain(self.0.keys()).collect();
         let changed: Vec<String> =
             names.into_iter().filter(|name| applied.get(*name) != self.0.get(*name)).cloned().collect();
-        let difference = changed.iter().map(|name| {
+        let mut difference = String::new();
+        for name in &changed {
             let [old, new] = [applied, &self.0].map(|files| files.get(name).map_or("", String::as_str));
-            let name = postern_types::text::printable(name);
-            // A lone carriage return ends a comment in Cedar, so it has to show as the line break that it is.
-            let [old, new] = [old, new].map(|text| text.replace('\r', "\n"));
-            let diff = similar::TextDiff::from_lines(&old, &new);
-            diff.unified_diff()
-                .header(&format!("{name} (in force)"), &format!("{name} (on disk)"))
-                .to_string()
-        });
-        let whole = serde_json::to_vec(&(applied, &self.0)).unwrap_or_default();
-        let digest = sha256_hex(&whole);
-        Draft { difference: difference.collect(), changed, digest }
+            difference += &unified_diff(name, old, new);
+        }
+        let both_versions = serde_json::to_vec(&(applied, &self.0)).unwrap_or_default();
+        Draft { changed, difference, digest: sha256_hex(&both_versions) }
     }
 }

@@ -10,16 +10,17 @@ use postern_vault::SealedVault;
 
 use crate::CommandError;
 
+/// The folders of one Postern installation.
 #[derive(Clone, Debug)]
 pub struct Home {
-    /// What a person edits.
+    /// The folder with the files that a person edits.
     pub config: PathBuf,
-    /// What Postern writes.
+    /// The folder with the files that Postern writes.
     pub state: PathBuf,
 }
 
 impl Home {
-    /// `POSTERN_HOME`, or else the user's XDG folders.
+    /// Uses `POSTERN_HOME` if that is set, and otherwise the user's XDG folders.
     pub fn find() -> Result<Self, CommandError> {
         if let Some(folder) = std::env::var_os("POSTERN_HOME").filter(|folder| !folder.is_empty()) {
             let folder = Path::new(&folder);
@@ -35,7 +36,7 @@ impl Home {
         Self { config: folder.to_owned(), state: folder.to_owned() }
     }
 
-    /// What makes another process find this home from any folder.
+    /// Returns the environment variable that another process needs to find this home, if it needs one.
     pub fn variable(&self) -> Option<(&'static str, &Path)> {
         (self.config == self.state).then_some(("POSTERN_HOME", &self.state))
     }

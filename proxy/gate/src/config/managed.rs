@@ -11,19 +11,21 @@ use postern_types::folder;
 use postern_vault::Managed;
 
 use super::files::{self, read_policies, skipped_around};
+use super::home::Home;
 use crate::CommandError;
 
 pub const MANAGED_FOLDER: &str = "/etc/postern/policies";
 
-/// Declares endpoints that no user can take away: without one, a rule about its content would never match.
+/// This file declares endpoints that no user can remove. A rule about an endpoint's content would never match
+/// without its declaration.
 const ENDPOINTS: &str = "endpoints.toml";
 
-/// Stands in while there is a folder and nothing in it has ever been valid: what it forbids is not known.
+/// The policy in force while the folder exists but has never been valid, so that what it forbids is not known.
 const REFUSE_ALL: &str = r#"@id("unreadable")
 @reason("The managed policies of this machine cannot be loaded; `postern status` says why.")
 forbid (principal, action, resource);"#;
 
-/// Changes whenever anything in the folder does. It is cheap enough to take twice a second.
+/// A value that changes whenever anything in the folder does. It is cheap enough to compute twice a second.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct FolderVersion(Vec<(PathBuf, u64, i64, i64)>);
 
@@ -32,21 +34,24 @@ impl FolderVersion {
         let folder = Path::new(MANAGED_FOLDER);
         let below = folder::entries(folder).flatten().map(|entry| entry.into_path());
         let stamp = |path: PathBuf| {
-            path.metadata().ok().map(|meta| (path, meta.ino(), meta.ctime(), meta.ctime_nsec()))
+            path.metadata()
+                .ok()
+                .map(|metadata| (path, metadata.ino(), metadata.ctime(), metadata.ctime_nsec()))
         };
         Self(folder.parent().map(Path::to_owned).into_iter().chain(below).filter_map(stamp).collect())
     }
 }
 
-/// Whoever could replace a file, or a folder on the way to it, could loosen the policy.
+/// Checks that only root can change `path` and each folder on the way to it. Anyone else who could do so could
+/// loosen the policy.
 fn check_owner(path: &Path) -> Result<(), CommandError> {
     let real = path.canonicalize().map_err(CommandError::file("read", path))?;
-    for step in real.ancestors().chain(path.ancestors()).filter(|step| step.parent().is_some()) {
-        let meta = step.metadata().map_err(CommandError::file("read", step))?;
-        if meta.uid() != 0 || meta.mode() & 0o022 != 0 {
+    for ancestor in real.ancestors().chain(path.ancestors()).filter(|ancestor| ancestor.parent().is_some()) {
+        let metadata = ancestor.metadata().map_err(CommandError::file("read", ancestor))?;
+        if metadata.uid() != 0 || metadata.mode() & 0o022 != 0 {
             return Err(CommandError::refused(format!(
                 "{} must belong to root, and be writable by root alone",
-                step.display()
+                ancestor.display()
             )));
         }
     }
@@ -74,7 +79,8 @@ pub(crate) fn endpoints(files: &BTreeMap<String, String>) -> Result<Endpoints, C
         .map_err(|error| CommandError::refused(format!("{MANAGED_FOLDER}/{ENDPOINTS}: {}", error.message())))
 }
 
-/// Endpoints that are passed over disable the rules that rely on them, so a near miss is refused.
+/// Refuses a file whose name or place is almost that of the endpoints file. Ignoring it would disable the rules
+/// that rely on its endpoints.
 fn check_endpoints_name(path: &Path, declared: &Path) -> Result<(), CommandError> {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let is_near_miss = matches!(name.trim().trim_end_matches(".txt"), ENDPOINTS | "endpoint.toml");
@@ -88,15 +94,14 @@ fn check_endpoints_name(path: &Path, declared: &Path) -> Result<(), CommandError
     Ok(())
 }
 
-/// The folder's files, if all of them are root's and valid.
+/// Returns the folder's files, if all of them belong to root and are valid.
 fn read() -> Result<BTreeMap<String, String>, CommandError> {
     let folder = Path::new(MANAGED_FOLDER);
     if folder.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
-        return folder
-            .parent()
-            .filter(|above| above.exists())
-            .map_or(Ok(()), check_owner)
-            .map(|()| BTreeMap::new());
+        if let Some(parent) = folder.parent().filter(|parent| parent.exists()) {
+            check_owner(parent)?;
+        }
+        return Ok(BTreeMap::new());
     }
     let declared = folder.join(ENDPOINTS);
     for entry in folder::entries(folder).flatten() {
@@ -109,19 +114,28 @@ fn read() -> Result<BTreeMap<String, String>, CommandError> {
     if declared.symlink_metadata().is_ok() {
         files.insert(ENDPOINTS.to_owned(), files::read(&declared)?);
     }
-    endpoints(&files).and(compile(&files)).map(|_| files)
+    endpoints(&files)?;
+    compile(&files)?;
+    Ok(files)
 }
 
-/// What is in the folder now, for a command that works on files. None if there is nothing.
+/// Compiles what is in the folder now, for a command that works on files. Returns `None` if there is nothing.
 pub fn managed_policies() -> Result<Option<Policies>, CommandError> {
-    Some(read()?).filter(|files| !files.is_empty()).as_ref().map(compile).transpose()
+    let files = read()?;
+    if files.is_empty() { Ok(None) } else { compile(&files).map(Some) }
 }
 
+/// Returns the endpoints that the folder declares now.
 pub fn managed_endpoints() -> Result<Endpoints, CommandError> {
     endpoints(&read()?)
 }
 
-/// What follows `last`, going by the folder as it is now.
+/// Returns a sentence for each file of the user's or of the machine's that looks like a policy and is not used.
+pub fn skipped_policies(home: &Home) -> Vec<String> {
+    [skipped_around(&home.policies()), skipped_around(Path::new(MANAGED_FOLDER))].concat()
+}
+
+/// Reads the folder again. If it is not valid now, the files of `last` stay in force and the problem is noted.
 pub fn reread(last: &Managed) -> Managed {
     for sentence in skipped_around(Path::new(MANAGED_FOLDER)) {
         tracing::warn!("{}", postern_types::text::printable(&sentence));
@@ -132,17 +146,20 @@ pub fn reread(last: &Managed) -> Managed {
     }
 }
 
-/// The user's policies, bound by the managed ones.
+/// Combines the user's `own` policies with the managed ones, which they cannot loosen.
 pub fn bind(own: Policies, managed: &Managed) -> Result<Policies, CommandError> {
-    let refusing = || compile(&BTreeMap::from([(String::new(), REFUSE_ALL.to_owned())]));
-    Ok(match (managed.files.is_empty(), &managed.problem) {
-        (true, None) => own,
-        (true, Some(_)) => own.with_managed(&refusing()?),
-        (false, _) => own.with_managed(&compile(&managed.files).or_else(|_| refusing())?),
-    })
+    let refuse_all = || compile(&BTreeMap::from([(String::new(), REFUSE_ALL.to_owned())]));
+    if managed.files.is_empty() {
+        return Ok(if managed.problem.is_some() { own.with_managed(&refuse_all()?) } else { own });
+    }
+    let policies = compile(&managed.files).or_else(|error| {
+        tracing::debug!("every call is refused, because the stored managed policies do not compile: {error}");
+        refuse_all()
+    })?;
+    Ok(own.with_managed(&policies))
 }
 
-/// What is wrong with the folder, and what holds meanwhile.
+/// Says what is wrong with the folder, if anything is, and which policies apply meanwhile.
 pub fn trouble(managed: &Managed) -> Option<String> {
     let meanwhile =
         if managed.files.is_empty() { "Every call is refused" } else { "The last good set stays in force" };

@@ -8,11 +8,9 @@ mod network;
 mod settings;
 mod tls;
 
-pub use files::{ConfigFiles, REMEMBERED, SETTINGS};
-pub use files::{Draft, PolicyFolder, read_policies, skipped_policies};
+pub use files::{ConfigFiles, Draft, PolicyFolder, REMEMBERED, SETTINGS, read_policies};
 pub use home::Home;
-pub use managed::managed_endpoints;
-pub use managed::{MANAGED_FOLDER, managed_policies};
+pub use managed::{MANAGED_FOLDER, managed_endpoints, managed_policies, skipped_policies};
 pub(crate) use network::Network;
 pub(crate) use settings::Settings;
 pub use settings::{TEMPLATE, Telemetry};

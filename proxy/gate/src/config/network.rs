@@ -29,7 +29,7 @@ enum Addresses {
 struct Proxy {
     url: ProxyUrl,
     #[serde(default)]
-    no_proxy: Vec<Exception>,
+    no_proxy: Vec<NoProxyEntry>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -49,13 +49,14 @@ impl TryFrom<String> for ProxyUrl {
 /// Hosts that are reached directly.
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
-enum Exception {
-    /// A name with all below it, or one address.
+enum NoProxyEntry {
+    /// A domain with all its subdomains, or one address.
     Host(Host),
+    /// An address and a prefix length.
     Range(IpAddr, u32),
 }
 
-/// An address as a number whose highest bit is its first, and how many bits it has.
+/// Returns an address as a left-aligned number, and how many bits it has.
 fn bits(address: IpAddr) -> (u128, u32) {
     match address {
         IpAddr::V4(address) => (u128::from(address.to_bits()) << 96, 32),
@@ -63,12 +64,12 @@ fn bits(address: IpAddr) -> (u128, u32) {
     }
 }
 
-impl TryFrom<String> for Exception {
+impl TryFrom<String> for NoProxyEntry {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let text = text.trim();
-        let exception = match text.split_once('/') {
+        let entry = match text.split_once('/') {
             None => text.trim_start_matches("*.").trim_start_matches('.').parse().ok().map(Self::Host),
             Some((start, length)) => {
                 let range = start.parse().ok().zip(length.parse().ok());
@@ -77,14 +78,14 @@ impl TryFrom<String> for Exception {
                     .map(|(start, length)| Self::Range(start, length))
             }
         };
-        exception.ok_or(
+        entry.ok_or(
             "each entry of no_proxy is one domain, address or range such as 10.0.0.0/8, without a port",
         )
     }
 }
 
-impl Exception {
-    fn covers(&self, host: &Host) -> bool {
+impl NoProxyEntry {
+    fn matches(&self, host: &Host) -> bool {
         match self {
             Self::Host(named) => {
                 host == named || host.domains().any(|domain| named.domains().next() == Some(domain))
@@ -98,8 +99,9 @@ impl Exception {
 }
 
 impl Network {
-    /// To be asked before the settings are parsed, since the parser's errors quote the line.
-    pub fn refuse_password(settings: &str) -> Result<(), &'static str> {
+    /// Fails if the text of the settings gives the proxy a user or a password. Call this before parsing the
+    /// settings, since the parser's errors quote the line.
+    pub fn reject_inline_password(settings: &str) -> Result<(), &'static str> {
         let table = settings.parse::<toml::Table>().unwrap_or_default();
         let proxy = table.get("network").and_then(|network| network.get("proxy"));
         let has_userinfo = |url: &toml::Value| url.as_str().is_some_and(|url| url.contains('@'));
@@ -114,7 +116,8 @@ impl Network {
         Ok(())
     }
 
-    /// The addresses that stand in for a look-up of `host`, if there are any.
+    /// Returns the addresses of `host` if they are known without DNS, because it is an address or the settings list
+    /// it.
     pub(crate) fn addresses_of(&self, host: &Host) -> Option<Vec<IpAddr>> {
         host.address().map(|address| vec![address]).or_else(|| match self.hosts.get(host)? {
             Addresses::One(address) => Some(vec![*address]),
@@ -122,12 +125,13 @@ impl Network {
         })
     }
 
-    /// The upstream proxy through which `host` is reached. Loopback would mean the proxy's own machine there.
+    /// Returns the upstream proxy through which `host` is reached. A loopback host never has one, since the proxy
+    /// would connect to its own machine.
     pub fn proxy_for(&self, host: &Host) -> Option<&Origin> {
         let Proxy { url, no_proxy } = self.proxy.as_ref()?;
         let is_local = host.address().is_some_and(|address| address.is_loopback())
             || host.domains().last() == Some("localhost");
-        (!is_local && !no_proxy.iter().any(|exception| exception.covers(host))).then_some(&url.0)
+        (!is_local && !no_proxy.iter().any(|entry| entry.matches(host))).then_some(&url.0)
     }
 }
 
@@ -136,7 +140,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn exceptions_match_on_label_boundaries_and_by_range() {
+    fn no_proxy_matches_on_label_boundaries_and_by_range() {
         let network: Network = toml::from_str(
             r#"proxy = { url = "HTTP://proxy.test:3128/", no_proxy = ["a.test", ".B.test", "*.c.test", "10.8.0.0/13", "fd00::/8", "192.0.2.1"] }"#,
         )
@@ -156,14 +160,14 @@ mod tests {
 
     #[test]
     fn mistakes_are_named() {
-        for (text, words) in [
+        for (text, expected) in [
             (r#"proxy.url = "socks5://p.test:1""#, "http://HOST:PORT"),
             (r#"proxy.url = "https://p.test:1""#, "http://HOST:PORT"),
             (r#"proxy = { url = "http://p.test", no_proxy = ["a.test,b.test"] }"#, "one domain"),
             (r#"proxy = { url = "http://p.test", no_proxy = ["10.0.0.0/33"] }"#, "one domain"),
             (r#"hosts."a.test" = ["b.test"]"#, "an IP address, or a list"),
         ] {
-            assert!(toml::from_str::<Network>(text).unwrap_err().to_string().contains(words), "{text}");
+            assert!(toml::from_str::<Network>(text).unwrap_err().to_string().contains(expected), "{text}");
         }
     }
 }

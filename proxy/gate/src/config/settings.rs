@@ -1,4 +1,5 @@
-//! `config.toml`. A key that is not known is an error: a misspelt restriction must not pass for none.
+//! The settings in `config.toml`. An unknown key is an error, so that a misspelt restriction is not silently
+//! ignored.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -12,6 +13,7 @@ use serde::Deserialize;
 use super::agents::SHIPPED_AGENTS;
 use super::network::Network;
 
+/// The settings file that `postern init` writes.
 pub const TEMPLATE: &str = include_str!("template.toml");
 
 #[derive(Debug, Default, Deserialize)]
@@ -116,12 +118,12 @@ impl TryFrom<TelemetryText> for Telemetry {
     type Error = String;
 
     fn try_from(text: TelemetryText) -> Result<Self, String> {
-        let invalid = |why: &dyn std::fmt::Display| format!("otlp_endpoint cannot be used: {why}");
+        let invalid = |reason: &dyn std::fmt::Display| format!("otlp_endpoint cannot be used: {reason}");
         let uri: Uri = text.otlp_endpoint.parse().map_err(|error| invalid(&error))?;
         let origin = format!(
             "{}://{}",
             uri.scheme_str().unwrap_or_default(),
-            uri.authority().map_or("", |all| all.as_str())
+            uri.authority().map_or("", |authority| authority.as_str())
         );
         let origin: Origin = origin.parse().map_err(|error| invalid(&error))?;
         let is_local = origin.host.address().is_some_and(|address| address.is_loopback())
@@ -145,7 +147,7 @@ impl TryFrom<TelemetryText> for Telemetry {
 
 impl Settings {
     pub fn parse(text: &str) -> Result<Self, String> {
-        Network::refuse_password(text)?;
+        Network::reject_inline_password(text)?;
         let settings: Self = toml::from_str(text).map_err(|error| error.to_string().trim_end().to_owned())?;
         if settings.proxy.listen.is_some_and(|address| !address.ip().is_loopback()) {
             return Err("proxy.listen must be a loopback address, such as 127.0.0.1:7677".into());
@@ -166,8 +168,8 @@ mod tests {
     #[test]
     fn the_template_is_valid_with_every_example_switched_on() {
         let lines = TEMPLATE.lines().skip(2).map(|line| line.trim_start_matches("# "));
-        let (examples, defaults) =
-            (Settings::parse(&lines.collect::<Vec<_>>().join("\n")).unwrap(), Settings::default());
+        let examples = Settings::parse(&lines.collect::<Vec<_>>().join("\n")).unwrap();
+        let defaults = Settings::default();
         assert_eq!(examples.approval.timeout_seconds, defaults.approval.timeout_seconds);
         assert_eq!(examples.lock.idle_seconds, defaults.lock.idle_seconds);
         assert_eq!(examples.audit.retention_days, defaults.audit.retention_days);
@@ -176,13 +178,13 @@ mod tests {
 
     #[test]
     fn mistakes_are_named() {
-        for (text, words) in [
+        for (text, expected) in [
             ("[approval]\ntimeout_secs = 1", "expected `timeout_seconds`"),
             ("[network]\nprivate_hosts = [\"https://a.test\"]", "a host is a DNS name"),
             ("[proxy]\nlisten = \"0.0.0.0:1\"", "loopback"),
             ("[telemetry]\notlp_endpoint = \"http://collector.test\"", "only over https"),
         ] {
-            assert!(Settings::parse(text).unwrap_err().contains(words), "{text}");
+            assert!(Settings::parse(text).unwrap_err().contains(expected), "{text}");
         }
     }
 }

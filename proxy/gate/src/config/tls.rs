@@ -22,19 +22,29 @@ pub enum AlpnPreference {
     Http1Only,
 }
 
-pub struct Tls([TlsConnector; 3]);
+/// A TLS client for each [`AlpnPreference`]. All of them trust the same roots.
+pub struct Tls {
+    http1_first: TlsConnector,
+    http2_first: TlsConnector,
+    http1_only: TlsConnector,
+}
 
 impl Tls {
-    pub fn trusting(roots: Vec<CertificateDer<'static>>) -> Result<Self, postern_certs::Error> {
+    pub(crate) fn trusting(roots: Vec<CertificateDer<'static>>) -> Result<Self, postern_certs::Error> {
         let config = postern_certs::client_config(roots)?;
-        Ok(Self([&["http/1.1", "h2"][..], &["h2", "http/1.1"], &["http/1.1"]].map(|protocols| {
+        let offering = |protocols: &[&str]| {
             let mut config = config.clone();
             config.alpn_protocols = protocols.iter().map(|protocol| protocol.as_bytes().to_vec()).collect();
             TlsConnector::from(Arc::new(config))
-        })))
+        };
+        Ok(Self {
+            http1_first: offering(&["http/1.1", "h2"]),
+            http2_first: offering(&["h2", "http/1.1"]),
+            http1_only: offering(&["http/1.1"]),
+        })
     }
 
-    /// Secures `stream` if the origin's scheme says so. Also returns whether the server chose HTTP/2.
+    /// Starts TLS on `stream` if the origin's scheme requires it. Also returns whether the server chose HTTP/2.
     pub async fn secure(
         &self,
         stream: TcpStream,
@@ -47,11 +57,10 @@ impl Tls {
         let host = &origin.host;
         let name = ServerName::try_from(host.to_string())
             .map_err(|_| RefusalReason::Upstream(format!("no certificate can name {host}")))?;
-        let [http1_first, http2_first, http1_only] = &self.0;
         let connector = match alpn {
-            AlpnPreference::Http1First => http1_first,
-            AlpnPreference::Http2First => http2_first,
-            AlpnPreference::Http1Only => http1_only,
+            AlpnPreference::Http1First => &self.http1_first,
+            AlpnPreference::Http2First => &self.http2_first,
+            AlpnPreference::Http1Only => &self.http1_only,
         };
         let stream = connector.connect(name, stream).await.map_err(|error| {
             RefusalReason::Upstream(match error.get_ref().and_then(|inner| inner.downcast_ref()) {

@@ -1,7 +1,7 @@
 //! Bounds on what one agent can use up: threads, permits and lines of diagnostics.
 
-mod quota;
+mod keyed_semaphore;
 pub mod threads;
 pub mod warnings;
 
-pub use quota::KeyedSemaphore;
+pub use keyed_semaphore::KeyedSemaphore;

@@ -1,5 +1,6 @@
-//! The threads that calls run on. They are apart from those of the control socket, so that no flood delays
-//! `lock` or `revoke`. Each kind of blocking work gets only some, so that a flood of one leaves threads for others.
+//! The threads that calls run on. They are separate from those of the control socket, so that no flood delays
+//! `lock` or `revoke`. Each kind of blocking work has its own limit, so that a flood of one leaves threads for the
+//! others.
 
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -14,21 +15,22 @@ use crate::limits::KeyedSemaphore;
 
 const MAX_WORKERS: usize = 4;
 
-/// Looking at processes, which mostly takes CPU.
-pub static PROCESSES: Threads = Threads(Semaphore::const_new(16));
-/// Reading in agents' working folders, which may be on mounts that hang.
-pub(crate) static FOLDERS: Threads = Threads(Semaphore::const_new(16));
-/// The same for the console, whose buttons must not wait behind agents.
-pub static BROWSERS: Threads = Threads(Semaphore::const_new(4));
-/// Looking up names, which mostly waits.
-static LOOKUPS: Threads = Threads(Semaphore::const_new(256));
-/// So that names which do not resolve hold up only the session that asked for them.
+/// The limit for inspecting processes, which mostly takes CPU time.
+pub static PROCESSES: ThreadLimit = ThreadLimit(Semaphore::const_new(16));
+/// The limit for reading agents' working folders, which may be on mounts that hang.
+pub(crate) static FOLDERS: ThreadLimit = ThreadLimit(Semaphore::const_new(16));
+/// The limit for inspecting the console's browser, whose requests must not wait behind those of agents.
+pub static BROWSERS: ThreadLimit = ThreadLimit(Semaphore::const_new(4));
+/// The limit for DNS look-ups, which mostly wait.
+static LOOKUPS: ThreadLimit = ThreadLimit(Semaphore::const_new(256));
+/// Each session has a share of the look-ups, so that names which do not resolve delay only that session.
 static LOOKUPS_BY_SESSION: LazyLock<KeyedSemaphore<Option<SessionId>>> =
     LazyLock::new(|| KeyedSemaphore::new(32));
 
-pub struct Threads(Semaphore);
+/// Limits how many blocking threads one kind of work may use at once.
+pub struct ThreadLimit(Semaphore);
 
-/// The runtime for calls. A plain [`Runtime`] cannot be dropped within another.
+/// The runtime for calls. Unlike a plain [`Runtime`], it can be dropped within another runtime.
 pub struct CallRuntime {
     runtime: Option<Runtime>,
     pub handle: Handle,
@@ -46,38 +48,38 @@ impl CallRuntime {
 
 impl Drop for CallRuntime {
     fn drop(&mut self) {
-        // A look-up that hangs must not keep the home from the next gateway.
+        // A look-up that hangs must not keep the home folder locked against the next gateway.
         if let Some(runtime) = self.runtime.take() {
             tokio::task::block_in_place(|| runtime.shutdown_timeout(Duration::from_secs(1)));
         }
     }
 }
 
-impl Threads {
-    /// The work counts until it ends, even if its call has given up.
+impl ThreadLimit {
+    /// Runs `work` on a blocking thread. It counts against the limit until it ends, even if its call has given up.
     pub async fn run<T: Send + 'static>(
         &'static self,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> io::Result<T> {
         let permit = self.0.acquire().await.map_err(io::Error::other)?;
-        let counted = move || {
+        let limited_work = move || {
             let _permit = permit;
             work()
         };
-        Ok(tokio::task::spawn_blocking(counted).await?)
+        Ok(tokio::task::spawn_blocking(limited_work).await?)
     }
 }
 
-/// Without a session, it is the gateway's own look-up.
+/// Resolves a name. `session` is `None` for a look-up that the gateway makes for itself.
 pub(crate) async fn look_up(
     name: String,
     port: u16,
     session: Option<SessionId>,
 ) -> io::Result<Vec<SocketAddr>> {
     let share = LOOKUPS_BY_SESSION.of(session).acquire_owned().await.map_err(io::Error::other)?;
-    let looking = LOOKUPS.run(move || {
+    let lookup = LOOKUPS.run(move || {
         let _share = share;
         (name, port).to_socket_addrs()
     });
-    Ok(looking.await??.collect())
+    Ok(lookup.await??.collect())
 }

@@ -5,17 +5,28 @@ use std::fmt;
 
 use parking_lot::Mutex;
 
-const WARNINGS_A_MINUTE: u32 = 20;
+const WARNINGS_PER_MINUTE: u32 = 20;
+
+/// Counts a warning, and returns how many there have been in this minute.
+fn count_warning() -> u32 {
+    struct Window {
+        minute: u64,
+        count: u32,
+    }
+    static WINDOW: Mutex<Window> = Mutex::new(Window { minute: 0, count: 0 });
+
+    let minute = postern_os::now().elapsed.as_secs() / 60;
+    let mut window = WINDOW.lock();
+    if window.minute != minute {
+        *window = Window { minute, count: 0 };
+    }
+    window.count = window.count.saturating_add(1);
+    window.count
+}
 
 /// Writes a warning to the diagnostics, unless there have been too many in this minute.
 pub fn warn(message: fmt::Arguments) {
-    static RECENT: Mutex<(u64, u32)> = Mutex::new((0, 0));
-    let minute = postern_os::now().elapsed.as_secs() / 60;
-    let mut recent = RECENT.lock();
-    let count = if recent.0 == minute { recent.1.saturating_add(1) } else { 1 };
-    *recent = (minute, count);
-    drop(recent);
-    match count.cmp(&WARNINGS_A_MINUTE) {
+    match count_warning().cmp(&WARNINGS_PER_MINUTE) {
         Ordering::Less => tracing::warn!("{message}"),
         Ordering::Equal => tracing::warn!("{message}; further warnings are left out for up to a minute"),
         Ordering::Greater => {}

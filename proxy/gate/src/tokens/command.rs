@@ -16,27 +16,29 @@ use tokio::net::UnixStream;
 use tokio::time::timeout;
 use zeroize::Zeroizing;
 
-use super::{MARGIN, Token, time_until};
+use super::{EXPIRY_MARGIN, Token, time_until};
 use crate::snapshot::{CommandFailure, ConfigSnapshot};
 
-/// Long enough for a person to unlock their password manager.
-const TIMEOUT: Duration = Duration::from_secs(120);
-const KEPT: Duration = Duration::from_secs(15 * 60);
+/// This is long enough for a person to unlock their password manager.
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
+const CACHE_DURATION: Duration = Duration::from_secs(15 * 60);
 const MAX_OUTPUT_BYTES: u64 = 64 << 10;
 const MAX_STDERR_BYTES: usize = 8 << 10;
 /// How long standard error is awaited after a command has failed. A daemon that it left may keep that open.
 const STDERR_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Ends a command that is given up, with the rest of its pipeline.
-struct Group(Option<Pid>);
+/// Kills the process group of a command that is abandoned, so that the rest of its pipeline ends too.
+struct ProcessGroupGuard(Option<Pid>);
 
-impl Drop for Group {
+impl Drop for ProcessGroupGuard {
     fn drop(&mut self) {
-        let _ = self.0.map(|leader| kill_process_group(leader, Signal::KILL));
+        if let Some(leader) = self.0 {
+            let _ = kill_process_group(leader, Signal::KILL);
+        }
     }
 }
 
-fn text_of(output: &[u8]) -> Result<Zeroizing<String>, String> {
+fn decode_output(output: &[u8]) -> Result<Zeroizing<String>, String> {
     let text = file::read_limited(output, MAX_OUTPUT_BYTES).and_then(|bytes| file::decode(&bytes));
     text.map(Zeroizing::new).map_err(unusable)
 }
@@ -45,16 +47,20 @@ fn unusable(error: impl std::fmt::Display) -> String {
     format!("its output cannot be used: {error}")
 }
 
-/// The secret in what a command printed, and how long it lasts.
-fn token_in(output: &[u8], is_aws: bool) -> Result<Token, String> {
-    let text = text_of(output)?;
+/// Returns the secret in what a command printed, and how long it lasts.
+fn parse_token(output: &[u8], is_aws: bool) -> Result<Token, String> {
+    let text = decode_output(output)?;
     let found = if is_aws {
         AwsKey::parse(&text).and_then(|key| Ok((Secret::of_parts(&key)?, key.expiration.map(time_until))))
     } else {
         Secret::token(&text).map(|secret| (secret, None))
     };
     let (secret, lifetime) = found.map_err(unusable)?;
-    Ok(Token { secret, lifetime: lifetime.unwrap_or(Duration::MAX).min(KEPT + MARGIN), renewed: false })
+    Ok(Token {
+        secret,
+        lifetime: lifetime.unwrap_or(Duration::MAX).min(CACHE_DURATION + EXPIRY_MARGIN),
+        renewed: false,
+    })
 }
 
 /// Runs a credential's command. The error, which the agent hears, has nothing that the command wrote.
@@ -65,15 +71,15 @@ pub(super) async fn run(
 ) -> Result<Token, String> {
     let command: SecretCommand = serde_json::from_str(stored).map_err(|_| "the command cannot be read")?;
     let stderr = Arc::new(Mutex::new(Zeroizing::new(Vec::new())));
-    let kept = stderr.clone();
-    let keep = move |piece: &[u8]| {
-        let mut kept = kept.lock();
-        let room = MAX_STDERR_BYTES - kept.len();
-        kept.extend(piece.iter().take(room));
+    let collected = stderr.clone();
+    let collect_stderr = move |chunk: &[u8]| {
+        let mut collected = collected.lock();
+        let room = MAX_STDERR_BYTES - collected.len();
+        collected.extend(chunk.iter().take(room));
     };
     let mut output = Zeroizing::new(Vec::new());
-    let executed = execute(&command, &mut output, keep).await;
-    let mut reason = match executed.and_then(|()| token_in(&output, credential.signs())) {
+    let executed = execute(&command, &mut output, collect_stderr).await;
+    let mut reason = match executed.and_then(|()| parse_token(&output, credential.signs())) {
         Ok(token) => {
             snapshot.command_failures.clear(credential.id);
             return Ok(token);
@@ -95,7 +101,7 @@ pub(super) async fn run(
     Err(format!("{reason}; the user can read its error with `postern credential errors`"))
 }
 
-/// Standard error as text, without any line of the output, since that may be the secret.
+/// Returns standard error as text, with every line of the output masked, since that may be the secret.
 fn readable_stderr(stderr: &[u8], output: &[u8]) -> Zeroizing<String> {
     const MIN_MASKED_LENGTH: usize = 4;
     let mut text = Zeroizing::new(String::from_utf8_lossy(stderr).into_owned());
@@ -119,18 +125,21 @@ pub async fn try_secret_command(
     reading: Reading,
 ) -> Result<(), String> {
     let mut output = Zeroizing::new(Vec::new());
-    let pass_on = |piece: &[u8]| {
-        let _ = io::stderr().write_all(piece);
+    let pass_on = |chunk: &[u8]| {
+        let _ = io::stderr().write_all(chunk);
     };
     execute(command, &mut output, pass_on).await?;
-    token_in(&output, credential.signs())?;
+    parse_token(&output, credential.signs())?;
     match reading {
-        Reading::Pasted => Secret::check_command_output(credential, &text_of(&output)?).map_err(unusable),
+        Reading::Pasted => {
+            Secret::check_command_output(credential, &decode_output(&output)?).map_err(unusable)
+        }
         Reading::Verbatim => Ok(()),
     }
 }
 
-/// A socket and not a pipe, because another process of the user could open a pipe through /proc and read from it.
+/// Commands write to a socket and not a pipe, because another process of the user could open a pipe through /proc
+/// and read from it.
 fn socket_pair() -> io::Result<(UnixStream, OwnedFd)> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
     ours.set_nonblocking(true)?;
@@ -152,7 +161,7 @@ async fn execute(
             on_stderr(buffer.split_at(length).0);
         }
     });
-    let ended = timeout(TIMEOUT, wait_for_exit(command, output, stderr)).await;
+    let ended = timeout(COMMAND_TIMEOUT, wait_for_exit(command, output, stderr)).await;
     let status = ended.map_err(|_| "it did not end within two minutes")?.map_err(cannot_run)?;
     if !status.success() || output.is_empty() {
         let _ = timeout(STDERR_TIMEOUT, reading_errors).await;
@@ -173,7 +182,7 @@ async fn wait_for_exit(
     let mut process = command.to_process();
     postern_os::detach(&mut process).stdin(Stdio::null()).stdout(stdout).stderr(stderr);
     let mut child = tokio::process::Command::from(process).spawn()?;
-    let mut unfinished = Group(child.id().and_then(|pid| Pid::from_raw(pid.cast_signed())));
+    let mut unfinished = ProcessGroupGuard(child.id().and_then(|pid| Pid::from_raw(pid.cast_signed())));
     let mut stream = stream.take(MAX_OUTPUT_BYTES + 1);
     // A password manager may leave a daemon behind that keeps the socket open, so the exit ends the output.
     let status = tokio::select! {

@@ -18,12 +18,12 @@ use super::{Token, post, time_until};
 use crate::snapshot::ConfigSnapshot;
 
 #[derive(Deserialize)]
-struct Answer {
+struct TokenResponse {
     token: Zeroizing<String>,
     expires_at: Timestamp,
 }
 
-fn key_pair(pem: &str) -> Result<RsaKeyPair, &'static str> {
+fn parse_key(pem: &str) -> Result<RsaKeyPair, &'static str> {
     let pair = match PrivateKeyDer::from_pem_slice(pem.as_bytes()) {
         Ok(PrivateKeyDer::Pkcs1(key)) => RsaKeyPair::from_der(key.secret_pkcs1_der()).ok(),
         Ok(PrivateKeyDer::Pkcs8(key)) => RsaKeyPair::from_pkcs8(key.secret_pkcs8_der()).ok(),
@@ -32,12 +32,13 @@ fn key_pair(pem: &str) -> Result<RsaKeyPair, &'static str> {
     pair.ok_or("a GitHub App's secret is its RSA private key: the .pem file, without a passphrase")
 }
 
+/// Checks that `pem` is a private key with which an app can sign.
 pub fn check_key(pem: &str) -> Result<(), &'static str> {
-    key_pair(pem).map(drop)
+    parse_key(pem).map(drop)
 }
 
-/// The app's own JSON Web Token. GitHub allows it ten minutes, and advises a start in the past.
-fn assertion(app_id: &str, key: &RsaKeyPair) -> Result<String, &'static str> {
+/// Makes the app's own JSON Web Token. GitHub allows it ten minutes, and advises a start in the past.
+fn sign_jwt(app_id: &str, key: &RsaKeyPair) -> Result<String, &'static str> {
     let now = Timestamp::now().as_second();
     let issuer = app_id.parse::<u64>().map_or_else(|_| json!(app_id), |number| json!(number));
     let parts = [
@@ -58,8 +59,8 @@ pub(super) async fn request(
     pem: &str,
 ) -> Result<Token, String> {
     let request =
-        Request::builder().header(AUTHORIZATION, format!("Bearer {}", assertion(app_id, &key_pair(pem)?)?));
-    let (_, answer): (_, Answer) = post(snapshot, endpoint, request, "{}".into()).await?;
-    let secret = Secret::token(&answer.token).map_err(|error| error.to_string())?;
-    Ok(Token { secret, lifetime: time_until(answer.expires_at), renewed: false })
+        Request::builder().header(AUTHORIZATION, format!("Bearer {}", sign_jwt(app_id, &parse_key(pem)?)?));
+    let (_, response): (_, TokenResponse) = post(snapshot, endpoint, request, "{}".into()).await?;
+    let secret = Secret::token(&response.token).map_err(|error| error.to_string())?;
+    Ok(Token { secret, lifetime: time_until(response.expires_at), renewed: false })
 }

@@ -25,10 +25,10 @@ use crate::refusal::RefusalReason;
 use crate::snapshot::{ConfigSnapshot, OpenedSecret};
 use crate::{CommandError, Gate, dial};
 
-/// A token is given up this long before its end, or at half its life if that is later.
-const MARGIN: Duration = Duration::from_secs(60);
-/// Whatever the issuer says, so that adding it to a clock cannot overflow.
-const LONGEST_LIFE: Duration = Duration::from_secs(24 * 3600);
+/// A token is replaced this long before it expires, or halfway through its lifetime if that is later.
+const EXPIRY_MARGIN: Duration = Duration::from_secs(60);
+/// This caps the lifetime that an issuer states, so that adding it to a clock cannot overflow.
+const MAX_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 struct Token {
     secret: Secret,
@@ -47,6 +47,7 @@ pub trait RenewalStore: Send + Sync {
     fn save_renewals(&self) -> Result<(), CommandError>;
 }
 
+/// Turns stored secrets into the tokens that are sent, and caches those.
 pub struct TokenProvider {
     gate: Arc<Gate>,
     renewals: Arc<dyn RenewalStore>,
@@ -77,24 +78,25 @@ impl TokenProvider {
             }
         };
         let obtaining = async {
-            let known = || stored.cached_token(postern_os::now().elapsed);
-            if let Some(known) = known() {
-                return known;
+            let cached = || stored.cached_token(postern_os::now().elapsed);
+            if let Some(cached) = cached() {
+                return cached;
             }
             let guard = stored.begin_refresh().await;
-            if let Some(known) = known() {
-                return known;
+            if let Some(cached) = cached() {
+                return cached;
             }
-            // A task of its own, since a refresh token that has been sent must be followed up even if the call ends.
+            // This runs in a task of its own. Once a refresh token has been sent, its replacement must be saved
+            // even if the call ends.
             let task =
                 tokio::spawn(self.clone().refresh(snapshot.clone(), credential.clone(), call_id, guard));
             task.await.map_err(|error| error.to_string())?
         };
-        Box::pin(obtaining).await.map_err(|why| {
+        Box::pin(obtaining).await.map_err(|reason| {
             let (label, source) = (&credential.label, credential.source());
             RefusalReason::Upstream(format!(
                 "the credential {label} could not be refreshed from {source}: {}",
-                snapshot.secrets.mask(&why)
+                snapshot.secrets.mask(&reason)
             ))
         })
     }
@@ -106,9 +108,11 @@ impl TokenProvider {
         call_id: CallId,
         guard: RefreshGuard,
     ) -> Result<UnsealedSecret, String> {
-        let (began, source, mut epoch) =
-            (postern_os::now().elapsed, credential.source(), self.gate.watch_epoch());
-        let asking = async {
+        tracing::debug!(credential = %credential.label, "obtaining a new token");
+        let started_at = postern_os::now().elapsed;
+        let source = credential.source();
+        let mut epoch = self.gate.watch_epoch();
+        let requesting = async {
             match source {
                 Source::Oauth(oauth) => oauth::request(&snapshot, oauth, &guard).await,
                 Source::GithubApp { app_id, endpoint } => {
@@ -119,7 +123,7 @@ impl TokenProvider {
             }
         };
         let mut token = tokio::select! {
-            token = asking => token,
+            token = requesting => token,
             _ = epoch.changed(), if !source.may_renew() => Err("the vault was locked".into()),
         };
         if source.may_renew()
@@ -129,22 +133,22 @@ impl TokenProvider {
         }
         let Token { secret, lifetime, renewed } = match token {
             Ok(token) => token,
-            Err(why) => {
-                guard.fail(&why, postern_os::now().elapsed);
-                return Err(why);
+            Err(reason) => {
+                guard.fail(&reason, postern_os::now().elapsed);
+                return Err(reason);
             }
         };
-        let lifetime = lifetime.min(LONGEST_LIFE);
-        let kept = lifetime.saturating_sub(MARGIN).max(lifetime / 2);
+        let lifetime = lifetime.min(MAX_LIFETIME);
+        let cache_for = lifetime.saturating_sub(EXPIRY_MARGIN).max(lifetime / 2);
         self.gate.record(Event::CredentialRefreshed {
             credential_id: credential.id,
             label: credential.label.to_string(),
             call_id,
             source: source.to_string(),
-            kept_seconds: kept.as_secs(),
+            kept_seconds: cache_for.as_secs(),
             renewed,
         });
-        Ok(guard.keep(&credential, secret, began, kept))
+        Ok(guard.keep(&credential, secret, started_at, cache_for))
     }
 }
 
@@ -164,6 +168,8 @@ async fn post<T: DeserializeOwned>(
         request.body(Full::new(Bytes::from(body))).map_err(|_| "the request would not be valid HTTP")?;
     let response =
         dial::exchange(snapshot, &endpoint.origin, request).await.map_err(|refusal| refusal.to_string())?;
-    let (status, body) = (response.status(), response.into_body());
-    Ok((status, serde_json::from_slice(&body).map_err(|_| format!("it answered {status}, without a token"))?))
+    let status = response.status();
+    let parsed = serde_json::from_slice(response.body())
+        .map_err(|_| format!("it answered {status}, without a token"))?;
+    Ok((status, parsed))
 }

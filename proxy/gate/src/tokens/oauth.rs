@@ -14,10 +14,10 @@ use zeroize::Zeroizing;
 use super::{Token, post};
 use crate::snapshot::ConfigSnapshot;
 
-/// For a server that does not say how long its token lasts.
-const USUAL_LIFE: Duration = Duration::from_secs(3600);
-/// Section 5.2. Any other text is the server's own, and is not repeated.
-const ERRORS: [&str; 6] = [
+/// The lifetime that is assumed if a server does not state one.
+const DEFAULT_LIFETIME: Duration = Duration::from_secs(3600);
+/// The error codes of section 5.2. Any other text is the server's own, and is not repeated.
+const STANDARD_ERRORS: [&str; 6] = [
     "invalid_request",
     "invalid_client",
     "invalid_grant",
@@ -27,7 +27,7 @@ const ERRORS: [&str; 6] = [
 ];
 
 #[derive(Deserialize)]
-struct Answer {
+struct TokenResponse {
     access_token: Option<Zeroizing<String>>,
     refresh_token: Option<Zeroizing<String>>,
     /// A number, which some servers send as text.
@@ -37,7 +37,7 @@ struct Answer {
     error: Value,
 }
 
-fn encoded(text: &str) -> String {
+fn form_encode(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }
 
@@ -55,21 +55,24 @@ pub(super) async fn request(
     };
     match &secrets.client_secret {
         Some(secret) if !oauth.secret_in_form => {
-            let pair = BASE64_STANDARD.encode(format!("{}:{}", encoded(&oauth.client_id), encoded(secret)));
+            let pair =
+                BASE64_STANDARD.encode(format!("{}:{}", form_encode(&oauth.client_id), form_encode(secret)));
             request = request.header(AUTHORIZATION, format!("Basic {pair}"));
         }
         secret => {
             fields.push(("client_id", &oauth.client_id));
-            fields.extend(secret.iter().map(|secret| ("client_secret", secret.as_str())));
+            if let Some(secret) = secret {
+                fields.push(("client_secret", secret.as_str()));
+            }
         }
     }
     let form = form_urlencoded::Serializer::new(String::new())
         .extend_pairs(fields)
         .extend_pairs(&oauth.fields)
         .finish();
-    let (status, answer): (_, Answer) = post(snapshot, &oauth.endpoint, request, form).await?;
+    let (status, response): (_, TokenResponse) = post(snapshot, &oauth.endpoint, request, form).await?;
 
-    let renewal = answer
+    let renewal = response
         .refresh_token
         .filter(|new| !new.is_empty() && secrets.refresh_token.as_ref().is_some_and(|old| old != new));
     let renewed = renewal.is_some();
@@ -77,8 +80,8 @@ pub(super) async fn request(
         secrets.refresh_token = renewal;
         guard.renew(Secret::of_parts(&secrets).map_err(|error| error.to_string())?);
     }
-    let Some(token) = answer.access_token.filter(|_| status.is_success()) else {
-        let error = ERRORS.into_iter().find(|known| answer.error == *known);
+    let Some(token) = response.access_token.filter(|_| status.is_success()) else {
+        let error = STANDARD_ERRORS.into_iter().find(|known| response.error == *known);
         let advice = if matches!(error, Some("invalid_grant" | "invalid_client")) {
             "; a person can give it a new secret with `postern credential rotate`"
         } else {
@@ -86,13 +89,13 @@ pub(super) async fn request(
         };
         return Err(format!("it answered {status}, with {}{advice}", error.unwrap_or("no token")));
     };
-    let seconds = answer.expires_in.as_f64().or_else(|| answer.expires_in.as_str()?.parse().ok());
+    let seconds = response.expires_in.as_f64().or_else(|| response.expires_in.as_str()?.parse().ok());
     let lifetime = seconds
         .filter(|seconds| *seconds > 0.0)
         .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     Ok(Token {
         secret: Secret::token(&token).map_err(|error| error.to_string())?,
-        lifetime: lifetime.unwrap_or(USUAL_LIFE),
+        lifetime: lifetime.unwrap_or(DEFAULT_LIFETIME),
         renewed,
     })
 }
