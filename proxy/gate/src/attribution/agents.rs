@@ -6,9 +6,21 @@ use postern_os::Ancestor;
 use postern_types::Program;
 use wildmatch::WildMatch;
 
-pub(crate) struct Agents(Vec<(WildMatch, bool)>);
+pub(super) struct Agents(Vec<Pattern>);
 
-fn name_of(path: &str) -> &str {
+struct Pattern {
+    glob: WildMatch,
+    /// A pattern with a slash is matched against the whole path, and any other against the file name.
+    has_slash: bool,
+}
+
+impl Pattern {
+    fn matches(&self, path: &str) -> bool {
+        self.glob.matches(if self.has_slash { path } else { file_name(path) })
+    }
+}
+
+fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or_default()
 }
 
@@ -17,12 +29,18 @@ fn is_interpreter(process: &Ancestor) -> bool {
     Program::is_interpreter(&name)
 }
 
-/// The script that an interpreter claims to run. Code given on the command line is none.
+/// Returns the script that an interpreter claims to run. Code that is given on the command line does not count.
 pub(super) fn script(process: &Ancestor) -> Option<&str> {
-    let mut arguments = process.arguments.iter().skip(1).filter(|_| is_interpreter(process));
+    if !is_interpreter(process) {
+        return None;
+    }
+    let mut arguments = process.arguments.iter().skip(1);
     while let Some(argument) = arguments.next() {
         match argument.as_str() {
-            "-X" | "-W" | "-r" | "--require" | "--import" => drop(arguments.next()),
+            // These options take a value.
+            "-X" | "-W" | "-r" | "--require" | "--import" => {
+                arguments.next();
+            }
             "-p" | "--print" | "--eval" => return None,
             option if option.starts_with("--") => {}
             option if option.starts_with('-') && option.ends_with(['c', 'e']) => return None,
@@ -34,20 +52,19 @@ pub(super) fn script(process: &Ancestor) -> Option<&str> {
 }
 
 impl Agents {
-    /// A pattern with a slash is held against the whole path, any other against the last part of it.
     pub fn new(patterns: &[String]) -> Self {
-        Self(patterns.iter().map(|pattern| (WildMatch::new(pattern), pattern.contains('/'))).collect())
+        let parse = |text: &String| Pattern { glob: WildMatch::new(text), has_slash: text.contains('/') };
+        Self(patterns.iter().map(parse).collect())
     }
 
-    pub fn lists(&self, process: &Ancestor) -> bool {
+    /// Returns whether a pattern matches the process's executable, its script or its title.
+    pub fn matches(&self, process: &Ancestor) -> bool {
         let executable = process.executable.as_deref().map(Path::to_string_lossy);
-        // Node writes a program's title over its arguments. A process that forbids tracing shows no more.
+        // Node writes a program's title over its arguments. A process that forbids tracing shows only its title.
         let title = process.arguments.first().filter(|_| executable.is_none() || is_interpreter(process));
         let mut paths =
             executable.as_deref().into_iter().chain(script(process)).chain(title.map(String::as_str));
-        paths.any(|path| {
-            self.0.iter().any(|(pattern, whole)| pattern.matches(if *whole { path } else { name_of(path) }))
-        })
+        paths.any(|path| self.0.iter().any(|pattern| pattern.matches(path)))
     }
 }
 
@@ -58,9 +75,9 @@ mod tests {
 
     fn is_listed(executable: &str, arguments: &str) -> bool {
         let mut process = postern_os::lineage(std::process::id()).unwrap().remove(0);
-        (process.executable, process.arguments) =
-            (Some(executable.into()), arguments.split(' ').map(Into::into).collect());
-        Agents::new(&SHIPPED_AGENTS.map(String::from)).lists(&process)
+        process.executable = Some(executable.into());
+        process.arguments = arguments.split(' ').map(Into::into).collect();
+        Agents::new(&SHIPPED_AGENTS.map(String::from)).matches(&process)
     }
 
     #[test]
@@ -74,7 +91,7 @@ mod tests {
     }
 
     #[test]
-    fn a_mention_of_an_agent_is_none() {
+    fn merely_mentioning_an_agent_does_not_match() {
         assert!(!is_listed("/usr/bin/vim", "vim claude"));
         assert!(!is_listed("/usr/bin/curl", "claude https://a.test"));
         assert!(!is_listed("/usr/bin/bash", "bash -lc claude"));

@@ -1,4 +1,4 @@
-//! Whether a known caller is still the process that it was. Calls that arrive together share one look.
+//! Checks that a known caller is still the process that it was. Calls that arrive together share one check.
 
 use std::cell::Cell;
 use std::io;
@@ -7,19 +7,20 @@ use std::time::Instant;
 use postern_os::{Instance, Status};
 
 thread_local! {
-    /// The caller and root that this thread last found unchanged, and when that look began.
-    static LAST: Cell<Option<([Instance; 2], Instant)>> = const { Cell::new(None) };
+    /// The caller and root that this thread last found unchanged, and when that check began.
+    static LAST_CHECK: Cell<Option<([Instance; 2], Instant)>> = const { Cell::new(None) };
 }
 
-/// Whether both live and have not exec'd, by a look that began after the call had `arrived`.
+/// Returns whether both processes are alive and have not exec'd, according to a check that began after the call
+/// `arrived`.
 pub(super) fn are_unchanged(caller: Instance, root: Instance, arrived: Instant) -> io::Result<bool> {
-    if LAST.get().is_some_and(|(seen, began)| seen == [caller, root] && began > arrived) {
+    if LAST_CHECK.get().is_some_and(|(seen, began)| seen == [caller, root] && began > arrived) {
         return Ok(true);
     }
     let began = Instant::now();
     let are_unchanged =
         caller.status()? == Status::Unchanged && (root == caller || root.status()? == Status::Unchanged);
-    LAST.set(are_unchanged.then_some(([caller, root], began)));
+    LAST_CHECK.set(are_unchanged.then_some(([caller, root], began)));
     Ok(are_unchanged)
 }
 
@@ -30,7 +31,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_look_answers_only_for_the_calls_that_had_arrived_before_it() {
+    fn a_check_is_shared_only_by_calls_that_arrived_before_it() {
         let mut child = Command::new("cat").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         // Its echo shows that the exec is over.
         std::io::Write::write_all(child.stdin.as_mut().unwrap(), b"x").unwrap();

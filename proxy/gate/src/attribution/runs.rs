@@ -14,50 +14,52 @@ use tokio::time::Instant;
 const MAX_SUMMARY_LINES: usize = 20;
 const UNLISTED: &str = "further calls, which `postern audit log` lists";
 /// How long a run has to name its command, from the first call below it.
-const TIMEOUT: Duration = Duration::from_secs(3);
-const MAX_AWAITED: usize = 64;
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(3);
+const MAX_DEADLINES: usize = 64;
 
-/// Like refusals under one run, for its closing summary.
+/// The refusals with one cause under one run, which make a line of its closing summary.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RefusalCount {
     pub code: Code,
     pub host: Option<Host>,
-    /// The first of them. Empty if it had no target that could be read.
+    /// The first such call. This is empty if it had no target that could be read.
     pub call: String,
     pub detail: String,
     pub count: u64,
 }
 
 impl RefusalCount {
-    fn is_like(&self, other: &Self) -> bool {
+    fn has_same_cause(&self, other: &Self) -> bool {
         (self.code, &self.host, &self.detail) == (other.code, &other.host, &other.detail)
     }
 }
 
-/// Also true of a run that has not yet announced itself to a gateway which has just started. A false
-/// claim costs only the claimant.
-pub(crate) fn claims_to_be_run(process: &Ancestor) -> bool {
-    matches!(process.arguments.as_slice(), [program, command, ..] if program.rsplit('/').next() == Some("postern") && command == "run")
+/// Returns whether a process's arguments are those of `postern run`. This also finds a run that has not yet
+/// announced itself to a gateway which has just started. A false claim harms only the process that makes it.
+fn claims_to_be_run(process: &Ancestor) -> bool {
+    let [program, command, ..] = process.arguments.as_slice() else { return false };
+    program.rsplit('/').next() == Some("postern") && command == "run"
 }
 
 #[derive(Default)]
 struct Run {
-    /// None until the child has been started.
+    /// This is `None` until the child has been started.
     command: Option<ProcessKey>,
     task: Option<String>,
     refusals: Vec<RefusalCount>,
 }
 
+/// The registry of live `postern run` processes.
 #[derive(Default)]
 pub struct Runs {
     runs: Mutex<HashMap<ProcessKey, Run>>,
     started: Notify,
-    /// Until when a run is waited for. One that stays silent is waited for only once.
-    awaited: Mutex<VecDeque<(ProcessKey, Instant)>>,
+    /// When the wait for each run's command ends. A run that never names one is thus waited for only once.
+    deadlines: Mutex<VecDeque<(ProcessKey, Instant)>>,
 }
 
 impl Runs {
-    /// Returns whether the run is new.
+    /// Registers a run, and returns whether it is new.
     pub fn announce(&self, run: ProcessKey, task: Option<String>) -> bool {
         let mut runs = self.runs.lock();
         let is_new = !runs.contains_key(&run);
@@ -65,6 +67,7 @@ impl Runs {
         is_new
     }
 
+    /// Notes the command that a run has started. Only the first one counts.
     pub fn start(&self, run: ProcessKey, command: ProcessKey) {
         if let Some(run) = self.runs.lock().get_mut(&run) {
             run.command.get_or_insert(command);
@@ -81,26 +84,26 @@ impl Runs {
         self.runs.lock().contains_key(&process)
     }
 
-    pub fn task(&self, run: ProcessKey) -> Option<String> {
+    pub(crate) fn task(&self, run: ProcessKey) -> Option<String> {
         self.runs.lock().get(&run)?.task.clone()
     }
 
-    /// The nearest run above the first of `chain`.
-    pub fn nearest(&self, chain: &[Ancestor]) -> Option<ProcessKey> {
+    /// Returns the nearest run above the first process of `chain`.
+    pub(super) fn nearest(&self, chain: &[Ancestor]) -> Option<ProcessKey> {
         let runs = self.runs.lock();
         let is_run =
             |process: &&Ancestor| runs.contains_key(&process.instance.key) || claims_to_be_run(process);
         chain.iter().skip(1).find(is_run).map(|process| process.instance.key)
     }
 
-    /// None until the run has named its command.
-    pub fn command_of(&self, run: ProcessKey) -> Option<ProcessKey> {
+    /// Returns `None` until the run has named its command.
+    pub(super) fn command_of(&self, run: ProcessKey) -> Option<ProcessKey> {
         self.runs.lock().get(&run)?.command
     }
 
     /// Gives a run a moment to name its command, which may have been quicker to call. Any process can claim to
     /// be a run, so this holds no thread and nothing else that other agents need.
-    pub async fn wait_for_command(&self, run: ProcessKey) {
+    pub(super) async fn wait_for_command(&self, run: ProcessKey) {
         let deadline = self.deadline_of(run);
         loop {
             let started = self.started.notified();
@@ -118,28 +121,29 @@ impl Runs {
     }
 
     fn deadline_of(&self, run: ProcessKey) -> Instant {
-        let mut awaited = self.awaited.lock();
-        let known = awaited.iter().find(|(key, _)| *key == run).map(|(_, deadline)| *deadline);
-        known.unwrap_or_else(|| {
-            let deadline = Instant::now() + TIMEOUT;
-            awaited.truncate(MAX_AWAITED - 1);
-            awaited.push_front((run, deadline));
-            deadline
-        })
+        let mut deadlines = self.deadlines.lock();
+        if let Some((_, deadline)) = deadlines.iter().find(|(key, _)| *key == run) {
+            return *deadline;
+        }
+        let deadline = Instant::now() + COMMAND_TIMEOUT;
+        deadlines.truncate(MAX_DEADLINES - 1);
+        deadlines.push_front((run, deadline));
+        deadline
     }
 
-    pub fn count_refusal(&self, run: ProcessKey, mut refusal: RefusalCount) {
+    pub(crate) fn count_refusal(&self, run: ProcessKey, mut refusal: RefusalCount) {
         let mut runs = self.runs.lock();
         let Some(Run { refusals, .. }) = runs.get_mut(&run) else { return };
-        if refusals.len() >= MAX_SUMMARY_LINES && !refusals.iter().any(|line| line.is_like(&refusal)) {
+        if refusals.len() >= MAX_SUMMARY_LINES && !refusals.iter().any(|line| line.has_same_cause(&refusal)) {
             refusal = RefusalCount { host: None, call: String::new(), detail: UNLISTED.into(), ..refusal };
         }
-        match refusals.iter_mut().find(|line| line.is_like(&refusal)) {
+        match refusals.iter_mut().find(|line| line.has_same_cause(&refusal)) {
             Some(line) => line.count += 1,
             None => refusals.push(refusal),
         }
     }
 
+    /// Returns the lines of a run's closing summary.
     pub fn refusals(&self, run: ProcessKey) -> Vec<RefusalCount> {
         self.runs.lock().get(&run).map(|run| run.refusals.clone()).unwrap_or_default()
     }

@@ -15,13 +15,13 @@ use crate::refusal::RefusalReason;
 
 const MAX_SLOTS: u64 = 8192;
 const MAX_IDLE: u64 = 1024;
-/// For the log, the vault, the control socket and the connections that have no slot.
+/// The descriptors that are set aside for the log, the vault, the control socket and connections without a slot.
 const SPARE_DESCRIPTORS: u64 = 128;
-/// So many agents can each have a whole share of the reserve.
+/// This many agents can each have a full share of the reserve.
 const SHARES: usize = 8;
 const FULL: RefusalReason = RefusalReason::Limit("too many connections and streams are open");
 
-/// One for the process, as its descriptors are.
+/// The slots are global, because the limit on descriptors applies to the whole process.
 pub static SLOTS: LazyLock<Slots> = LazyLock::new(|| {
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let idle = (descriptors / 16).min(MAX_IDLE);
@@ -46,27 +46,31 @@ pub struct Slots {
     shares: KeyedSemaphore<ProcessKey>,
 }
 
-/// Free again once it is dropped.
+/// Room for one connection or stream. Dropping it frees that room.
 pub struct Slot {
     _permit: OwnedSemaphorePermit,
     _share: Option<OwnedSemaphorePermit>,
 }
 
 impl Slot {
+    /// Takes a slot from the caller's own pool, if one is free.
     pub fn among(slots: &Arc<Semaphore>) -> Option<Self> {
         Some(Self { _permit: slots.clone().try_acquire_owned().ok()?, _share: None })
     }
 }
 
 impl Slots {
+    /// Takes a slot that is open to anyone, if one is free.
     pub fn common(&self) -> Option<Slot> {
         Slot::among(&self.common)
     }
 
+    /// Takes a common slot, or else identifies the caller and takes one from its share of the reserve.
     pub async fn take(&self, attribution: &Arc<Attribution>, peer: &Peer) -> Result<Slot, RefusalReason> {
         if let Some(slot) = self.common() {
             return Ok(slot);
         }
+        tracing::debug!("no common slot is free, so the connection needs one from its agent's share");
         // Only a few connections can ask at once, and others cannot be accepted while those wait.
         peer.never_wait_for_run();
         let root = &peer.identify(attribution).await?.root;

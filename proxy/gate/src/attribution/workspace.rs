@@ -13,31 +13,31 @@ use postern_types::file::read_text;
 
 use crate::limits::{KeyedSemaphore, threads};
 
-const TIMEOUT: Duration = Duration::from_secs(2);
+const READ_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Each root has one look at a time, so that a folder on a hung mount costs one thread and not one for each call.
-static TURNS: LazyLock<KeyedSemaphore<ProcessKey>> = LazyLock::new(|| KeyedSemaphore::new(1));
+/// Each root has one read at a time, so that a folder on a hung mount costs one thread and not one for each call.
+static READS_BY_ROOT: LazyLock<KeyedSemaphore<ProcessKey>> = LazyLock::new(|| KeyedSemaphore::new(1));
 
-/// This is context and no condition for a call, so whatever cannot be read in time is left out.
+/// Reads the workspace of `root`. No decision depends on it, so whatever cannot be read in time is left out.
 pub(crate) async fn find_workspace(root: ProcessKey, task: Option<String>) -> Workspace {
-    let looking = async {
-        let turn = TURNS.of(root).acquire_owned().await.ok()?;
-        let reading = threads::FOLDERS.run(move || {
-            let _turn = turn;
-            work_in_folder_of(root.pid)
+    let finding = async {
+        let permit = READS_BY_ROOT.of(root).acquire_owned().await.ok()?;
+        let read = threads::FOLDERS.run(move || {
+            let _permit = permit;
+            read_workspace(root.pid)
         });
-        reading.await.ok()
+        read.await.ok()
     };
-    let found = tokio::time::timeout(TIMEOUT, looking).await.ok().flatten();
+    let found = tokio::time::timeout(READ_TIMEOUT, finding).await.ok().flatten();
     if found.is_none() {
         tracing::debug!(pid = root.pid, "the working folder of a new session could not be read in time");
     }
     Workspace { task, ..found.unwrap_or_default() }
 }
 
-fn work_in_folder_of(pid: u32) -> Workspace {
+fn read_workspace(pid: u32) -> Workspace {
     let folder = postern_os::working_folder(pid).ok();
-    let (branch, revision) = folder.as_deref().and_then(head).unwrap_or_default();
+    let (branch, revision) = folder.as_deref().and_then(read_head).unwrap_or_default();
     Workspace {
         task: None,
         folder: folder.map(|folder| folder.to_string_lossy().into_owned()),
@@ -46,33 +46,37 @@ fn work_in_folder_of(pid: u32) -> Workspace {
     }
 }
 
-fn line(path: PathBuf) -> Option<String> {
+fn read_line(path: PathBuf) -> Option<String> {
     Some(read_text(&path, 4096).ok()?.trim_end().to_owned())
 }
 
-fn revision(text: &str) -> Option<String> {
+fn parse_revision(text: &str) -> Option<String> {
     (matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit()))
         .then(|| text.to_owned())
 }
 
-fn head(folder: &Path) -> Option<(Option<String>, Option<String>)> {
+/// Returns the branch and the revision of the git repository that contains `folder`.
+fn read_head(folder: &Path) -> Option<(Option<String>, Option<String>)> {
     let top = folder.ancestors().find(|folder| folder.join(".git").exists())?;
     // In a linked work tree or a submodule, `.git` is a file that points elsewhere.
-    let git = line(top.join(".git"))
+    let git = read_line(top.join(".git"))
         .and_then(|text| Some(top.join(text.strip_prefix("gitdir: ")?)))
         .unwrap_or(top.join(".git"));
-    let head = line(git.join("HEAD"))?;
-    let Some(name) = head.strip_prefix("ref: ") else { return Some((None, revision(&head))) };
+    let head = read_line(git.join("HEAD"))?;
+    let Some(name) = head.strip_prefix("ref: ") else { return Some((None, parse_revision(&head))) };
     // A repository that keeps its refs in tables names the branch `.invalid` here.
     let branch = name
         .strip_prefix("refs/heads/")
         .filter(|branch| !branch.starts_with('.') && !branch.contains(".."))?;
-    let shared = line(git.join("commondir")).map_or(git.clone(), |common| git.join(common));
+    let shared = read_line(git.join("commondir")).map_or(git.clone(), |common| git.join(common));
     let packed = || {
         let refs = read_text(&shared.join("packed-refs"), 16 << 20).ok()?;
-        refs.lines().find_map(|line| revision(line.strip_suffix(name)?.strip_suffix(' ')?))
+        refs.lines().find_map(|line| parse_revision(line.strip_suffix(name)?.strip_suffix(' ')?))
     };
-    Some((Some(branch.to_owned()), line(shared.join(name)).and_then(|text| revision(&text)).or_else(packed)))
+    Some((
+        Some(branch.to_owned()),
+        read_line(shared.join(name)).and_then(|text| parse_revision(&text)).or_else(packed),
+    ))
 }
 
 #[cfg(test)]
@@ -92,11 +96,11 @@ mod tests {
         git("init -b fix/one");
         git("commit --allow-empty -m first");
         let revision = git("rev-parse HEAD");
-        assert_eq!(head(top.path()), Some((Some("fix/one".into()), revision.clone())));
+        assert_eq!(read_head(top.path()), Some((Some("fix/one".into()), revision.clone())));
         git("worktree add -b two linked");
         git("pack-refs --all");
-        assert_eq!(head(&top.path().join("linked/src")), Some((Some("two".into()), revision.clone())));
+        assert_eq!(read_head(&top.path().join("linked/src")), Some((Some("two".into()), revision.clone())));
         git("checkout --detach");
-        assert_eq!(head(top.path()), Some((None, revision)));
+        assert_eq!(read_head(top.path()), Some((None, revision)));
     }
 }
