@@ -5,13 +5,17 @@
 //!
 //! Each module imports only those above it in this list:
 //!
-//! 1. `error`, [`refusal`], [`limits`] and [`accept`] depend on nothing else here.
-//! 2. [`config`] reads settings and policy files, and [`snapshot`] holds what is in force.
-//! 3. [`attribution`] finds the process behind a connection.
-//! 4. [`authority`] holds sessions, grants and prompts, as a state machine without I/O.
-//! 5. [`dial`] reaches servers.
-//! 6. `state` defines [`Gate`].
-//! 7. [`tokens`] obtains short-lived secrets, and [`pipeline`] admits calls.
+//! 1. `error` and [`refusal`] say why a person's command or an agent's call failed.
+//! 2. [`limits`] bounds what one agent can use up.
+//! 3. [`accept`] accepts connections.
+//! 4. [`config`] reads settings and policy files.
+//! 5. [`snapshot`] holds the settings, policies and credentials that are in force.
+//! 6. [`attribution`] finds the process behind a connection.
+//! 7. [`authority`] holds sessions, grants and prompts, as a state machine without I/O.
+//! 8. [`dial`] connects to servers.
+//! 9. `state` defines [`Gate`].
+//! 10. [`tokens`] obtains short-lived secrets.
+//! 11. [`pipeline`] admits calls.
 #![forbid(unsafe_code)]
 
 pub mod accept;

@@ -8,7 +8,8 @@ use postern_types::{ApprovalId, CallId, Code, CredentialId, SessionId};
 use postern_vault::HostKey;
 use serde::{Deserialize, Serialize};
 
-/// The text is logged, so it holds nothing from a request that has not been checked or masked.
+/// Why a call was refused or has failed. The text is logged, so it must hold nothing from a request that has not
+/// been checked or masked.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum RefusalReason {
     #[error("Postern's vault is locked")]
@@ -20,7 +21,7 @@ pub enum RefusalReason {
     InspectionFailed(String),
     #[error("the client went away")]
     ClientGone,
-    #[error("{}", denied_by(.0))]
+    #[error("{}", describe_policy_denial(.0))]
     Policy(Vec<Rule>),
     #[error("{0}")]
     Forbidden(String),
@@ -33,13 +34,13 @@ pub enum RefusalReason {
     Denied { approval_id: ApprovalId, reauth: Option<PromptReason> },
     #[error("this needs a person's approval, and none was given in time")]
     Expired { approval_id: ApprovalId, reauth: Option<PromptReason> },
-    #[error("{}", ended_by(*reason))]
+    #[error("{}", describe_session_end(*reason))]
     SessionEnded { session_id: SessionId, reason: EndReason },
-    #[error("the host's address, {address}, is {why}")]
-    AddressBlocked { address: IpAddr, why: Blocked },
+    #[error("the host's address, {address}, is {reason}")]
+    AddressBlocked { address: IpAddr, reason: Blocked },
     #[error("the request can be read in more than one way: {0}")]
     Ambiguous(String),
-    /// The gate asks a person about it, and tries again.
+    /// The pipeline asks a person about the key, and then connects again.
     #[error("the host's key is not known")]
     HostKeyUnknown(Box<HostKey>),
     #[error(
@@ -60,7 +61,7 @@ pub enum RefusalReason {
     Limit(&'static str),
 }
 
-fn denied_by(rules: &[Rule]) -> String {
+fn describe_policy_denial(rules: &[Rule]) -> String {
     if rules.is_empty() {
         return "no policy permits this call".into();
     }
@@ -69,7 +70,7 @@ fn denied_by(rules: &[Rule]) -> String {
     format!("policy forbids this call{}", reasons.collect::<String>())
 }
 
-fn ended_by(reason: EndReason) -> &'static str {
+fn describe_session_end(reason: EndReason) -> &'static str {
     match reason {
         EndReason::Revoked => "this agent's session was revoked",
         EndReason::ProcessExited => "the agent process that was approved has exited",
@@ -84,17 +85,22 @@ fn ended_by(reason: EndReason) -> &'static str {
 impl From<postern_inspect::Error> for RefusalReason {
     fn from(error: postern_inspect::Error) -> Self {
         match error {
-            postern_inspect::Error::Ambiguous(why) => Self::ambiguous(why),
+            postern_inspect::Error::Ambiguous(reason) => Self::ambiguous(reason),
             postern_inspect::Error::Limit(limit) => Self::Limit(limit),
         }
     }
 }
 
 impl RefusalReason {
-    pub fn ambiguous(why: impl ToString) -> Self {
-        Self::Ambiguous(why.to_string())
+    pub fn ambiguous(reason: impl ToString) -> Self {
+        Self::Ambiguous(reason.to_string())
     }
 
+    pub(crate) fn audit_unavailable(error: postern_audit::Error) -> Self {
+        Self::AuditUnavailable(error.to_string())
+    }
+
+    /// Returns the stable code by which clients and the log name this refusal.
     pub fn code(&self) -> Code {
         match self {
             Self::Locked { .. } => Code::VaultLocked,
@@ -118,7 +124,7 @@ impl RefusalReason {
         }
     }
 
-    /// Why authority that the agent may have had is gone.
+    /// Returns why the agent has lost approvals that it may have had, if it has.
     pub fn reauth(&self) -> Option<PromptReason> {
         match self {
             Self::Locked { reauth } | Self::Denied { reauth, .. } | Self::Expired { reauth, .. } => *reauth,
@@ -127,6 +133,7 @@ impl RefusalReason {
         }
     }
 
+    /// Returns the earlier event in the log that led to this refusal.
     pub fn cause(&self) -> Option<Cause> {
         match *self {
             Self::SessionEnded { session_id, .. } => Some(Cause::SessionEnded { session_id }),
@@ -139,7 +146,7 @@ impl RefusalReason {
         }
     }
 
-    /// The session whose end this refusal comes from.
+    /// Returns the session whose end led to this refusal.
     pub fn session_id(&self) -> Option<SessionId> {
         match *self {
             Self::SessionEnded { session_id, .. } => Some(session_id),
@@ -147,6 +154,7 @@ impl RefusalReason {
         }
     }
 
+    /// Returns the names of the policies that forbade the call.
     pub fn policies(&self) -> Vec<String> {
         match self {
             Self::Policy(rules) => rules.iter().map(|rule| rule.name.clone()).collect(),
@@ -169,7 +177,7 @@ impl RefusalReason {
             Code::ApprovalDenied => "Do not retry. Ask the user how they want to go on.",
             Code::ApprovalExpired => "Ask the user to open `postern approvals`, then try again.",
             Code::SessionRevoked => "Stop, and tell the user.",
-            Code::AddressBlocked if matches!(self, Self::AddressBlocked { why: Blocked::Private, .. }) => {
+            Code::AddressBlocked if matches!(self, Self::AddressBlocked { reason: Blocked::Private, .. }) => {
                 "If this is an internal service, the user can list it under `private_hosts` in Postern's settings."
             }
             Code::PolicyDenied | Code::AddressBlocked => {
@@ -184,7 +192,7 @@ impl RefusalReason {
     }
 }
 
-/// What is wrong with an address.
+/// Why an address may not be dialled.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub enum Blocked {
     #[error("not a public one")]
@@ -195,6 +203,7 @@ pub enum Blocked {
     Never,
 }
 
+/// Returns the reason to give on the next card, after a session has ended for `reason`.
 pub(crate) fn reauth_after(reason: EndReason) -> Option<PromptReason> {
     match reason {
         EndReason::ProcessExited | EndReason::ProcessChanged => Some(PromptReason::ProcessChanged),
@@ -206,6 +215,7 @@ pub(crate) fn reauth_after(reason: EndReason) -> Option<PromptReason> {
     }
 }
 
+/// Whether a refused call may have reached its server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[derive(strum::Display, strum::IntoStaticStr)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
@@ -213,6 +223,7 @@ pub(crate) fn reauth_after(reason: EndReason) -> Option<PromptReason> {
 pub enum Delivery {
     /// The request certainly did not leave.
     RetrySafe,
+    /// The request may have been sent, and may have taken effect.
     StatusUnknown,
 }
 
@@ -225,15 +236,16 @@ pub struct RefusedCall {
 }
 
 impl RefusedCall {
-    /// The fields of the JSON form, for a reader that is shown only text.
+    /// Returns the fields of the JSON form, for a client that is shown only text.
     pub fn references(&self) -> String {
         let reauth = self.refusal.reauth().map(|reauth| format!(", reauth {reauth}")).unwrap_or_default();
         format!("({}, {}, {}{reauth})", self.refusal.code(), self.call_id, self.delivery)
     }
 
-    /// What happened and what to do next, for a reader that is often a model.
+    /// Says what happened and what to do next. The reader is often a language model.
     pub fn message(&self) -> String {
-        let (refusal, advice) = (&self.refusal, self.refusal.advice());
+        let refusal = &self.refusal;
+        let advice = refusal.advice();
         let what = match self.delivery {
             Delivery::RetrySafe => format!("Postern did not send this request: {refusal}. {advice}"),
             Delivery::StatusUnknown => format!(

@@ -12,7 +12,7 @@ use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::attribution::Attribution;
-use crate::authority::AuthState;
+use crate::authority::{AuthState, CallContext};
 use crate::dial::OwnPorts;
 use crate::refusal::{RefusalReason, reauth_after};
 use crate::snapshot::ConfigSnapshot;
@@ -40,6 +40,7 @@ struct State {
     authority: Option<AuthState>,
     /// Why an agent that finds the vault locked has lost its authority.
     reauth: Option<PromptReason>,
+    /// See [`Gate::on_snapshot_retired`].
     retirement_hooks: Vec<Box<dyn Fn(u64) + Send>>,
 }
 
@@ -52,6 +53,7 @@ impl State {
 }
 
 impl Gate {
+    /// Creates a locked gate, which keeps `home_lock` until its log has been closed.
     pub fn new(boot_id: BootId, log: Log, attribution: Attribution, home_lock: Arc<FolderLock>) -> Self {
         Self {
             boot_id,
@@ -87,10 +89,11 @@ impl Gate {
         self.own_ports.reserve(port);
     }
 
-    pub fn own_ports(&self) -> &OwnPorts {
+    pub(crate) fn own_ports(&self) -> &OwnPorts {
         &self.own_ports
     }
 
+    /// Returns a number that rises with each lock and unlock, and is odd while the vault is unlocked.
     pub fn epoch(&self) -> u64 {
         *self.epoch.borrow()
     }
@@ -143,6 +146,23 @@ impl Gate {
         Ok(result)
     }
 
+    /// Runs `step` as [`Gate::with_authority`] does, unless the call's session has ended.
+    pub(crate) fn with_live_session<T>(
+        &self,
+        call: &mut CallContext,
+        step: impl FnOnce(&mut AuthState, &mut CallContext) -> Result<T, RefusalReason>,
+    ) -> Result<T, RefusalReason> {
+        let result = self.with_authority(|authority| {
+            call.session.check()?;
+            step(authority, call)
+        });
+        result.unwrap_or_else(|locked| {
+            // The end of the call's own session says more than that the vault is locked.
+            call.session.check()?;
+            Err(locked)
+        })
+    }
+
     fn log_events_of(&self, authority: &mut AuthState) {
         for event in authority.take_events() {
             self.log.append(event);
@@ -153,6 +173,7 @@ impl Gate {
         self.with_authority(|_| ()).is_ok()
     }
 
+    /// Returns the configuration that is in force, or fails if the vault is locked.
     pub fn snapshot(&self) -> Result<Arc<ConfigSnapshot>, RefusalReason> {
         self.with_authority(|authority| authority.snapshot().clone())
     }
@@ -160,7 +181,11 @@ impl Gate {
     /// Logs an event of a call, whether or not the vault is locked.
     pub fn record(&self, event: Event) {
         let mut pending = Some(event);
-        let _ = self.with_authority(|authority| pending.take().map(|event| authority.emit(event)));
+        let _ = self.with_authority(|authority| {
+            if let Some(event) = pending.take() {
+                authority.emit(event);
+            }
+        });
         if let Some(event) = pending {
             self.log.append(event);
         }
@@ -178,6 +203,7 @@ impl Gate {
         state.retire_snapshot(retired);
     }
 
+    /// Unlocks the gate. Calls are judged by `authority` until the epoch ends.
     pub fn begin_epoch(&self, mut authority: AuthState) {
         let mut state = self.state.lock();
         tracing::debug!(epoch = authority.epoch(), "the vault is unlocked");
@@ -208,7 +234,7 @@ impl Gate {
         self.epoch.send_replace(epoch);
     }
 
-    /// Has refusals tell agents that their grants ended with the previous gateway.
+    /// Makes refusals tell agents that their grants ended with the previous gateway.
     pub fn note_restart(&self) {
         self.state.lock().reauth = Some(PromptReason::GatewayRestarted);
     }
@@ -223,7 +249,12 @@ impl Gate {
             Status::Exited => EndReason::ProcessExited,
         };
         tracing::debug!(session = %id, %reason, "the session's root is no longer the process that it was");
-        let _ = self.with_authority(|authority| authority.end_session(id, reason));
+        self.end_session(id, reason);
         Ok(())
+    }
+
+    pub(crate) fn end_session(&self, id: SessionId, reason: EndReason) {
+        // If the vault is locked, every session has ended already.
+        let _ = self.with_authority(|authority| authority.end_session(id, reason));
     }
 }

@@ -1,259 +1,149 @@
-//! Holding a call against policy and the session's grants.
+//! Judging a call by policy and by its session's grants.
 
-use std::sync::{Arc, Weak};
+use std::net::SocketAddr;
 
-use postern_audit::{CallDispatched, Event, Facts, Target};
-use postern_inspect::audit_facts;
-use postern_policy::{Action, ApprovalState, Decision, PolicyRequest, RequiredApproval, Rule};
-use postern_types::{CallId, Host};
-use postern_vault::{Credential, HostKey, Secrets};
+use postern_audit::{ApprovalRefs, CallDispatched, Event};
+use postern_policy::{ApprovalState, Decision, PolicyRequest, RequiredApproval, Rule};
+use postern_types::CallId;
+use postern_vault::{Credential, HostKey};
 
-use super::prompt::{Asking, DetachReason, Reply, Ticket};
-use super::session::{Grant, Session};
-use super::{AuthState, GrantTarget, SessionHandle};
-use crate::attribution::Caller;
+use super::call::{CallContext, CallRequest};
+use super::card::Question;
+use super::prompt::DetachReason;
+use super::session::Grant;
+use super::{AuthState, Progress};
 use crate::refusal::RefusalReason;
-use crate::snapshot::{ConfigSnapshot, Dependencies};
 
-/// A call, whatever its protocol.
-pub struct CallRequest {
-    /// For the log.
-    pub target: Target,
-    /// For the person: with what the log leaves out.
-    pub display: String,
-    pub host: Host,
-    pub port: u16,
-    pub credential: Option<Arc<Credential>>,
-    pub interpretations: Vec<Action>,
-    /// Equal for like calls, and present only if repeating this one could do harm.
-    pub fingerprint: Option<String>,
-    /// The call that this one is a step of.
-    pub part_of: Option<CallId>,
-}
-
-impl CallRequest {
-    /// Adds what the readings tell of the call, and returns them as the log may keep them.
-    pub fn audit_facts(&mut self, secrets: &Secrets) -> Facts {
-        let facts =
-            audit_facts::facts(&self.target, &self.interpretations, self.credential.as_deref(), secrets);
-        if let (Target::Http { .. }, Some(words)) =
-            (&self.target, audit_facts::describe(&self.interpretations))
-        {
-            self.display = format!("{}, {words}", self.display);
-            let masked = audit_facts::interpretations(&self.target, &facts).unwrap_or_default();
-            if let Target::Http { content, .. } = &mut self.target {
-                *content = audit_facts::describe(&masked);
-            }
-        }
-        facts
-    }
-
-    /// Whether both put the same question to policy and to a person, about the same credential.
-    fn is_equivalent_to(&self, other: &Self) -> bool {
-        self.grant_target() == other.grant_target()
-            && self.interpretations == other.interpretations
-            && self.fingerprint == other.fingerprint
-    }
-
-    pub(super) fn grant_target(&self) -> GrantTarget {
-        self.credential.as_ref().map_or_else(
-            || GrantTarget::Host(self.host.clone()),
-            |credential| GrantTarget::Credential(credential.id),
-        )
-    }
-}
-
-/// A call before the gate, with what it has gathered so far.
-pub(crate) struct CallContext {
-    pub id: CallId,
-    pub session: SessionHandle,
-    pub caller: Arc<Caller>,
-    pub description: CallRequest,
-    /// The rules that the description was made from. The call is only ever allowed under these. The reference
-    /// is weak so that a waiting call does not keep replaced secrets and connections alive.
-    described_under: Weak<ConfigSnapshot>,
-    /// The start of its body, once a card has needed it.
-    pub preview: Option<String>,
-    pub(super) ticket: Option<Ticket>,
-    /// A call approval. It lives here and nowhere else, so no other call can spend it.
-    pub(super) grant: Option<Grant>,
-    pub(super) repeats: Option<CallId>,
-    /// An SSH target's key that is not pinned, and whether a person has confirmed it.
-    host_key: Option<(HostKey, bool)>,
-    dispatch: Option<Dispatch>,
-}
-
-/// What is kept of a call's dispatch, so that the call can be checked when the rules change.
-struct Dispatch {
-    /// The version of the rules that last allowed the call.
-    allowed_under: u64,
-    dependencies: Dependencies,
-    /// Names a dependency that has changed since.
-    changed: Option<&'static str>,
-}
-
-impl CallContext {
-    pub fn new(
-        id: CallId,
-        session: SessionHandle,
-        caller: Arc<Caller>,
-        description: CallRequest,
-        snapshot: &Arc<ConfigSnapshot>,
-    ) -> Self {
-        Self {
-            id,
-            session,
-            caller,
-            description,
-            described_under: Arc::downgrade(snapshot),
-            preview: None,
-            ticket: None,
-            grant: None,
-            repeats: None,
-            host_key: None,
-            dispatch: None,
-        }
-    }
-
-    /// Moves the call to newer `rules`, under which it has this `description`. Returns false, and changes
-    /// nothing, if that is no longer the call which the log and any card show.
-    pub fn update_description(&mut self, description: &CallRequest, snapshot: &Arc<ConfigSnapshot>) -> bool {
-        if !self.description.is_equivalent_to(description) {
-            return false;
-        }
-        self.description.credential = description.credential.clone();
-        self.described_under = Arc::downgrade(snapshot);
-        true
-    }
-
-    pub fn ask_about_host_key(&mut self, key: HostKey) {
-        self.host_key = Some((key, false));
-    }
-
-    pub fn confirmed_host_key(&self) -> Option<&HostKey> {
-        self.host_key.as_ref().filter(|(_, is_confirmed)| *is_confirmed).map(|(key, _)| key)
-    }
-
-    pub fn is_dispatched(&self) -> bool {
-        self.dispatch.is_some()
-    }
-
-    /// None until the call has been dispatched.
-    pub fn dependencies(&self) -> Option<&Dependencies> {
-        self.dispatch.as_ref().map(|dispatch| &dispatch.dependencies)
-    }
-
-    /// Refuses to begin sending a dispatched call if [`AuthState::reauthorize`] has found it outdated.
-    pub fn check_dependencies(&self) -> Result<(), RefusalReason> {
-        match self.dispatch.as_ref().and_then(|dispatch| dispatch.changed) {
-            Some(what) => Err(RefusalReason::Outdated(what)),
-            None => Ok(()),
-        }
-    }
-}
-
-/// Policy's leave, with the approvals that it rests on. Only judging makes one.
+/// Proof that policy has allowed a call, with the approvals that the decision rests on. Only this file makes one.
 pub(crate) struct Permit {
     need: RequiredApproval,
     permits: Vec<Rule>,
-    authority: postern_audit::ApprovalRefs,
+    approvals: ApprovalRefs,
 }
 
 enum Verdict {
     Allowed(Permit),
-    /// What is needed, and the rules that say so.
-    Lacks(RequiredApproval, Vec<Rule>),
+    NeedsApproval(Question),
 }
 
-pub(crate) enum Step {
-    Allowed(Permit),
-    /// The rules have changed since the call was described, so it must be described again.
-    Describe,
-    /// A card is to be shown, and needs the start of the body first.
-    Preview,
-    /// A prompt has just been raised.
-    Asked,
-    Waiting,
+/// The grants that could apply to one call.
+#[derive(Clone, Copy)]
+struct HeldGrants {
+    process: Option<Grant>,
+    session: Option<Grant>,
+    call: Option<Grant>,
+}
+
+impl HeldGrants {
+    fn approval_state(self) -> ApprovalState {
+        let verified = |grant: Option<Grant>| grant.map(|grant| grant.verified);
+        ApprovalState {
+            process: verified(self.process),
+            session: verified(self.session),
+            call: verified(self.call),
+        }
+    }
+
+    /// Names the approvals that the log cites for a call which was allowed at the level `need`.
+    fn cited_for(self, call: &CallContext, need: RequiredApproval) -> ApprovalRefs {
+        let (decisive, underlying) = match need {
+            RequiredApproval::None => (None, None),
+            RequiredApproval::Process => (self.process, None),
+            RequiredApproval::Session | RequiredApproval::SessionVerified => (self.session, None),
+            RequiredApproval::Call | RequiredApproval::CallVerified => {
+                (self.call, self.session.or(self.process))
+            }
+        };
+        ApprovalRefs {
+            call_id: call.id,
+            session_id: call.session.id,
+            approval_id: decisive.map(|grant| grant.approval_id),
+            session_approval_id: underlying.map(|grant| grant.approval_id),
+        }
+    }
 }
 
 impl AuthState {
-    /// The like call with an unknown outcome, if there is one.
-    pub fn repeated_by(&self, description: &CallRequest) -> Option<CallId> {
-        self.history.unknown_like(description.fingerprint.as_ref()?)
+    /// Returns the earlier call with an unknown outcome that `request` repeats, if there is one.
+    pub(crate) fn repeated_by(&self, request: &CallRequest) -> Option<CallId> {
+        self.history.unknown_call_with(request.fingerprint.as_ref()?)
     }
 
-    /// Takes a call one step further. To be called again whenever its session signals a change.
-    pub(crate) fn authorize(&mut self, call: &mut CallContext) -> Result<Step, RefusalReason> {
-        match call.ticket.take_if(|ticket| ticket.reply().is_some()).as_ref().and_then(Ticket::reply) {
-            Some(Reply::Refused(refusal)) => return Err(refusal.clone()),
-            Some(Reply::Once(id, grant)) if *id == call.id => call.grant = Some(*grant),
-            Some(Reply::HostKey) => {
-                call.host_key.iter_mut().for_each(|(_, is_confirmed)| *is_confirmed = true)
+    /// Takes a call as far as it can go now. Call this again whenever the call's session signals a change.
+    pub(crate) fn authorize(&mut self, call: &mut CallContext) -> Result<Progress, RefusalReason> {
+        loop {
+            call.take_reply()?;
+            if self.needs_description(call) {
+                return Ok(Progress::NeedsDescription);
             }
-            _ => {}
-        }
-        let is_outdated = !std::ptr::eq(call.described_under.as_ptr(), Arc::as_ptr(&self.snapshot));
-        // A call whose credential was removed or disabled is refused below, and does not go on without it.
-        let credential = call.description.credential.as_ref();
-        if is_outdated && credential.is_none_or(|credential| self.usable(credential).is_ok()) {
-            return Ok(Step::Describe);
-        }
-        let settled = match self.decide(call) {
-            Ok(Verdict::Lacks(need, forbids)) => {
-                return self.ask(call, Asking { need, forbids, host_key: None });
-            }
-            Ok(Verdict::Allowed(permit)) => match self.unconfirmed_host_key(call) {
-                None => Ok(Step::Allowed(permit)),
-                host_key => {
-                    return self
-                        .ask(call, Asking { need: RequiredApproval::Call, forbids: Vec::new(), host_key });
+            let question = match self.decide(call) {
+                Ok(Verdict::NeedsApproval(question)) => question,
+                Ok(Verdict::Allowed(permit)) => match self.host_key_to_confirm(call) {
+                    Some(key) => {
+                        Question { need: RequiredApproval::Call, forbids: Vec::new(), host_key: Some(key) }
+                    }
+                    None => {
+                        self.detach_from_prompt(call, DetachReason::NoLongerNeeded);
+                        return Ok(Progress::Allowed(permit));
+                    }
+                },
+                Err(refusal) => {
+                    self.detach_from_prompt(call, DetachReason::NoLongerNeeded);
+                    return Err(refusal);
                 }
-            },
-            Err(refusal) => Err(refusal),
-        };
-        self.detach_from_prompt(call, DetachReason::Decided);
-        settled
+            };
+            if let Some(progress) = self.ask(call, question)? {
+                return Ok(progress);
+            }
+        }
     }
 
-    /// The key that a call has met, unless a person has confirmed it or has pinned one since.
-    fn unconfirmed_host_key(&self, call: &CallContext) -> Option<HostKey> {
-        let (key, _) = call.host_key.as_ref().filter(|(_, is_confirmed)| !is_confirmed)?;
-        let access = self.snapshot.credential(call.description.credential.as_ref()?.id)?.ssh()?;
+    /// A call whose credential has been removed or disabled is not described again. It must be refused, and not
+    /// go on without the credential.
+    fn needs_description(&self, call: &CallContext) -> bool {
+        let credential = call.request.credential.as_ref();
+        !call.is_described_under(&self.snapshot)
+            && credential.is_none_or(|credential| self.current_credential(credential).is_ok())
+    }
+
+    /// Returns the key that the call's server presented, unless a person has confirmed it or pinned one since.
+    fn host_key_to_confirm(&self, call: &CallContext) -> Option<HostKey> {
+        let key = call.unconfirmed_host_key()?;
+        let access = self.snapshot.credential(call.request.credential.as_ref()?.id)?.ssh()?;
         access.host_keys.is_empty().then(|| key.clone())
     }
 
-    /// Under the same rules a live session only gains grants, so a permit holds unless a like call has
-    /// been lost since.
+    /// Returns whether a permit still holds under the snapshot that it was given under. A live session only gains
+    /// grants, so it does unless the call has started or stopped being a repeat of one with an unknown outcome.
     pub(crate) fn decision_still_valid(&self, call: &CallContext) -> bool {
-        call.repeats == self.repeated_by(&call.description)
+        call.repeats == self.repeated_by(&call.request)
     }
 
-    /// Whether a call that is under way may go on. Nobody is asked in mid-stream.
+    /// Checks that a call which is under way may go on. Nobody is asked in mid-stream.
     pub(crate) fn reauthorize(&self, call: &mut CallContext) -> Result<(), RefusalReason> {
-        if call.dispatch.as_ref().is_some_and(|dispatch| dispatch.allowed_under == self.snapshot.version) {
+        if call.is_allowed_under(&self.snapshot) {
             return Ok(());
         }
         match self.decide(call)? {
             Verdict::Allowed(_) => {
-                if let Some(dispatch) = &mut call.dispatch {
-                    dispatch.allowed_under = self.snapshot.version;
-                    dispatch.changed = dispatch.dependencies.change_in(&self.snapshot.revision);
-                }
+                call.mark_reauthorized(&self.snapshot);
                 Ok(())
             }
-            Verdict::Lacks(..) => Err(RefusalReason::Forbidden(
+            Verdict::NeedsApproval(_) => Err(RefusalReason::Forbidden(
                 "a change of policy now requires more approval for this call".into(),
             )),
         }
     }
 
+    /// Evaluates policy for the call, with the grants that it holds now.
     fn decide(&self, call: &mut CallContext) -> Result<Verdict, RefusalReason> {
-        let session = self.session_of(call)?;
+        let session = self.session_of(&call.session)?;
         if !call.is_dispatched() {
-            call.repeats = self.repeated_by(&call.description);
+            call.repeats = self.repeated_by(&call.request);
         }
-        let CallRequest { host, port, interpretations, credential, .. } = &call.description;
-        let credential = credential.as_ref().map(|credential| self.usable(credential)).transpose()?;
+        let CallRequest { host, port, interpretations, credential, .. } = &call.request;
+        let credential =
+            credential.as_ref().map(|credential| self.current_credential(credential)).transpose()?;
         let credential_facts = credential.map(Credential::facts);
         let request = PolicyRequest {
             root: &session.root.process.program,
@@ -264,47 +154,26 @@ impl AuthState {
             repeats_unknown_call: call.repeats.is_some(),
             interpretations,
         };
-        let (process, covering) =
-            (session.approved, session.grants.get(&call.description.grant_target()).copied());
-        let verified = |grant: Option<Grant>| grant.map(|grant| grant.verified);
-        let held = ApprovalState {
-            process: verified(process),
-            session: verified(covering),
-            call: verified(call.grant),
+        let held = HeldGrants {
+            process: session.process_grant,
+            session: session.grants.get(&call.request.grant_target()).copied(),
+            call: call.grant(),
         };
-        match self.snapshot.policies.decide(&request, held) {
+        match self.snapshot.policies.decide(&request, held.approval_state()) {
             Decision::Allow { need, permits } => {
-                let (relied_on, beside) = match need {
-                    RequiredApproval::None => (None, None),
-                    RequiredApproval::Process => (process, None),
-                    RequiredApproval::Session | RequiredApproval::SessionVerified => (covering, None),
-                    RequiredApproval::Call | RequiredApproval::CallVerified => {
-                        (call.grant, covering.or(process))
-                    }
-                };
-                let [approval_id, session_approval_id] =
-                    [relied_on, beside].map(|grant| grant.map(|grant| grant.approval_id));
-                let authority = postern_audit::ApprovalRefs {
-                    call_id: call.id,
-                    session_id: call.session.id,
-                    approval_id,
-                    session_approval_id,
-                };
-                Ok(Verdict::Allowed(Permit { need, permits, authority }))
+                Ok(Verdict::Allowed(Permit { need, permits, approvals: held.cited_for(call, need) }))
             }
-            Decision::Ask { need, forbids } => Ok(Verdict::Lacks(need, forbids)),
+            Decision::Ask { need, forbids } => {
+                Ok(Verdict::NeedsApproval(Question { need, forbids, host_key: None }))
+            }
             Decision::Deny { forbids } => Err(RefusalReason::Policy(forbids)),
             Decision::Error { message } => Err(RefusalReason::Forbidden(message)),
         }
     }
 
-    pub(super) fn session_of(&self, call: &CallContext) -> Result<&Session, RefusalReason> {
-        call.session.check()?;
-        self.sessions.get(&call.session.id).ok_or(RefusalReason::Locked { reauth: None })
-    }
-
-    /// The credential as it is now, which may differ from when the call was described.
-    fn usable(&self, described: &Credential) -> Result<&Credential, RefusalReason> {
+    /// Returns the credential as it is now, or fails if it has been removed or disabled since the call was
+    /// described.
+    fn current_credential(&self, described: &Credential) -> Result<&Credential, RefusalReason> {
         let label = &described.label;
         match self.snapshot.credential(described.id) {
             None => Err(RefusalReason::Forbidden(format!("the credential {label} has been removed"))),
@@ -324,28 +193,23 @@ impl AuthState {
         &mut self,
         call: &mut CallContext,
         permit: Permit,
-        address: std::net::SocketAddr,
+        address: SocketAddr,
         host_key: Option<String>,
     ) -> (Option<Event>, CallDispatched) {
-        let Permit { need, permits, authority } = permit;
-        let dependencies = Dependencies::new(
-            self.snapshot.revision.clone(),
-            call.description.host.clone(),
-            call.description.credential.as_ref().map(|credential| credential.id),
-            call.confirmed_host_key().cloned(),
-        );
-        call.dispatch = Some(Dispatch { allowed_under: self.snapshot.version, dependencies, changed: None });
-        self.history.dispatched(call.id);
-        let credential = call.description.credential.as_deref();
+        let Permit { need, permits, approvals } = permit;
+        tracing::debug!(call = %call.id, needed = need.into_str(), "a call is dispatched");
+        call.mark_dispatched(&self.snapshot);
+        self.history.mark_dispatched(call.id);
+        let credential = call.request.credential.as_deref();
         let used = credential.map(|credential| Event::CredentialUsed {
-            authority,
+            authority: approvals,
             credential_id: credential.id,
             label: credential.label.as_str().into(),
-            channel: call.description.target.channel().into(),
+            channel: call.request.target.channel().into(),
             kind: credential.kind().into(),
         });
         let dispatched = CallDispatched {
-            authority,
+            authority: approvals,
             credential_id: credential.map(|credential| credential.id),
             needed: need.into_str().into(),
             policies: permits.into_iter().map(|rule| rule.name).collect(),

@@ -2,15 +2,17 @@
 
 use jiff::Timestamp;
 use postern_audit::{EndReason, PromptReason, RootedBy, Scope, Workspace};
-use postern_policy::{Action, RequiredApproval};
+use postern_policy::{Action, RequiredApproval, Rule};
 use postern_types::{ApprovalId, CallId, Host, Process, SessionId};
 use postern_vault::HostKey;
 use serde::{Deserialize, Serialize};
 
-use super::prompt::Asking;
+use super::AuthState;
+use super::call::CallContext;
+use super::history::CallSummary;
 use super::session::Session;
-use super::{AuthState, CallContext, CallSummary};
 
+/// Shells and supervisors. A card warns if one is a session's root, because all that it starts shares its grants.
 const SHELLS: [&str; 13] = [
     "bash",
     "dash",
@@ -27,16 +29,26 @@ const SHELLS: [&str; 13] = [
     "zsh",
 ];
 
+/// What a person is to be asked about a call.
+pub(super) struct Question {
+    pub need: RequiredApproval,
+    /// The policies that rule out a lower level of approval.
+    pub forbids: Vec<Rule>,
+    /// If this is set, the question is whether it is the server's key.
+    pub host_key: Option<HostKey>,
+}
+
+/// A prompt as it is shown. Only its `details` need proof of presence.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Card {
     pub approval_id: ApprovalId,
-    /// Rises each time that the card changes. An approval names the one that was shown.
+    /// This rises each time that the card changes. An approval names the revision that was shown.
     pub revision: u64,
     pub session_id: SessionId,
     pub call_id: CallId,
     pub scope: Scope,
     pub reason: PromptReason,
-    /// A click is not enough.
+    /// The person must prove who they are, so a click is not enough.
     pub needs_verified: bool,
     /// This is the process's first approval.
     pub approves_process: bool,
@@ -49,7 +61,7 @@ pub struct Card {
     pub host_key: Option<HostKey>,
     pub root: Process,
     pub caller: Process,
-    /// As the log has it.
+    /// The call as the log has it.
     pub call: String,
     pub call_is_waiting: bool,
     /// How many calls wait now, the card's own included.
@@ -57,25 +69,26 @@ pub struct Card {
     /// The first of the other calls that wait, as the log has them.
     pub other_calls: Vec<String>,
     pub expires_in_seconds: u64,
-    /// Only for someone who has proved presence.
+    /// This is given only to someone who has proved presence.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub details: Option<Box<CardDetails>>,
 }
 
+/// The part of a card that may hold private data.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CardDetails {
     /// Why policy wants more than it usually does.
     pub why: Vec<String>,
-    /// With its query.
+    /// The call, including its query.
     pub call: String,
     pub body: Option<String>,
-    /// In the order of [`Card::other_calls`].
+    /// The other waiting calls, in the order of [`Card::other_calls`].
     pub other_calls: Vec<OtherCall>,
     /// Where the credential may be sent.
     pub binding: Option<String>,
     pub rooted_by: RootedBy,
     pub root_is_shell: bool,
-    /// The root's own claim.
+    /// The root's command line, which the process itself can rewrite.
     pub claimed_command: String,
     pub work: Workspace,
     pub resume: Option<Resume>,
@@ -84,86 +97,91 @@ pub struct CardDetails {
 /// A further call that waits on a session's card.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct OtherCall {
-    /// With its query.
+    /// The call, including its query.
     pub call: String,
     pub body: Option<String>,
 }
 
-/// The session that this one follows. Context only.
+/// The session that this one follows. It is shown as context, and grants nothing.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Resume {
     pub session_id: SessionId,
     pub ended_by: EndReason,
     pub ended_at: Timestamp,
     pub work: Workspace,
-    /// Oldest first.
+    /// Its recent calls, oldest first.
     pub calls: Vec<CallSummary>,
 }
 
 impl Card {
-    /// The card in one line, for the log.
+    /// Returns the card in one line, for the log.
     pub(super) fn summary(&self) -> String {
-        let why = self.details.iter().flat_map(|details| &details.why);
-        format!("{}{}", self.describe_request(), why.map(|why| format!(" {why}")).collect::<String>())
+        let mut summary = self.describe_request();
+        for reason in self.details.iter().flat_map(|details| &details.why) {
+            summary.push(' ');
+            summary.push_str(reason);
+        }
+        summary
     }
 
     /// Whether a card for `call` would look like this one. The body counts once it has been read.
     pub(super) fn shows(&self, call: &CallContext) -> bool {
         let Some(details) = &self.details else { return false };
-        details.call == call.description.display
+        details.call == call.request.display
             && self.caller.program.path == call.caller.process.program.path
             && self.caller.program.sha256 == call.caller.process.program.sha256
             && call.preview.as_deref().is_none_or(|body| body == details.body.as_deref().unwrap_or_default())
     }
 }
 
+/// Returns a sentence for each reason why the call needs more approval than usual.
+fn explain(call: &CallContext, question: &Question) -> Vec<String> {
+    if let Some(key) = &question.host_key {
+        return vec![format!("The host's key is not known: {key}. Check it before you accept it.")];
+    }
+    let mut reasons = Vec::new();
+    if call.request.credential.as_ref().is_some_and(|credential| credential.per_call) {
+        reasons.push("Every use of this credential needs approval.".into());
+    }
+    for rule in &question.forbids {
+        reasons.push(rule.reason.clone().unwrap_or_else(|| format!("Policy {} requires it.", rule.name)));
+    }
+    if let Some(id) = call.repeats {
+        reasons.push(format!("The outcome of {id} is unknown."));
+    }
+    reasons
+}
+
 impl AuthState {
-    pub(super) fn card(
-        &self,
-        call: &CallContext,
-        session: &Session,
-        Asking { need, forbids, host_key }: Asking,
-    ) -> Card {
-        let (description, is_first) = (&call.description, session.approved.is_none());
-        let credential = description.credential.as_deref();
+    fn resume_of(&self, session_id: SessionId) -> Option<Resume> {
+        let record = self.history.session(session_id)?;
+        let (ended_by, ended_at) = record.ended?;
+        let calls = self.history.calls_up_to(session_id);
+        Some(Resume { session_id, ended_by, ended_at, work: record.opened.work.clone(), calls })
+    }
+
+    pub(super) fn new_card(&self, call: &CallContext, session: &Session, question: Question) -> Card {
+        let request = &call.request;
+        let need = question.need;
+        let is_first = session.process_grant.is_none();
+        let credential = request.credential.as_deref();
         let reason = match session.reauth {
             Some(reauth) if is_first => reauth,
             _ if need.is_per_call() => PromptReason::PerCall,
             _ if is_first => PromptReason::NewSession,
             _ => PromptReason::NewScope,
         };
-        let marked = credential
-            .filter(|credential| credential.per_call)
-            .map(|_| "Every use of this credential needs approval.".into());
-        let rules = forbids
-            .iter()
-            .map(|rule| rule.reason.clone().unwrap_or_else(|| format!("Policy {} requires it.", rule.name)));
-        let repeats = call.repeats.map(|id| format!("The outcome of {id} is unknown."));
-        let unknown = host_key
-            .as_ref()
-            .map(|key| format!("The host's key is not known: {key}. Check it before you accept it."));
-        let resume = session.previous.filter(|_| is_first).and_then(|id| {
-            let record = self.history.session(id)?;
-            let (ended_by, ended_at) = record.ended?;
-            Some(Resume {
-                session_id: id,
-                ended_by,
-                ended_at,
-                work: record.opened.work.clone(),
-                calls: self.history.calls_up_to(id),
-            })
-        });
+        let resume = session.previous.filter(|_| is_first).and_then(|id| self.resume_of(id));
         let details = CardDetails {
-            why: unknown
-                .map_or_else(|| marked.into_iter().chain(rules).chain(repeats).collect(), |why| vec![why]),
-            call: description.display.clone(),
+            why: explain(call, &question),
+            call: request.display.clone(),
             body: call.preview.clone().filter(|body| !body.is_empty()),
             other_calls: Vec::new(),
             binding: credential.map(|credential| credential.binding()),
             rooted_by: session.root.rooted_by,
             root_is_shell: SHELLS.contains(&session.root.process.program.name()),
             claimed_command: session.root.arguments.join(" "),
-            work: session.work.clone(),
+            work: session.workspace.clone(),
             resume,
         };
         Card {
@@ -177,13 +195,13 @@ impl AuthState {
             approves_process: is_first,
             offers_rule: need == RequiredApproval::Session
                 && credential.is_none()
-                && description.interpretations.iter().all(Action::is_read_only),
+                && request.interpretations.iter().all(Action::is_read_only),
             credential: credential.map(|credential| credential.label.to_string()),
-            host: description.host.clone(),
-            host_key,
+            host: request.host.clone(),
+            host_key: question.host_key,
             root: session.root.process.clone(),
             caller: call.caller.process.clone(),
-            call: description.target.to_string(),
+            call: request.target.to_string(),
             call_is_waiting: true,
             waiting_calls: 1,
             other_calls: Vec::new(),

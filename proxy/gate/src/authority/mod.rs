@@ -3,12 +3,15 @@
 //! This is a state machine without I/O. Time comes in as an argument and events go out through an
 //! outbox. It is never saved: a lock or a restart drops it, and with it every grant.
 
+mod answer;
 mod authorize;
+mod call;
 mod card;
 mod history;
 mod prompt;
 mod repeat;
 mod session;
+mod ticket;
 mod waiting;
 pub mod wording;
 
@@ -19,28 +22,28 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use authorize::CallRequest;
-pub(crate) use authorize::{CallContext, Permit, Step};
-pub use card::{Card, CardDetails, OtherCall, Resume};
-pub use history::History;
-pub use history::{CallState, CallSummary};
 use postern_audit::{EndReason, Event, LockCause, PresenceEvidence};
 use postern_os::Moment;
 use postern_types::{BootId, CredentialId, Host, ProcessKey, SessionId};
-pub(crate) use prompt::DetachReason;
-use prompt::Prompt;
-pub use prompt::{Answer, CardAnswer};
-pub use repeat::repeat_fingerprint;
-use session::Session;
-pub(crate) use session::SessionHandle;
-pub use session::SessionView;
 
+pub use self::answer::{Answer, CardAnswer};
+pub(crate) use self::authorize::Permit;
+pub(crate) use self::call::CallContext;
+pub use self::call::CallRequest;
+pub use self::card::{Card, CardDetails, OtherCall, Resume};
+pub use self::history::{CallState, CallSummary, History};
+pub(crate) use self::prompt::DetachReason;
+use self::prompt::Prompt;
+pub use self::repeat::repeat_fingerprint;
+use self::session::Session;
+pub(crate) use self::session::SessionHandle;
+pub use self::session::SessionView;
 use crate::snapshot::ConfigSnapshot;
 
-/// A pause shorter than this is the clocks' own noise.
-const SLEEP: Duration = Duration::from_secs(1);
+/// The machine counts as having slept only after a pause this long. A shorter one is noise in the clocks.
+const MIN_SLEEP: Duration = Duration::from_secs(1);
 
-/// Which gateway, on which boot of the machine, in which epoch.
+/// Identifies an epoch: one unlocked period of one gateway, on one boot of the machine.
 #[derive(Clone, Debug)]
 pub struct EpochId {
     pub host_boot_id: String,
@@ -51,44 +54,62 @@ pub struct EpochId {
 /// What one session approval covers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum GrantTarget {
+    /// Calls that use this credential.
     Credential(CredentialId),
     /// Calls to this host that carry no credential.
     Host(Host),
 }
 
+/// How far [`AuthState::authorize`] has got with a call, and what it needs next.
+pub(crate) enum Progress {
+    Allowed(Permit),
+    /// The configuration has changed since the call was described, so it must be described again.
+    NeedsDescription,
+    /// A card is to be shown, and needs the start of the body first.
+    NeedsPreview,
+    /// A prompt has just been raised, and the call waits for its answer.
+    PromptRaised,
+    /// The call waits for the answer to a prompt that was raised earlier.
+    Waiting,
+}
+
+/// The sessions, grants and prompts of one epoch.
+///
+/// Its public methods are what a person can see and do: list and revoke sessions, and list and answer prompts.
+/// Only this crate can judge a call, move the clock or emit events.
 pub struct AuthState {
     epoch_id: EpochId,
     snapshot: Arc<ConfigSnapshot>,
     now: Moment,
     unlocked_at: Moment,
-    person_seen_at: Duration,
+    last_user_activity: Duration,
     sessions: HashMap<SessionId, Session>,
-    /// A root, with the run that it is under.
+    /// The session of each root process. The key includes the `postern run` that the root is under.
     roots: HashMap<(ProcessKey, Option<ProcessKey>), SessionId>,
-    /// Oldest first.
+    /// The prompts that wait for an answer, oldest first.
     prompts: Vec<Prompt>,
-    /// The unspent `--allow`s of each run.
+    /// What each run was granted with `--allow`, and has not used yet.
     allowances: HashMap<ProcessKey, HashMap<GrantTarget, PresenceEvidence>>,
     history: History,
+    /// The events that have not been handed to the log yet.
     outbox: Vec<Event>,
 }
 
 impl AuthState {
+    /// Starts an epoch without any session or grant. `history` only adds context and restrictions.
     pub fn new(epoch_id: EpochId, snapshot: Arc<ConfigSnapshot>, history: History, now: Moment) -> Self {
-        let (sessions, roots, prompts, allowances, outbox) = Default::default();
         Self {
             epoch_id,
             snapshot,
-
             now,
             unlocked_at: now,
-            person_seen_at: now.elapsed,
-            sessions,
-            roots,
-            prompts,
-            allowances,
+            last_user_activity: now.elapsed,
+            sessions: HashMap::new(),
+            roots: HashMap::new(),
+            prompts: Vec::new(),
+            allowances: HashMap::new(),
             history,
-            outbox,
+            outbox: Vec::new(),
         }
     }
 
@@ -100,63 +121,68 @@ impl AuthState {
         self.epoch_id.epoch
     }
 
-    /// Moves the clock. Says so if this epoch must now end.
+    /// Moves the clock and expires overdue prompts. Returns a cause if the epoch must now end.
     #[must_use]
-    pub fn advance_to(&mut self, now: Moment) -> Option<LockCause> {
+    pub(crate) fn advance_to(&mut self, now: Moment) -> Option<LockCause> {
         self.now = now;
         let idle_limit = Duration::from_secs(self.snapshot.settings.lock.idle_seconds.get().into());
-        if now.asleep > self.unlocked_at.asleep + SLEEP {
+        if now.asleep > self.unlocked_at.asleep + MIN_SLEEP {
             return Some(LockCause::Sleep);
         }
-        if now.elapsed >= self.person_seen_at + idle_limit {
+        if now.elapsed >= self.last_user_activity + idle_limit {
             return Some(LockCause::Idle);
         }
         self.expire_prompts();
         None
     }
 
+    /// Restarts the idle timeout, because a person has done something.
     pub fn record_user_activity(&mut self) {
-        self.person_seen_at = self.now.elapsed;
+        self.last_user_activity = self.now.elapsed;
     }
 
-    /// Puts new rules in force, and has every waiting and running call judged again.
-    pub fn set_snapshot(&mut self, snapshot: Arc<ConfigSnapshot>) {
+    /// Puts a new configuration in force, and has every waiting and running call judged again.
+    pub(crate) fn set_snapshot(&mut self, snapshot: Arc<ConfigSnapshot>) {
         self.snapshot = snapshot;
         self.withdraw_prompts_for_unusable_credentials();
-        self.sessions.values().for_each(Session::wake);
+        for session in self.sessions.values() {
+            session.wake();
+        }
     }
 
+    /// Approves `grant_targets` in advance. Each goes to the first session under `run` that needs it.
     pub fn allow(
         &mut self,
         run: ProcessKey,
         grant_targets: HashSet<GrantTarget>,
         evidence: &PresenceEvidence,
     ) {
-        self.allowances
-            .entry(run)
-            .or_default()
-            .extend(grant_targets.into_iter().map(|grant_target| (grant_target, evidence.clone())));
+        let allowances = self.allowances.entry(run).or_default();
+        for grant_target in grant_targets {
+            allowances.insert(grant_target, evidence.clone());
+        }
     }
 
+    /// Drops the unused allowances of a run that has exited.
     pub fn forget_run(&mut self, run: ProcessKey) {
         self.allowances.remove(&run);
     }
 
     /// Ends the epoch, and returns its last events.
-    pub fn end(mut self, reason: EndReason) -> Vec<Event> {
+    pub(crate) fn end(mut self, reason: EndReason) -> Vec<Event> {
         for id in self.sessions.keys().copied().collect::<Vec<_>>() {
             self.end_session(id, reason);
         }
         self.outbox
     }
 
-    /// Notes an event and queues it for the log.
-    pub fn emit(&mut self, event: Event) {
+    /// Applies an event to the history, and queues it for the log.
+    pub(crate) fn emit(&mut self, event: Event) {
         self.history.apply(&event, self.epoch_id.boot_id, None);
         self.outbox.push(event);
     }
 
-    pub fn take_events(&mut self) -> impl Iterator<Item = Event> {
+    pub(crate) fn take_events(&mut self) -> impl Iterator<Item = Event> {
         self.outbox.drain(..)
     }
 }

@@ -4,114 +4,55 @@
 //! waiting, the prompt is withdrawn and they raise a new one. Any other change to a card raises its revision, and
 //! an approval of an earlier revision is refused.
 
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use postern_audit::{Approval, DenialCause, Event, PresenceEvidence, PromptReason, Scope};
-use postern_policy::{RequiredApproval, Rule};
-use postern_types::{ApprovalId, CallId, text};
-use postern_vault::HostKey;
-use serde::{Deserialize, Serialize};
+use postern_audit::{Approval, Event, PresenceEvidence, PromptReason, Scope};
+use postern_policy::RequiredApproval;
+use postern_types::{ApprovalId, CallId, ProcessKey, SessionId, text};
 
-use super::session::{DenialCooldown, Grant};
+use super::call::CallContext;
+use super::card::{Card, Question};
+use super::session::{DenialCooldown, Grant, Session};
+use super::ticket::{Reply, Ticket};
 use super::waiting::{WaitingCall, WaitingCalls};
-use super::{AuthState, CallContext, Card, GrantTarget, Step};
-use crate::CommandError;
+use super::{AuthState, GrantTarget, Progress};
 use crate::refusal::RefusalReason;
 
-const HOLD: Duration = Duration::from_secs(60);
-/// After so many denied calls within the hold, all others of the same cover are refused too.
-const MAX_DENIALS: usize = 3;
+/// How long matching calls are refused after a denial, without a person being asked again.
+const DENIAL_COOLDOWN: Duration = Duration::from_secs(60);
 const MAX_PROMPTS_PER_SESSION: usize = 64;
-/// Beyond this a session may have only one, so that other agents cannot keep it from being asked about.
+/// Beyond this total, a session may have only one prompt, so that no agent can crowd out another's first.
 const MAX_PROMPTS: usize = 256;
 /// Why a prompt is withdrawn when its call has gone and a different one waits.
 const CALL_REPLACED: &str = "call_replaced";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[derive(strum::Display, strum::EnumString, strum::VariantNames)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-#[strum(parse_err_ty = String, parse_err_fn = postern_types::expected_one_of::<Answer>)]
-pub enum Answer {
-    /// Grant what the card asks for.
-    Approve,
-    /// Grant only the call on the card.
-    Once,
-    /// Approve, and add a rule that lets any approved process read this host.
-    Always,
-    Deny,
-    /// Deny, and add a rule that forbids this host.
-    Never,
-}
-
-impl Answer {
-    pub fn is_denial(self) -> bool {
-        matches!(self, Self::Deny | Self::Never)
-    }
-}
-
-/// An answer, with the card that it was given to.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct CardAnswer {
-    pub approval_id: ApprovalId,
-    pub answer: Answer,
-    /// The revision of the card that was shown. Only a denial, or a program with a passphrase file, may leave
-    /// it out.
-    pub revision: Option<u64>,
-}
-
-pub(super) enum Reply {
-    /// Look at the session's grants again.
-    Retry,
-    Once(CallId, Grant),
-    /// The host key on the card is the right one.
-    HostKey,
-    Refused(RefusalReason),
-}
-
-/// What a person is to be asked.
-pub(super) struct Asking {
-    pub need: RequiredApproval,
-    /// What rules out anything less.
-    pub forbids: Vec<Rule>,
-    /// If set, the question is whether this is the host's key.
-    pub host_key: Option<HostKey>,
-}
-
-/// A waiting call's share in a prompt.
-#[derive(Clone, Default)]
-pub(super) struct Ticket(Arc<OnceLock<Reply>>);
-
-impl Ticket {
-    pub fn reply(&self) -> Option<&Reply> {
-        self.0.get()
-    }
-
-    fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-}
-
+/// Why a call stops waiting on its prompt.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum DetachReason {
-    /// Policy no longer asks this of the call.
-    Decided,
+    /// Policy no longer requires this approval for the call.
+    NoLongerNeeded,
     ClientGone,
 }
 
+/// A question that waits for a person's answer.
 pub(super) struct Prompt {
     pub approval: Approval,
     pub card: Card,
     grant_target: GrantTarget,
     need: RequiredApproval,
     waiting: WaitingCalls,
+    /// Why the agent lost the approvals of its previous session, if this is its first prompt since.
     reauth: Option<PromptReason>,
     deadline: Duration,
     ticket: Ticket,
 }
 
 impl Prompt {
+    /// Returns the call on the card, unless it has given up waiting.
+    pub fn waiting_call_id(&self) -> Option<CallId> {
+        self.waiting.on_card().map(|call| call.id)
+    }
+
     /// Adds a call to the card. The retry of a call that gave up shows nothing new, so the revision stays.
     fn join(&mut self, call: &mut CallContext) {
         if self.waiting.count() > 0 {
@@ -121,8 +62,9 @@ impl Prompt {
         call.ticket = Some(self.ticket.clone());
     }
 
-    /// The card without what may change within one revision: the countdown, and which attempt at its call waits.
-    fn revision_of_card(&self) -> Card {
+    /// Returns the card without the parts that may change within one revision: the countdown, and which attempt at
+    /// its call is waiting.
+    pub fn stable_card(&self) -> Card {
         let mut card = self.card.clone();
         card.waiting_calls = self.waiting.count().max(1);
         card.other_calls = self.waiting.others().map(|call| call.logged.clone()).collect();
@@ -131,135 +73,164 @@ impl Prompt {
         }
         card
     }
-
-    /// What an approval would be about, as the log would have it.
-    fn approval_for(&self, once: bool) -> Result<Approval, CommandError> {
-        if !once {
-            return Ok(self.approval.clone());
-        }
-        let call = self.waiting.on_card().ok_or_else(|| {
-            CommandError::refused(
-                "the call on this card has given up waiting; approve the session or deny it",
-            )
-        })?;
-        Ok(Approval { scope: Scope::Call, call_id: call.id, ..self.approval.clone() })
-    }
 }
 
 impl AuthState {
-    pub(super) fn ask(&mut self, call: &mut CallContext, asking: Asking) -> Result<Step, RefusalReason> {
-        let need = asking.need;
-        let (session_id, grant_target) = (call.session.id, call.description.grant_target());
-        let is_alike = |prompt: &Prompt| {
-            (prompt.approval.session_id, &prompt.grant_target, prompt.need)
-                == (session_id, &grant_target, need)
-        };
-        let is_own = |prompt: &Prompt| call.ticket.as_ref().is_some_and(|ticket| ticket.is(&prompt.ticket));
-        if self.prompts.iter().any(|prompt| is_own(prompt) && is_alike(prompt)) {
-            return Ok(Step::Waiting);
+    /// Makes `call` wait on a prompt for `question`, which is raised unless the call can share one. Returns `None`
+    /// if an `--allow` has answered the question at once, so that the call must be judged again.
+    pub(super) fn ask(
+        &mut self,
+        call: &mut CallContext,
+        question: Question,
+    ) -> Result<Option<Progress>, RefusalReason> {
+        let need = question.need;
+        let grant_target = call.request.grant_target();
+        if let Some(progress) = self.join_prompt(call, &grant_target, need) {
+            return Ok(Some(progress));
         }
-        self.detach_from_prompt(call, DetachReason::Decided);
-        if let Some(prompt) = self.prompts.iter_mut().find(|prompt| !need.is_per_call() && is_alike(prompt)) {
-            if prompt.waiting.count() == 0 && !prompt.card.shows(call) {
-                let id = prompt.approval.approval_id;
-                self.withdraw_prompt(id, CALL_REPLACED);
-            } else if call.preview.is_none() {
-                return Ok(Step::Preview);
-            } else {
-                prompt.join(call);
-                return Ok(Step::Waiting);
-            }
+        if let Some(session) = self.sessions.get_mut(&call.session.id) {
+            session.check_cooldowns(&grant_target, &call.request.display, self.now.elapsed)?;
         }
-        self.check_holds(call, &grant_target)?;
 
-        let session = self.session_of(call)?;
-        let allowed = session
-            .root
-            .run
-            .filter(|_| !need.is_per_call())
-            .and_then(|run| Some((run, self.allowances.get(&run)?.get(&grant_target)?)));
-        let allowed = allowed.filter(|(_, evidence)| evidence.method.is_verified() || !need.is_verified());
-        let allowed = allowed.map(|(run, evidence)| (run, evidence.clone()));
+        let session = self.session_of(&call.session)?;
+        let allowance = self.allowance_for(session, &grant_target, need);
         let timeout = Duration::from_secs(self.snapshot.settings.approval.timeout_seconds.into());
-        if allowed.is_none() && !timeout.is_zero() {
-            let own = self.prompts.iter().filter(|prompt| prompt.approval.session_id == session_id);
-            if own.count() >= if self.prompts.len() < MAX_PROMPTS { MAX_PROMPTS_PER_SESSION } else { 1 } {
-                return Err(RefusalReason::Limit("too many prompts are waiting for an answer"));
-            }
+        if allowance.is_none() && !timeout.is_zero() {
+            self.check_prompt_limit(call.session.id)?;
             if call.preview.is_none() {
-                return Ok(Step::Preview);
+                return Ok(Some(Progress::NeedsPreview));
             }
         }
+        let mut prompt = self.new_prompt(call, session, question, timeout);
+        prompt.join(call);
 
-        let card = self.card(call, session, asking);
-        let credential = call.description.credential.as_ref();
+        if let Some((run, evidence)) = allowance {
+            self.log_prompt(&prompt, "no card: allowed up front; ");
+            self.allowances.entry(run).or_default().remove(&grant_target);
+            let approval = prompt.approval.clone();
+            self.approve(prompt, approval, evidence);
+            Ok(None)
+        } else if timeout.is_zero() {
+            self.log_prompt(&prompt, "no card: prompts do not wait; ");
+            call.ticket = None;
+            Err(self.expire(prompt))
+        } else {
+            self.log_prompt(&prompt, "");
+            self.prompts.push(prompt);
+            Ok(Some(Progress::PromptRaised))
+        }
+    }
+
+    /// Keeps the call on its prompt, or adds it to one that asks the same. Returns `None` if it needs a new one.
+    fn join_prompt(
+        &mut self,
+        call: &mut CallContext,
+        grant_target: &GrantTarget,
+        need: RequiredApproval,
+    ) -> Option<Progress> {
+        let session_id = call.session.id;
+        let asks_the_same = |prompt: &Prompt| {
+            prompt.approval.session_id == session_id
+                && prompt.grant_target == *grant_target
+                && prompt.need == need
+        };
+        if let Some(ticket) = &call.ticket
+            && self.prompts.iter().any(|prompt| prompt.ticket.is_same_as(ticket) && asks_the_same(prompt))
+        {
+            return Some(Progress::Waiting);
+        }
+        self.detach_from_prompt(call, DetachReason::NoLongerNeeded);
+        if need.is_per_call() {
+            return None;
+        }
+        let prompt = self.prompts.iter_mut().find(|prompt| asks_the_same(prompt))?;
+        if prompt.waiting.count() == 0 && !prompt.card.shows(call) {
+            let id = prompt.approval.approval_id;
+            self.withdraw_prompt(id, CALL_REPLACED);
+            return None;
+        }
+        if call.preview.is_none() {
+            return Some(Progress::NeedsPreview);
+        }
+        prompt.join(call);
+        Some(Progress::Waiting)
+    }
+
+    /// Finds an unused `--allow` of the session's run that is strong enough for `need`.
+    fn allowance_for(
+        &self,
+        session: &Session,
+        grant_target: &GrantTarget,
+        need: RequiredApproval,
+    ) -> Option<(ProcessKey, PresenceEvidence)> {
+        let run = session.root.run?;
+        let evidence = self.allowances.get(&run)?.get(grant_target)?;
+        let is_enough = !need.is_per_call() && (evidence.method.is_verified() || !need.is_verified());
+        is_enough.then(|| (run, evidence.clone()))
+    }
+
+    fn check_prompt_limit(&self, session_id: SessionId) -> Result<(), RefusalReason> {
+        let limit = if self.prompts.len() < MAX_PROMPTS { MAX_PROMPTS_PER_SESSION } else { 1 };
+        let open = self.prompts.iter().filter(|prompt| prompt.approval.session_id == session_id).count();
+        if open >= limit {
+            return Err(RefusalReason::Limit("too many prompts are waiting for an answer"));
+        }
+        Ok(())
+    }
+
+    fn new_prompt(
+        &self,
+        call: &CallContext,
+        session: &Session,
+        question: Question,
+        timeout: Duration,
+    ) -> Prompt {
+        let need = question.need;
+        let card = self.new_card(call, session, question);
+        let credential = call.request.credential.as_ref();
         let approval = Approval {
             approval_id: card.approval_id,
-            session_id,
+            session_id: call.session.id,
             call_id: call.id,
             scope: card.scope,
             credential_id: credential.map(|credential| credential.id),
             label: card.credential.clone(),
             host: credential.is_none().then(|| card.host.clone()),
         };
-        let reauth = session.reauth.filter(|_| session.approved.is_none());
-        let shown = if allowed.is_some() {
-            format!("no card: allowed up front; {}", card.summary())
-        } else if timeout.is_zero() {
-            format!("no card: prompts do not wait; {}", card.summary())
-        } else {
-            card.summary()
-        };
-        self.emit(Event::ApprovalRequested { approval: approval.clone(), reason: card.reason, shown });
-        let mut prompt = Prompt {
-            approval: approval.clone(),
+        Prompt {
+            approval,
             card,
-            grant_target,
+            grant_target: call.request.grant_target(),
             need,
             waiting: WaitingCalls::default(),
-            reauth,
+            reauth: session.reauth.filter(|_| session.process_grant.is_none()),
             deadline: self.now.elapsed + timeout,
             ticket: Ticket::default(),
-        };
-        prompt.join(call);
-        match allowed {
-            Some((run, evidence)) => {
-                self.allowances.entry(run).or_default().remove(&prompt.grant_target);
-                self.approve(prompt, approval, evidence);
-            }
-            None if timeout.is_zero() => {
-                call.ticket = None;
-                return Err(self.expire(prompt));
-            }
-            None => {
-                self.prompts.push(prompt);
-                return Ok(Step::Asked);
-            }
         }
-        self.authorize(call)
     }
 
-    fn check_holds(&mut self, call: &CallContext, grant_target: &GrantTarget) -> Result<(), RefusalReason> {
-        let Some(session) = self.sessions.get_mut(&call.session.id) else { return Ok(()) };
-        session.cooldowns.retain(|cooldown| cooldown.until > self.now.elapsed);
-        let cooldowns = || session.cooldowns.iter().filter(|cooldown| cooldown.grant_target == *grant_target);
-        let same = cooldowns()
-            .find(|cooldown| cooldown.call.as_ref().is_none_or(|denied| *denied == call.description.display));
-        same.or_else(|| cooldowns().nth(MAX_DENIALS - 1))
-            .map_or(Ok(()), |cooldown| Err(cooldown.refusal.clone()))
+    /// Logs that approval was requested. `prefix` says why no card is shown, if none is.
+    fn log_prompt(&mut self, prompt: &Prompt, prefix: &str) {
+        let approval = prompt.approval.clone();
+        tracing::debug!(approval_id = %approval.approval_id, call = %approval.call_id, "a call needs approval");
+        let shown = format!("{prefix}{}", prompt.card.summary());
+        self.emit(Event::ApprovalRequested { approval, reason: prompt.card.reason, shown });
     }
 
-    /// Takes a call off its prompt. A session prompt outlives a client that gives up, for the retry.
-    pub(crate) fn detach_from_prompt(&mut self, call: &mut CallContext, why: DetachReason) {
+    /// Takes a call off its prompt. A session prompt outlives a client that gives up, so that a retry can use the
+    /// answer.
+    pub(crate) fn detach_from_prompt(&mut self, call: &mut CallContext, reason: DetachReason) {
         let Some(ticket) = call.ticket.take() else { return };
-        let Some(prompt) = self.prompts.iter_mut().find(|prompt| prompt.ticket.is(&ticket)) else { return };
+        let Some(prompt) = self.prompts.iter_mut().find(|prompt| prompt.ticket.is_same_as(&ticket)) else {
+            return;
+        };
         prompt.waiting.remove(call.id);
         let id = prompt.approval.approval_id;
         if prompt.waiting.on_card().is_some() {
             prompt.card.revision += 1;
         } else if prompt.waiting.count() > 0 {
             self.withdraw_prompt(id, CALL_REPLACED);
-        } else if why == DetachReason::Decided {
+        } else if reason == DetachReason::NoLongerNeeded {
             self.withdraw_prompt(id, "no_longer_needed");
         } else if prompt.need.is_per_call() {
             self.withdraw_prompt(id, "client_gone");
@@ -271,8 +242,8 @@ impl AuthState {
         self.withdraw_prompts(cause, |prompt| prompt.approval.approval_id == id);
     }
 
-    pub(super) fn withdraw_prompts(&mut self, cause: &str, which: impl Fn(&Prompt) -> bool) {
-        for prompt in self.prompts.extract_if(.., |prompt| which(prompt)).collect::<Vec<_>>() {
+    pub(super) fn withdraw_prompts(&mut self, cause: &str, is_affected: impl Fn(&Prompt) -> bool) {
+        for prompt in self.prompts.extract_if(.., |prompt| is_affected(prompt)).collect::<Vec<_>>() {
             self.emit(Event::ApprovalWithdrawn { approval: prompt.approval.clone(), cause: cause.into() });
             self.close(prompt, Reply::Retry);
         }
@@ -301,22 +272,24 @@ impl AuthState {
         refusal
     }
 
-    /// Waking has every call of the session judged again, so it is done only if one waits for this.
+    /// Gives `reply` to the prompt's calls. Waking a session has all its calls judged again, so that is done only
+    /// if one of them waits on this prompt.
     fn close(&self, prompt: Prompt, reply: Reply) {
-        let _ = prompt.ticket.0.set(reply);
-        if let Some(session) =
-            self.sessions.get(&prompt.approval.session_id).filter(|_| prompt.waiting.count() > 0)
+        prompt.ticket.set_reply(reply);
+        if prompt.waiting.count() > 0
+            && let Some(session) = self.sessions.get(&prompt.approval.session_id)
         {
             session.wake();
         }
     }
 
+    /// Returns the card of each waiting prompt, oldest first.
     pub fn cards(&self) -> Vec<Card> {
         self.prompts.iter().map(|prompt| self.current_card(prompt)).collect()
     }
 
-    fn current_card(&self, prompt: &Prompt) -> Card {
-        let mut card = prompt.revision_of_card();
+    pub(super) fn current_card(&self, prompt: &Prompt) -> Card {
+        let mut card = prompt.stable_card();
         card.expires_in_seconds = prompt.deadline.saturating_sub(self.now.elapsed).as_secs();
         card.waiting_calls = prompt.waiting.count();
         card.call_is_waiting = card.waiting_calls > 0;
@@ -327,127 +300,46 @@ impl AuthState {
         card
     }
 
-    fn position(&self, id: ApprovalId) -> Result<(usize, &Prompt), CommandError> {
-        self.prompts.iter().enumerate().find(|(_, prompt)| prompt.approval.approval_id == id).ok_or_else(|| {
-            CommandError::refused(format!(
-                "{id} is not waiting: it was answered, expired or withdrawn, or a different call has taken its \
-                 place. `postern approvals` shows what is"
-            ))
-        })
-    }
-
-    /// Finds the prompt that `given` answers. A denial lets nothing through, so it holds for any revision.
-    fn answered_prompt(&self, given: CardAnswer) -> Result<&Prompt, CommandError> {
-        let (_, prompt) = self.position(given.approval_id)?;
-        if !given.answer.is_denial() && given.revision.is_some_and(|shown| shown != prompt.card.revision) {
-            tracing::debug!(approval_id = %given.approval_id, "refusing an answer to a card that has changed");
-            return Err(CommandError::refused(
-                "the card has changed since it was shown, so nothing was approved; look at it again",
-            ));
-        }
-        Ok(prompt)
-    }
-
-    /// The card that `given` answers, unless it has gone or changed.
-    pub fn answered_card(&self, given: CardAnswer) -> Result<Card, CommandError> {
-        Ok(self.current_card(self.answered_prompt(given)?))
-    }
-
-    /// What a passkey signs to give this answer: the approval, and the revision of its card.
-    pub fn to_be_signed(&self, given: CardAnswer) -> Result<(Approval, Card), CommandError> {
-        let prompt = self.answered_prompt(given)?;
-        Ok((prompt.approval_for(given.answer == Answer::Once)?, prompt.revision_of_card()))
-    }
-
-    /// Denies a prompt on behalf of the process `pid`, and returns its card.
-    pub fn deny(&mut self, id: ApprovalId, cause: DenialCause, pid: u32) -> Result<Card, CommandError> {
-        let prompt = self.prompts.remove(self.position(id)?.0);
-        let card = self.current_card(&prompt);
-        self.emit(Event::ApprovalDenied {
-            approval: prompt.approval.clone(),
-            cause: Some(cause),
-            pid: Some(pid),
-        });
-        self.cooldown(prompt);
-        Ok(card)
-    }
-
-    /// Approves a prompt, or with `once` only the call on its card, and returns that card. The caller has checked
-    /// with [`AuthState::answered_card`], in the same step, that the card is the one that was shown.
-    pub fn grant(
-        &mut self,
-        id: ApprovalId,
-        once: bool,
-        evidence: PresenceEvidence,
-    ) -> Result<Card, CommandError> {
-        let (index, prompt) = self.position(id)?;
-        let card = self.current_card(prompt);
-        if card.needs_verified && !evidence.method.is_verified() {
-            return Err(CommandError::refused(
-                "policy wants a verified person for this: use the passphrase, Touch ID or a passkey; a file or a click is not enough",
-            ));
-        }
-        let approval = prompt.approval_for(once)?;
-        let prompt = self.prompts.remove(index);
-        self.approve(prompt, approval, evidence);
-        Ok(card)
-    }
-
-    fn cooldown(&mut self, prompt: Prompt) {
+    /// Refuses the calls of a denied prompt, and starts the cooldown for matching ones.
+    pub(super) fn reject(&mut self, prompt: Prompt) {
         let refusal =
             RefusalReason::Denied { approval_id: prompt.approval.approval_id, reauth: prompt.reauth };
         if let Some(session) = self.sessions.get_mut(&prompt.approval.session_id) {
-            let call =
-                prompt.card.details.clone().filter(|_| prompt.need.is_per_call()).map(|details| details.call);
-            session.cooldowns.push(DenialCooldown {
+            let call = match &prompt.card.details {
+                Some(details) if prompt.need.is_per_call() => Some(details.call.clone()),
+                _ => None,
+            };
+            session.add_cooldown(DenialCooldown {
                 grant_target: prompt.grant_target.clone(),
                 call,
-                until: self.now.elapsed + HOLD,
+                until: self.now.elapsed + DENIAL_COOLDOWN,
                 refusal: refusal.clone(),
             });
         }
         self.close(prompt, Reply::Refused(refusal));
     }
 
-    fn approve(&mut self, prompt: Prompt, approval: Approval, evidence: PresenceEvidence) {
+    /// Grants `approval`, which is what the prompt asked for or only the call on its card.
+    pub(super) fn approve(&mut self, prompt: Prompt, approval: Approval, evidence: PresenceEvidence) {
         let Some(session) = self.sessions.get_mut(&prompt.approval.session_id) else { return };
         let grant =
             Grant { approval_id: prompt.approval.approval_id, verified: evidence.method.is_verified() };
         let reply = match approval.scope {
             Scope::Session => {
-                let covering = grant.or_stronger(session.grants.get(&prompt.grant_target).copied());
-                session.grants.insert(prompt.grant_target.clone(), covering);
-                session.approved = Some(grant.or_stronger(session.approved));
+                session.add_grant(prompt.grant_target.clone(), grant);
                 Reply::Retry
             }
-            Scope::Call if prompt.card.host_key.is_some() => Reply::HostKey,
+            Scope::Call if prompt.card.host_key.is_some() => Reply::HostKeyConfirmed,
             Scope::Call => Reply::Once(approval.call_id, grant),
         };
         // Calls that wait on other prompts may now need less.
         session.wake();
-        // A call approval never stands in for approving the process. The card said that it does both.
-        if session.approved.is_none() {
-            let (approval_id, reason) =
-                (ApprovalId::random(), prompt.reauth.unwrap_or(PromptReason::NewSession));
-            session.approved = Some(Grant { approval_id, ..grant });
-            let approval = Approval {
-                approval_id,
-                scope: Scope::Session,
-                credential_id: None,
-                label: None,
-                host: None,
-                ..approval
-            };
-            let shown = format!(
-                "on the card of {}: {}",
-                grant.approval_id,
-                text::shorten(&prompt.card.root.program.path, 200)
-            );
-            self.emit(Event::ApprovalRequested { approval: approval.clone(), reason, shown });
-            self.emit(Event::ApprovalApproved {
-                approval,
-                evidence: PresenceEvidence { assertion: None, ..evidence.clone() },
-            });
+        // A call approval never stands in for approving the process. The card said that the answer does both,
+        // so the process gets an approval of its own.
+        if session.process_grant.is_none() {
+            let approval_id = ApprovalId::random();
+            session.process_grant = Some(Grant { approval_id, ..grant });
+            self.log_process_approval(&prompt, Approval { approval_id, ..approval.clone() }, &evidence);
         }
         // The session's other cards no longer approve the process.
         for other in &mut self.prompts {
@@ -458,5 +350,17 @@ impl AuthState {
         }
         self.emit(Event::ApprovalApproved { approval, evidence });
         self.close(prompt, reply);
+    }
+
+    /// Logs the approval of a process that was given on the card of `prompt`, together with that of one call.
+    fn log_process_approval(&mut self, prompt: &Prompt, approval: Approval, evidence: &PresenceEvidence) {
+        let approval =
+            Approval { scope: Scope::Session, credential_id: None, label: None, host: None, ..approval };
+        let reason = prompt.reauth.unwrap_or(PromptReason::NewSession);
+        let program = text::shorten(&prompt.card.root.program.path, 200);
+        let shown = format!("on the card of {}: {program}", prompt.approval.approval_id);
+        self.emit(Event::ApprovalRequested { approval: approval.clone(), reason, shown });
+        let evidence = PresenceEvidence { assertion: None, ..evidence.clone() };
+        self.emit(Event::ApprovalApproved { approval, evidence });
     }
 }

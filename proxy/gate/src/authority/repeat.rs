@@ -3,9 +3,9 @@
 use postern_policy::Action;
 use postern_vault::{Credential, Secrets};
 
-/// The fingerprint of a call, or none if sending it twice does no more than sending it once.
+/// Returns the fingerprint of a call, or `None` if sending it twice does no more than sending it once.
 ///
-/// `identity` is the same text for like calls. An adapter gives none for a call that its own protocol defines
+/// `identity` is the same text for equivalent calls. An adapter gives none for a call that its own protocol defines
 /// as idempotent, or that it cannot tell from others. Fingerprints are compared with those in the log, so the
 /// form of that text must not change.
 pub fn repeat_fingerprint(

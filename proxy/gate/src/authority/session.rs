@@ -14,38 +14,45 @@ use crate::attribution::{Caller, Root};
 use crate::refusal::RefusalReason;
 
 const MAX_SESSIONS: usize = 4096;
+/// After this many denials within their cooldown, every other call with the same grant target is refused too.
+const MAX_DENIALS: usize = 3;
 
+/// An approval that is in force.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Grant {
     pub approval_id: ApprovalId,
+    /// The person proved who they are, which a click does not.
     pub verified: bool,
 }
 
 impl Grant {
-    /// This grant, unless an `earlier` one is worth as much: a click must not undo a verified approval.
-    pub fn or_stronger(self, earlier: Option<Self>) -> Self {
+    /// Returns the `earlier` grant if it is at least as strong. A click must not undo a verified approval.
+    fn or_stronger(self, earlier: Option<Self>) -> Self {
         earlier.filter(|earlier| earlier.verified || !self.verified).unwrap_or(self)
     }
 }
 
-/// A denial that still answers for like calls, so that a retry loop cannot flood the person.
+/// A denial that also refuses matching calls for a while, so that a retry loop cannot flood the person with cards.
 pub(super) struct DenialCooldown {
     pub grant_target: GrantTarget,
-    /// The call, if only that was denied.
+    /// The call as it was displayed, if only that call was denied.
     pub call: Option<String>,
     pub until: Duration,
     pub refusal: RefusalReason,
 }
 
+/// The authority of one root process and of everything that it starts.
 pub(super) struct Session {
     pub root: Root,
-    pub work: Workspace,
+    pub workspace: Workspace,
+    /// The ended session that this one follows.
     pub previous: Option<SessionId>,
+    /// Why the approvals of that session no longer hold.
     pub reauth: Option<PromptReason>,
     /// The approval of the process itself.
-    pub approved: Option<Grant>,
+    pub process_grant: Option<Grant>,
     pub grants: HashMap<GrantTarget, Grant>,
-    pub cooldowns: Vec<DenialCooldown>,
+    cooldowns: Vec<DenialCooldown>,
     /// Holds the reason once the session has ended.
     signal: watch::Sender<Option<EndReason>>,
 }
@@ -55,9 +62,37 @@ impl Session {
     pub fn wake(&self) {
         self.signal.send_modify(|_| {});
     }
+
+    /// Adds a session approval, which approves the process too.
+    pub fn add_grant(&mut self, grant_target: GrantTarget, grant: Grant) {
+        let earlier = self.grants.get(&grant_target).copied();
+        self.grants.insert(grant_target, grant.or_stronger(earlier));
+        self.process_grant = Some(grant.or_stronger(self.process_grant));
+    }
+
+    pub fn add_cooldown(&mut self, cooldown: DenialCooldown) {
+        self.cooldowns.push(cooldown);
+    }
+
+    /// Fails if a recent denial applies to the call that is displayed as `call`.
+    pub fn check_cooldowns(
+        &mut self,
+        grant_target: &GrantTarget,
+        call: &str,
+        now: Duration,
+    ) -> Result<(), RefusalReason> {
+        self.cooldowns.retain(|cooldown| cooldown.until > now);
+        let mut recent = self.cooldowns.iter().filter(|cooldown| cooldown.grant_target == *grant_target);
+        let matching =
+            recent.clone().find(|cooldown| cooldown.call.as_deref().is_none_or(|denied| denied == call));
+        match matching.or_else(|| recent.nth(MAX_DENIALS - 1)) {
+            Some(cooldown) => Err(cooldown.refusal.clone()),
+            None => Ok(()),
+        }
+    }
 }
 
-/// A call's tie to its session.
+/// Lets a call watch its session without taking the gate's lock.
 #[derive(Clone)]
 pub(crate) struct SessionHandle {
     pub id: SessionId,
@@ -65,10 +100,12 @@ pub(crate) struct SessionHandle {
 }
 
 impl SessionHandle {
+    /// Fails if the session has ended.
     pub fn check(&self) -> Result<(), RefusalReason> {
-        self.signal
-            .borrow()
-            .map_or(Ok(()), |reason| Err(RefusalReason::SessionEnded { session_id: self.id, reason }))
+        match *self.signal.borrow() {
+            Some(reason) => Err(RefusalReason::SessionEnded { session_id: self.id, reason }),
+            None => Ok(()),
+        }
     }
 
     /// Returns when something has changed since the last time, and at once if the session has ended.
@@ -89,10 +126,11 @@ pub struct SessionView {
     pub rooted_by: RootedBy,
     pub work: Workspace,
     pub approved: bool,
-    /// Credential labels and hosts.
+    /// The labels of the credentials, and the hosts, that the session may use.
     pub grants: Vec<String>,
 }
 
+/// A session that has ended, as the console lists it.
 #[derive(Debug, Serialize)]
 pub struct EndedSession {
     pub session_id: SessionId,
@@ -103,7 +141,12 @@ pub struct EndedSession {
 }
 
 impl AuthState {
-    /// The latest first.
+    pub(super) fn session_of(&self, handle: &SessionHandle) -> Result<&Session, RefusalReason> {
+        handle.check()?;
+        self.sessions.get(&handle.id).ok_or(RefusalReason::Locked { reauth: None })
+    }
+
+    /// Returns up to `limit` ended sessions, the latest first.
     pub fn ended_sessions(&self, limit: usize) -> Vec<EndedSession> {
         let mut ended: Vec<_> =
             self.history.sessions().filter_map(|record| Some((record.ended?, &record.opened))).collect();
@@ -118,7 +161,8 @@ impl AuthState {
         ended.into_iter().take(limit).map(view).collect()
     }
 
-    /// The session that `caller` acts under, if one is open.
+    /// Returns the session that `caller` acts under, if one is open. Fails if the caller has been revoked. A
+    /// session whose root now runs another program is ended here.
     pub(crate) fn find_session(&mut self, caller: &Caller) -> Result<Option<SessionHandle>, RefusalReason> {
         if let Some(session_id) = self.history.revocation_of(caller) {
             return Err(RefusalReason::SessionEnded { session_id, reason: EndReason::Revoked });
@@ -139,7 +183,7 @@ impl AuthState {
     pub(crate) fn open_session(
         &mut self,
         caller: &Caller,
-        work: Workspace,
+        workspace: Workspace,
     ) -> Result<(SessionHandle, bool), RefusalReason> {
         if let Some(handle) = self.find_session(caller)? {
             return Ok((handle, false));
@@ -147,7 +191,9 @@ impl AuthState {
         if self.sessions.len() >= MAX_SESSIONS {
             return Err(RefusalReason::Limit("4096 sessions are open"));
         }
-        let (id, root) = (SessionId::random(), caller.root.clone());
+        let id = SessionId::random();
+        let root = caller.root.clone();
+        tracing::debug!(session = %id, pid = root.instance.key.pid, "opening a session");
         let mut opened = SessionOpened {
             session_id: id,
             process: root.process.clone(),
@@ -155,7 +201,7 @@ impl AuthState {
             rooted_by: root.rooted_by,
             host_boot_id: self.epoch_id.host_boot_id.clone(),
             epoch: self.epoch_id.epoch,
-            work: work.clone(),
+            work: workspace.clone(),
             previous_session_id: None,
         };
         let (previous, reauth) = self.history.predecessor(&opened, self.epoch_id.boot_id).unzip();
@@ -164,14 +210,24 @@ impl AuthState {
 
         let (signal, receiver) = watch::channel(None);
         self.roots.insert((root.instance.key, root.run), id);
-        let (grants, cooldowns) = Default::default();
-        self.sessions
-            .insert(id, Session { root, work, previous, reauth, approved: None, grants, cooldowns, signal });
+        let session = Session {
+            root,
+            workspace,
+            previous,
+            reauth,
+            process_grant: None,
+            grants: HashMap::new(),
+            cooldowns: Vec::new(),
+            signal,
+        };
+        self.sessions.insert(id, session);
         Ok((SessionHandle { id, signal: receiver }, true))
     }
 
-    pub fn end_session(&mut self, id: SessionId, reason: EndReason) {
+    /// Ends a session with all its grants and prompts, and tells its calls.
+    pub(crate) fn end_session(&mut self, id: SessionId, reason: EndReason) {
         let Some(session) = self.sessions.remove(&id) else { return };
+        tracing::debug!(session = %id, %reason, "ending a session");
         self.roots.remove(&(session.root.instance.key, session.root.run));
         session.signal.send_replace(Some(reason));
         self.withdraw_prompts(&reason.to_string(), |prompt| prompt.approval.session_id == id);
@@ -193,14 +249,17 @@ impl AuthState {
         }
     }
 
+    /// Returns the processes and runs that stay refused because their session was revoked.
     pub fn barred_processes(&self) -> Vec<ProcessKey> {
         self.history.barred_processes()
     }
 
+    /// Returns each live session with its root process.
     pub fn roots(&self) -> Vec<(SessionId, Instance)> {
         self.sessions.iter().map(|(id, session)| (*id, session.root.instance)).collect()
     }
 
+    /// Returns the live sessions, the one with the oldest root first.
     pub fn session_views(&self) -> Vec<SessionView> {
         let view = |(id, session): (&SessionId, &Session)| {
             let grants = session.grants.keys().filter_map(|grant_target| match grant_target {
@@ -216,8 +275,8 @@ impl AuthState {
                 session_id: *id,
                 process,
                 rooted_by,
-                work: session.work.clone(),
-                approved: session.approved.is_some(),
+                work: session.workspace.clone(),
+                approved: session.process_grant.is_some(),
                 grants,
             }
         };
@@ -226,9 +285,9 @@ impl AuthState {
         views
     }
 
-    /// The recent calls of an approved session and of those that it follows, oldest first.
-    pub fn recent_calls(&self, id: SessionId) -> Result<Vec<CallSummary>, RefusalReason> {
-        match self.sessions.get(&id).and_then(|session| session.approved) {
+    /// Returns the recent calls of an approved session and of those that it follows, oldest first.
+    pub(crate) fn recent_calls(&self, id: SessionId) -> Result<Vec<CallSummary>, RefusalReason> {
+        match self.sessions.get(&id).and_then(|session| session.process_grant) {
             Some(_) => Ok(self.history.calls_up_to(id)),
             None => Err(RefusalReason::Forbidden(
                 "only an agent that a person has approved may list calls; make a harmless call, such as a GET, to be asked about".into(),

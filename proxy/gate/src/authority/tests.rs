@@ -1,4 +1,4 @@
-//! What real processes cannot be made to do on demand: reuse a PID, sleep, reboot, idle for hours.
+//! Tests of what real processes cannot be made to do on demand: reuse a PID, sleep, reboot, or idle for hours.
 
 use jiff::Timestamp;
 use postern_audit::{Method, PresenceEvidence, PromptReason, RootedBy, Target, Workspace};
@@ -30,14 +30,10 @@ fn authority_under(policies: &str, epoch_id: EpochId, history: History) -> AuthS
 }
 
 fn caller(pid: u32, start_time: u64) -> Arc<Caller> {
-    let (key, program) = (
-        ProcessKey { pid, start_time },
-        Program { path: "/bin/agent".into(), sha256: "00".into(), ..Program::default() },
-    );
-    let (instance, process) = (
-        Instance { key, image: Image::default() },
-        Process { key, parent_pid: 1, program, device: 1, inode: 1 },
-    );
+    let key = ProcessKey { pid, start_time };
+    let program = Program { path: "/bin/agent".into(), sha256: "00".into(), ..Program::default() };
+    let instance = Instance { key, image: Image::default() };
+    let process = Process { key, parent_pid: 1, program, device: 1, inode: 1 };
     let root = Root {
         instance,
         process: process.clone(),
@@ -52,7 +48,7 @@ fn caller(pid: u32, start_time: u64) -> Arc<Caller> {
 fn call(authority: &mut AuthState, caller: &Arc<Caller>) -> Result<CallContext, RefusalReason> {
     let (session, _) =
         authority.open_session(caller, Workspace { folder: Some("/work".into()), ..Workspace::default() })?;
-    let reading = Action::Http {
+    let interpretation = Action::Http {
         scheme: Scheme::Https,
         method: "GET".into(),
         path: "/".into(),
@@ -60,7 +56,7 @@ fn call(authority: &mut AuthState, caller: &Arc<Caller>) -> Result<CallContext, 
         foreign_credential: false,
         content: None,
     };
-    let description = CallRequest {
+    let request = CallRequest {
         target: Target::Http {
             method: "GET".into(),
             origin: "https://a.test".parse().unwrap(),
@@ -72,12 +68,11 @@ fn call(authority: &mut AuthState, caller: &Arc<Caller>) -> Result<CallContext, 
         host: "a.test".parse().unwrap(),
         port: 443,
         credential: None,
-        interpretations: vec![reading],
+        interpretations: vec![interpretation],
         fingerprint: None,
         part_of: None,
     };
-    let mut call =
-        CallContext::new(CallId::random(), session, caller.clone(), description, authority.snapshot());
+    let mut call = CallContext::new(CallId::random(), session, caller.clone(), request, authority.snapshot());
     call.preview = Some(String::new());
     Ok(call)
 }
@@ -85,33 +80,34 @@ fn call(authority: &mut AuthState, caller: &Arc<Caller>) -> Result<CallContext, 
 /// Makes a call that must be asked about, and returns it with its card.
 fn asked(authority: &mut AuthState, caller: &Arc<Caller>) -> (CallContext, Card) {
     let mut call = call(authority, caller).unwrap();
-    assert!(matches!(authority.authorize(&mut call), Ok(Step::Asked)));
+    assert!(matches!(authority.authorize(&mut call), Ok(Progress::PromptRaised)));
     (call, authority.cards().pop().unwrap())
 }
 
 fn approved(authority: &mut AuthState, caller: &Arc<Caller>) -> SessionId {
     let (mut call, card) = asked(authority, caller);
-    authority
-        .grant(
-            card.approval_id,
-            false,
-            PresenceEvidence::new(Method::Click, "person".into(), "laptop".into()),
-        )
-        .unwrap();
-    assert!(matches!(authority.authorize(&mut call), Ok(Step::Allowed(_))));
+    authority.grant(card.approval_id, false, evidence(Method::Click)).unwrap();
+    assert!(matches!(authority.authorize(&mut call), Ok(Progress::Allowed(_))));
     card.session_id
 }
 
 /// What the next gateway makes of the log of one that died, and the events that it adds.
 fn after_crash(mut dead: AuthState, epoch_id: EpochId) -> (AuthState, Vec<Event>) {
-    let (mut history, boot_id) = (History::default(), dead.epoch_id.boot_id);
-    dead.take_events()
-        .zip(1..)
-        .for_each(|(event, seq)| history.apply(&event, boot_id, Some((seq, Timestamp::now()))));
+    let mut history = History::default();
+    let boot_id = dead.epoch_id.boot_id;
+    for (event, seq) in dead.take_events().zip(1..) {
+        history.apply(&event, boot_id, Some((seq, Timestamp::now())));
+    }
     let closing = history.recovery_events(&epoch_id, true);
-    closing.iter().for_each(|event| history.apply(event, epoch_id.boot_id, None));
+    for event in &closing {
+        history.apply(event, epoch_id.boot_id, None);
+    }
     history.prune(&epoch_id, Timestamp::now(), |process| vec![process]);
     (authority(epoch_id, history), closing)
+}
+
+fn evidence(method: Method) -> PresenceEvidence {
+    PresenceEvidence::new(method, "person".into(), "laptop".into())
 }
 
 fn at(elapsed: Duration, asleep: Duration) -> Moment {
@@ -199,13 +195,14 @@ fn only_a_person_puts_off_the_idle_lock() {
     authority.record_user_activity();
     assert_eq!(authority.advance_to(at(14 * HOUR, Duration::ZERO)), None);
     let mut busy = call(&mut authority, &caller(7, 100)).unwrap();
-    assert!(matches!(authority.authorize(&mut busy), Ok(Step::Allowed(_))));
+    assert!(matches!(authority.authorize(&mut busy), Ok(Progress::Allowed(_))));
     assert_eq!(authority.advance_to(at(15 * HOUR, Duration::ZERO)), Some(LockCause::Idle));
 }
 
 #[test]
 fn a_denial_holds_for_a_minute() {
-    let (mut authority, agent) = (authority(epoch_id("one"), History::default()), caller(7, 100));
+    let mut authority = authority(epoch_id("one"), History::default());
+    let agent = caller(7, 100);
     let (_, card) = asked(&mut authority, &agent);
     authority.deny(card.approval_id, postern_audit::DenialCause::Command, 1).unwrap();
     assert_eq!(authority.advance_to(at(Duration::from_secs(59), Duration::ZERO)), None);
@@ -219,28 +216,16 @@ fn a_denial_holds_for_a_minute() {
 fn a_click_on_a_leftover_card_does_not_undo_a_verified_grant() {
     let policy = "permit (principal, action, resource)
         when { context.approval.session && (context.port == 443 || context.approval.verified) };";
-    let (mut authority, agent) =
-        (authority_under(policy, epoch_id("one"), History::default()), caller(7, 100));
+    let mut authority = authority_under(policy, epoch_id("one"), History::default());
+    let agent = caller(7, 100);
     let (_, plain) = asked(&mut authority, &agent);
     let mut strict = call(&mut authority, &agent).unwrap();
-    strict.description.port = 8443;
-    assert!(matches!(authority.authorize(&mut strict), Ok(Step::Asked)));
+    strict.request.port = 8443;
+    assert!(matches!(authority.authorize(&mut strict), Ok(Progress::PromptRaised)));
     let verified = authority.cards().pop().unwrap();
-    authority
-        .grant(
-            verified.approval_id,
-            false,
-            PresenceEvidence::new(Method::Passphrase, "person".into(), "laptop".into()),
-        )
-        .unwrap();
-    authority
-        .grant(
-            plain.approval_id,
-            false,
-            PresenceEvidence::new(Method::Click, "person".into(), "laptop".into()),
-        )
-        .unwrap();
-    assert!(matches!(authority.authorize(&mut strict), Ok(Step::Allowed(_))));
+    authority.grant(verified.approval_id, false, evidence(Method::Passphrase)).unwrap();
+    authority.grant(plain.approval_id, false, evidence(Method::Click)).unwrap();
+    assert!(matches!(authority.authorize(&mut strict), Ok(Progress::Allowed(_))));
 }
 
 #[test]
@@ -257,38 +242,40 @@ fn the_touch_id_dialog_says_that_a_first_answer_also_approves_the_process() {
 #[test]
 fn calls_are_kept_for_as_many_predecessors_as_can_be_shown() {
     let mut authority = authority(epoch_id("one"), History::default());
-    let one_life = |pid| {
-        let CallContext { id: call_id, session, description, .. } =
+    let run_one_session = |pid| {
+        let CallContext { id: call_id, session, request, .. } =
             call(&mut authority, &caller(pid, 100)).unwrap();
         for mut event in [
             json!({ "event": "call.requested", "call_id": call_id, "session_id": session.id }),
             json!({ "event": "call.completed", "call_id": call_id, "session_id": session.id }),
         ] {
-            event.as_object_mut().unwrap().append(json!(description.target).as_object_mut().unwrap());
+            event.as_object_mut().unwrap().append(json!(request.target).as_object_mut().unwrap());
             authority.emit(serde_json::from_value(event).unwrap());
         }
         authority.end_session(session.id, EndReason::ProcessExited);
         session.id
     };
-    let newest = (1..=9).map(one_life).last().unwrap();
+    let newest = (1..=9).map(run_one_session).last().unwrap();
     assert_eq!(authority.history.calls_up_to(newest).len(), 5);
     assert_eq!(authority.history.sessions().map(|record| record.calls.len()).sum::<usize>(), 5);
 }
 
 #[test]
 fn only_the_oldest_unknown_outcomes_are_forgotten() {
-    let (mut history, session_id, boot_id) = (History::default(), SessionId::random(), BootId::random());
+    let mut history = History::default();
+    let session_id = SessionId::random();
+    let boot_id = BootId::random();
     for index in 0..12_000 {
-        let place = Some((1, jiff::Timestamp::from_second(index).unwrap()));
+        let position = Some((1, jiff::Timestamp::from_second(index).unwrap()));
         let mut event = json!({
             "call_id": CallId::random(), "session_id": session_id, "fingerprint": index.to_string(),
             "channel": "tunnel", "host": "a.test", "port": 1,
         });
         for name in ["call.requested", "call.outcome_unknown"] {
             event["event"] = name.into();
-            history.apply(&serde_json::from_value(event.clone()).unwrap(), boot_id, place);
+            history.apply(&serde_json::from_value(event.clone()).unwrap(), boot_id, position);
         }
     }
-    let is_kept = |index: i64| history.unknown_like(&index.to_string()).is_some();
+    let is_kept = |index: i64| history.unknown_call_with(&index.to_string()).is_some();
     assert!(!is_kept(0) && (2000..12_000).all(is_kept));
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use postern_policy::Action;
 use postern_types::{CallId, text};
 
-use super::{CallContext, OtherCall};
+use super::call::CallContext;
+use super::card::OtherCall;
 use crate::attribution::Caller;
 
 /// How many calls a card lists besides its own. Any further ones are only counted.
@@ -19,7 +20,7 @@ pub(super) struct WaitingCall {
     /// It is the call that the card was raised for, or a retry that looks exactly the same.
     matches_card: bool,
     is_read_only: bool,
-    /// As the log has it.
+    /// The call as the log has it.
     pub logged: String,
     pub details: OtherCall,
 }
@@ -27,22 +28,22 @@ pub(super) struct WaitingCall {
 impl WaitingCall {
     pub fn new(call: &CallContext, matches_card: bool) -> Self {
         let shorten = |text: &str| text::shorten(text, LISTED_CHARACTERS).into_owned();
-        let description = &call.description;
+        let request = &call.request;
         Self {
             id: call.id,
             caller: call.caller.clone(),
             matches_card,
-            is_read_only: description.interpretations.iter().all(Action::is_read_only),
-            logged: shorten(&description.target.to_string()),
+            is_read_only: request.interpretations.iter().all(Action::is_read_only),
+            logged: shorten(&request.target.to_string()),
             details: OtherCall {
-                call: shorten(&description.display),
+                call: shorten(&request.display),
                 body: call.preview.as_deref().filter(|body| !body.is_empty()).map(shorten),
             },
         }
     }
 }
 
-/// Oldest first.
+/// The calls are kept oldest first.
 #[derive(Default)]
 pub(super) struct WaitingCalls(Vec<WaitingCall>);
 

@@ -1,4 +1,4 @@
-//! A card in words. Every console uses these, so that each says the same of what an answer grants.
+//! The text of a card. Every console uses it, so that all of them say the same about what an answer grants.
 
 use postern_audit::{EndReason, PromptReason, RootedBy, Scope, Workspace};
 use postern_types::text;
@@ -9,7 +9,7 @@ use super::{Answer, CallSummary, Card, CardDetails};
 pub const BRIEF_LIST: usize = 8;
 
 impl Card {
-    /// How many calls wait now, and what that means for an answer.
+    /// Says how many calls wait now, and what that means for an answer.
     pub fn describe_waiting(&self) -> String {
         match self.waiting_calls {
             0 => "No call is waiting: the client gave up. Approving lets a retry through.".into(),
@@ -18,23 +18,23 @@ impl Card {
         }
     }
 
-    /// The card's call and the first of the others, without queries and bodies.
+    /// Lists the card's call and the first of the others, without queries and bodies.
     pub fn describe_calls(&self) -> String {
-        let own = text::shorten(&self.call, 300);
+        let first = text::shorten(&self.call, 300);
         if self.waiting_calls <= 1 {
-            return own.into_owned();
+            return first.into_owned();
         }
-        let mut words = format!("{} calls: {own}", self.waiting_calls);
+        let mut calls = format!("{} calls: {first}", self.waiting_calls);
         for call in self.other_calls.iter().take(BRIEF_LIST) {
-            words += &format!("; {call}");
+            calls += &format!("; {call}");
         }
         if self.waiting_calls > BRIEF_LIST + 1 {
-            words += &format!("; and {} more", self.waiting_calls - BRIEF_LIST - 1);
+            calls += &format!("; and {} more", self.waiting_calls - BRIEF_LIST - 1);
         }
-        words
+        calls
     }
 
-    /// Who wants which calls. Every console shows this much before it takes an approval.
+    /// Says which process wants to make which calls. Every console shows this much before it takes an approval.
     pub fn describe_request(&self) -> String {
         let (root, caller) = (&self.root, &self.caller);
         let through = if caller.key == root.key {
@@ -51,19 +51,19 @@ impl Card {
         )
     }
 
-    /// What a session approval of this card covers.
+    /// Names the credential or host that a session approval of this card covers.
     pub fn covered(&self) -> String {
         self.credential
             .as_ref()
             .map_or_else(|| format!("host {}", self.host), |label| format!("credential {label}"))
     }
 
-    /// The keys that answer this card, each with exactly what it grants.
+    /// Returns the keys that answer this card, each with its answer and with exactly what that grants.
     pub fn choices(&self) -> Vec<(char, Answer, String)> {
         let process = if self.approves_process { " and approve this agent process" } else { "" };
-        let typed = if self.needs_verified { " (needs a verified person)" } else { "" };
+        let verification = if self.needs_verified { " (needs a verified person)" } else { "" };
         let which = if self.waiting_calls > 1 { "the first call" } else { "this call" };
-        let once = format!("allow only {which}{process}{typed}");
+        let once = format!("allow only {which}{process}{verification}");
         let mut choices = match self.scope {
             Scope::Call if self.host_key.is_some() => {
                 vec![('y', Answer::Approve, format!("pin this host key for good, and go on{process}"))]
@@ -71,38 +71,41 @@ impl Card {
             Scope::Call => vec![('y', Answer::Approve, once)],
             Scope::Session => {
                 let session = format!(
-                    "allow {} for this agent and all it starts, until it exits{typed}",
+                    "allow {} for this agent and all it starts, until it exits{verification}",
                     self.covered()
                 );
-                [('y', Answer::Approve, session)]
-                    .into_iter()
-                    .chain(self.call_is_waiting.then_some(('o', Answer::Once, once)))
-                    .collect()
+                let mut choices = vec![('y', Answer::Approve, session)];
+                if self.call_is_waiting {
+                    choices.push(('o', Answer::Once, once));
+                }
+                choices
             }
         };
-        choices.extend(self.offers_rule.then(|| {
-            (
-                'a',
-                Answer::Always,
-                format!("always: allow it for the session, and let any approved agent read {}", self.host),
-            )
-        }));
+        let host = &self.host;
+        if self.offers_rule {
+            let always = format!("always: allow it for the session, and let any approved agent read {host}");
+            choices.push(('a', Answer::Always, always));
+        }
         choices.push(('n', Answer::Deny, "deny".into()));
-        choices.extend(
-            self.offers_rule
-                .then(|| ('x', Answer::Never, format!("never: deny, and forbid {} from now on", self.host))),
-        );
+        if self.offers_rule {
+            choices.push(('x', Answer::Never, format!("never: deny, and forbid {host} from now on")));
+        }
         choices
     }
 
-    /// What a fingerprint would grant. What the agent chose comes last, where it cannot reword the rest.
+    /// Says what confirming the Touch ID dialog would grant. Text that the agent chose comes last, where it cannot
+    /// change the meaning of the rest.
     pub fn dialog_text(&self, answer: Answer) -> String {
         let answer =
             if (answer, self.scope) == (Answer::Once, Scope::Call) { Answer::Approve } else { answer };
         let choice = self.choices().into_iter().find(|(_, offered, _)| *offered == answer);
         let grant = choice.map_or_else(|| "give an answer that is not on offer".into(), |(.., grant)| grant);
-        let with = self.credential.as_ref().map(|label| format!(" With the credential {label}."));
-        let key = self.host_key.as_ref().map(|key| format!(" The key is {key}."));
+        let is_for_one_call = self.scope == Scope::Call || answer == Answer::Once;
+        let subject = match (&self.host_key, &self.credential) {
+            (Some(key), _) => format!(" The key is {key}."),
+            (None, Some(label)) if is_for_one_call => format!(" With the credential {label}."),
+            _ => String::new(),
+        };
         let asks = match self.waiting_calls {
             0 => "has no call waiting, and gave up on".into(),
             count if count > 1 && answer != Answer::Once => {
@@ -111,14 +114,14 @@ impl Card {
             _ => String::from("asks for"),
         };
         format!(
-            "{grant}.{} Process {} ({}) {asks} {}",
-            key.or(with.filter(|_| self.scope == Scope::Call || answer == Answer::Once)).unwrap_or_default(),
+            "{grant}.{subject} Process {} ({}) {asks} {}",
             self.root.key.pid,
             text::shorten(self.root.program.name(), 40),
             text::shorten(&self.call, 140)
         )
     }
 
+    /// Returns the card's heading.
     pub fn question(&self) -> &'static str {
         match self.scope {
             Scope::Session => "Approve for the session?",
@@ -143,32 +146,30 @@ impl Card {
         }
     }
 
-    /// Why it is asked now.
+    /// Says why the person is being asked now.
     pub fn why(&self, details: &CardDetails) -> String {
-        let why = [self.reason()]
-            .into_iter()
-            .chain(details.why.iter().map(String::as_str))
-            .collect::<Vec<_>>()
-            .join(" ");
-        Some(why.trim())
-            .filter(|why| !why.is_empty())
-            .unwrap_or("Policy asks for each call of this kind.")
-            .into()
+        let sentences = format!("{} {}", self.reason(), details.why.join(" "));
+        match sentences.trim() {
+            "" => "Policy asks for each call of this kind.".into(),
+            sentences => sentences.into(),
+        }
     }
 
-    /// A remark on the root, and whether it is a warning.
+    /// Returns a remark about the session's root, and whether that is a warning.
     pub fn note(&self, details: &CardDetails) -> Option<(&'static str, bool)> {
-        match () {
-            () if !self.approves_process => None,
-            () if details.root_is_shell => {
-                Some(("This is a shell or supervisor: all that it starts shares its grants.", true))
-            }
-            () => (details.rooted_by == RootedBy::Caller)
-                .then_some(("To be asked less, start the agent with `postern run`.", false)),
+        if !self.approves_process {
+            None
+        } else if details.root_is_shell {
+            Some(("This is a shell or supervisor: all that it starts shares its grants.", true))
+        } else if details.rooted_by == RootedBy::Caller {
+            Some(("To be asked less, start the agent with `postern run`.", false))
+        } else {
+            None
         }
     }
 }
 
+/// Says why a session ended.
 pub fn ending(reason: EndReason) -> &'static str {
     match reason {
         EndReason::ProcessExited => "its process exited",
@@ -181,6 +182,7 @@ pub fn ending(reason: EndReason) -> &'static str {
     }
 }
 
+/// Names a workspace's task, branch and revision.
 pub fn work(work: &Workspace) -> String {
     let revision = work.revision.as_ref().map(|revision| format!("{revision:.10}"));
     let parts = [("task", &work.task), ("branch", &work.branch), ("revision", &revision)];
@@ -189,6 +191,7 @@ pub fn work(work: &Workspace) -> String {
     if parts.is_empty() { "no task or branch".into() } else { parts.join(", ") }
 }
 
+/// Describes a call of an earlier session, with its outcome.
 pub fn earlier_call(call: &CallSummary) -> String {
     let status = call.status.map(|status| format!(" {status}")).unwrap_or_default();
     format!("{} ({}{status})", call.call, call.state.to_string().replace('_', " "))

@@ -8,7 +8,7 @@ use hyper_util::rt::TokioIo;
 use postern_types::Origin;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{OwnPorts, connect_via_proxy, dial_checked, with_connect_timeout};
+use super::{Dialer, OwnPorts, connect_via_proxy, with_connect_timeout};
 use crate::config::AlpnPreference;
 use crate::refusal::RefusalReason;
 use crate::snapshot::ConfigSnapshot;
@@ -21,31 +21,30 @@ pub async fn exchange(
     origin: &Origin,
     mut request: Request<Full<Bytes>>,
 ) -> Result<Response<Bytes>, RefusalReason> {
-    let broke = |error: &dyn std::fmt::Display| {
+    let failed = |error: &dyn std::fmt::Display| {
         RefusalReason::Upstream(format!("the exchange with {origin} broke off ({error})"))
     };
     let exchanging = async {
         request
             .headers_mut()
-            .insert(HOST, HeaderValue::try_from(origin.authority()).map_err(|error| broke(&error))?);
-        let (mut stream, _) = dial_checked(
-            &snapshot.settings.network,
-            &origin.host,
-            origin.port,
-            true,
-            &OwnPorts::default(),
-            None,
-        )
-        .await?;
+            .insert(HOST, HeaderValue::try_from(origin.authority()).map_err(|error| failed(&error))?);
+        let own_ports = OwnPorts::default();
+        let dialer = Dialer {
+            network: &snapshot.settings.network,
+            may_be_private: true,
+            own_ports: &own_ports,
+            session: None,
+        };
+        let (mut stream, _) = dialer.first_hop(&origin.host, origin.port).await?;
         connect_via_proxy(snapshot, &mut stream, &origin.host, origin.port).await?;
         let (stream, _) = snapshot.tls.secure(stream, origin, AlpnPreference::Http1Only).await?;
-        let (mut sender, driver) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
             .await
-            .map_err(|error| broke(&error))?;
-        let _driver = AbortOnDropHandle::new(tokio::spawn(driver));
-        let (head, body) = sender.send_request(request).await.map_err(|error| broke(&error))?.into_parts();
-        let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await.map_err(|error| broke(&error))?;
-        Ok(Response::from_parts(head, body.to_bytes()))
+            .map_err(|error| failed(&error))?;
+        let _connection = AbortOnDropHandle::new(tokio::spawn(connection));
+        let (parts, body) = sender.send_request(request).await.map_err(|error| failed(&error))?.into_parts();
+        let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await.map_err(|error| failed(&error))?;
+        Ok(Response::from_parts(parts, body.to_bytes()))
     };
     with_connect_timeout("waiting for the server", exchanging).await
 }

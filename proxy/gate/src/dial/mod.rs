@@ -1,4 +1,4 @@
-//! Reaching a server: resolve once, check the addresses, dial those very addresses, verify the peer.
+//! Connects to servers. A name is resolved once, its addresses are checked, and only those addresses are dialled.
 
 mod address;
 mod internal_client;
@@ -18,17 +18,17 @@ pub use proxy::{Forwarder, connect_via_proxy};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 
-use self::address::Reach;
+use self::address::AddressClass;
 use crate::config::Network;
 use crate::limits::threads;
 use crate::refusal::{Blocked, RefusalReason};
 
-/// For resolving, dialling and the handshake together. Nothing limits how long a server then takes.
+/// The time for resolving, dialling and the handshake together. Nothing limits how long a server then takes.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-/// For the look-up of a name that the upstream proxy will resolve for itself.
-const LOOKUP_BESIDE_PROXY: Duration = Duration::from_secs(2);
+/// The time for the local look-up of a name that the upstream proxy will resolve for itself.
+const PROXIED_LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long one address is given before the next is tried beside it (RFC 8305).
-const HEAD_START: Duration = Duration::from_millis(250);
+const CONNECTION_ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
 /// Notices a server that has vanished, and keeps a quiet call's path through any NAT open.
 const KEEPALIVE: TcpKeepalive =
@@ -37,15 +37,15 @@ const KEEPALIVE: TcpKeepalive =
 /// A connection, and the address that was dialled for it.
 pub type Dialed = (TcpStream, SocketAddr);
 
-/// For a host that another machine will resolve and dial. Only a literal address can be checked.
+/// Checks a host that another machine will resolve and dial. Only a literal address can be checked.
 pub fn check_forward_target(host: &Host) -> Result<(), RefusalReason> {
-    match host.address().filter(|address| address::reach(*address) == Reach::Never) {
-        Some(address) => Err(RefusalReason::AddressBlocked { address, why: Blocked::Never }),
+    match host.address().filter(|address| address::classify(*address) == AddressClass::Never) {
+        Some(address) => Err(RefusalReason::AddressBlocked { address, reason: Blocked::Never }),
         None => Ok(()),
     }
 }
 
-/// Gives a step of reaching a server its deadline.
+/// Runs `step` with the connect timeout. `what` names the step in the error.
 pub async fn with_connect_timeout<T>(
     what: &'static str,
     step: impl Future<Output = Result<T, RefusalReason>>,
@@ -62,79 +62,93 @@ pub async fn dial(permit: DialPermit<'_>, host: &Host, port: u16) -> Result<Dial
 
 /// Dials the host, or the upstream proxy in front of it.
 pub async fn first_hop(permit: DialPermit<'_>, host: &Host, port: u16) -> Result<Dialed, RefusalReason> {
-    dial_checked(
-        &permit.snapshot.settings.network,
-        host,
-        port,
-        permit.snapshot.may_be_private(host),
-        permit.own_ports,
-        Some(permit.session_id),
-    )
-    .await
+    let dialer = Dialer {
+        network: &permit.snapshot.settings.network,
+        may_be_private: permit.snapshot.may_be_private(host),
+        own_ports: permit.own_ports,
+        session: Some(permit.session_id),
+    };
+    dialer.first_hop(host, port).await
 }
 
-async fn dial_checked(
-    network: &Network,
-    host: &Host,
-    port: u16,
+/// What decides which addresses one connection may use.
+struct Dialer<'a> {
+    network: &'a Network,
     may_be_private: bool,
-    own: &OwnPorts,
+    own_ports: &'a OwnPorts,
+    /// This is `None` if the gateway connects for itself.
     session: Option<SessionId>,
-) -> Result<Dialed, RefusalReason> {
-    let Some(proxy) = network.proxy_for(host) else {
-        return happy_eyeballs(permitted(resolve(network, host, port, session).await?, may_be_private, own)?)
-            .await;
-    };
-    // Many networks with a proxy resolve no outside name. Where this one does, the proxy may pick any of
-    // the addresses, so all must pass.
-    let seen_here = tokio::time::timeout(LOOKUP_BESIDE_PROXY, resolve(network, host, port, session)).await;
-    for address in seen_here.ok().and_then(Result::ok).unwrap_or_default() {
-        permitted(vec![address], may_be_private, own)?;
-    }
-    let dialling = async {
-        happy_eyeballs(permitted(resolve(network, &proxy.host, proxy.port, session).await?, true, own)?).await
-    };
-    dialling.await.map_err(|why| {
-        RefusalReason::Upstream(format!("the upstream proxy {proxy} cannot be reached: {why}"))
-    })
 }
 
-async fn resolve(
-    network: &Network,
-    host: &Host,
-    port: u16,
-    session: Option<SessionId>,
-) -> Result<Vec<SocketAddr>, RefusalReason> {
-    if let Some(addresses) = network.addresses_of(host) {
-        return Ok(addresses.into_iter().map(|address| (address, port).into()).collect());
+impl Dialer<'_> {
+    async fn first_hop(&self, host: &Host, port: u16) -> Result<Dialed, RefusalReason> {
+        let Some(proxy) = self.network.proxy_for(host) else {
+            return self.connect_directly(host, port, self.may_be_private).await;
+        };
+        tracing::debug!(%host, %proxy, "connecting through the upstream proxy");
+        // Many networks with a proxy resolve no outside name. Where this one does, the proxy may pick any of
+        // the addresses, so all must pass.
+        if let Ok(Ok(addresses)) =
+            tokio::time::timeout(PROXIED_LOOKUP_TIMEOUT, self.resolve(host, port)).await
+        {
+            for address in addresses {
+                permitted(vec![address], self.may_be_private, self.own_ports)?;
+            }
+        }
+        // A person has named the proxy, so it may have a private address.
+        self.connect_directly(&proxy.host, proxy.port, true).await.map_err(|reason| {
+            RefusalReason::Upstream(format!("the upstream proxy {proxy} cannot be reached: {reason}"))
+        })
     }
-    let found = threads::look_up(host.to_string(), port, session).await;
-    found.map_err(|_| RefusalReason::Upstream(format!("the name {host} could not be resolved")))
+
+    async fn connect_directly(
+        &self,
+        host: &Host,
+        port: u16,
+        may_be_private: bool,
+    ) -> Result<Dialed, RefusalReason> {
+        let addresses = self.resolve(host, port).await?;
+        happy_eyeballs(permitted(addresses, may_be_private, self.own_ports)?).await
+    }
+
+    async fn resolve(&self, host: &Host, port: u16) -> Result<Vec<SocketAddr>, RefusalReason> {
+        if let Some(addresses) = self.network.addresses_of(host) {
+            return Ok(addresses.into_iter().map(|address| (address, port).into()).collect());
+        }
+        threads::look_up(host.to_string(), port, self.session).await.map_err(|error| {
+            tracing::debug!(%host, "the look-up failed: {error}");
+            RefusalReason::Upstream(format!("the name {host} could not be resolved"))
+        })
+    }
 }
 
-/// The addresses that may be dialled, with the two families taking turns.
+/// Returns why `address` may not be dialled, if it may not.
+fn blocked(address: SocketAddr, may_be_private: bool, own_ports: &OwnPorts) -> Option<Blocked> {
+    match address::classify(address.ip()) {
+        AddressClass::Never => Some(Blocked::Never),
+        _ if address.ip().is_loopback() && own_ports.contains(address.port()) => Some(Blocked::Own),
+        AddressClass::Private if !may_be_private => Some(Blocked::Private),
+        AddressClass::Private | AddressClass::Public => None,
+    }
+}
+
+/// Returns the addresses that may be dialled, with IPv4 and IPv6 taking turns. Fails if all of them are blocked.
 fn permitted(
     addresses: Vec<SocketAddr>,
     may_be_private: bool,
-    own: &OwnPorts,
+    own_ports: &OwnPorts,
 ) -> Result<Vec<SocketAddr>, RefusalReason> {
-    let (mut allowed, mut refusal) = (Vec::new(), None);
+    let mut allowed: Vec<(usize, SocketAddr)> = Vec::new();
+    let mut refusal = None;
     for mut address in addresses {
         address.set_ip(address.ip().to_canonical());
-        let why = match address::reach(address.ip()) {
-            Reach::Never => Blocked::Never,
-            _ if address.ip().is_loopback() && own.contains(address.port()) => Blocked::Own,
-            Reach::Private if !may_be_private => Blocked::Private,
-            Reach::Private | Reach::Public => {
-                let turn = allowed
-                    .iter()
-                    .filter(|(_, other): &&(_, SocketAddr)| other.is_ipv4() == address.is_ipv4())
-                    .count();
-                allowed.push((turn, address));
-                continue;
-            }
-        };
-        refusal.get_or_insert(RefusalReason::AddressBlocked { address: address.ip(), why });
+        if let Some(reason) = blocked(address, may_be_private, own_ports) {
+            tracing::debug!(%address, "skipping an address that is {reason}");
+            refusal.get_or_insert(RefusalReason::AddressBlocked { address: address.ip(), reason });
+        } else {
+            let turn = allowed.iter().filter(|(_, other)| other.is_ipv4() == address.is_ipv4()).count();
+            allowed.push((turn, address));
+        }
     }
     allowed.sort_by_key(|(turn, _)| *turn);
     match refusal {
@@ -156,9 +170,9 @@ async fn connect(address: SocketAddr) -> Result<Dialed, DialFailure> {
         SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
         Ok(stream)
     });
-    let advice = match address::reach(address.ip()) {
-        Reach::Private => privacy::explain_private_connection(address, stream.as_ref().err()),
-        Reach::Public | Reach::Never => None,
+    let advice = match address::classify(address.ip()) {
+        AddressClass::Private => privacy::explain_private_connection(address, stream.as_ref().err()),
+        AddressClass::Public | AddressClass::Never => None,
     };
     stream.map(|stream| (stream, address)).map_err(|error| {
         let mut message = format!("cannot connect to {address}: {error}");
@@ -169,12 +183,17 @@ async fn connect(address: SocketAddr) -> Result<Dialed, DialFailure> {
     })
 }
 
+/// Dials `addresses` in order, with overlapping attempts, and returns the first connection (RFC 8305). The
+/// addresses must have been checked already.
 pub async fn happy_eyeballs(addresses: Vec<SocketAddr>) -> Result<Dialed, RefusalReason> {
-    let (mut untried, mut attempts) = (addresses.into_iter(), FuturesUnordered::new());
+    let mut untried = addresses.into_iter();
+    let mut attempts = FuturesUnordered::new();
     let mut failure = DialFailure { message: "the host has no address".into(), has_advice: false };
     loop {
-        attempts.extend(untried.next().map(connect));
-        match tokio::time::timeout(HEAD_START, attempts.next()).await {
+        if let Some(address) = untried.next() {
+            attempts.push(connect(address));
+        }
+        match tokio::time::timeout(CONNECTION_ATTEMPT_DELAY, attempts.next()).await {
             Ok(Some(Ok(stream))) => return Ok(stream),
             Ok(Some(Err(latest))) if !failure.has_advice => failure = latest,
             Ok(None) => return Err(RefusalReason::Upstream(failure.message)),
@@ -189,9 +208,9 @@ mod tests {
 
     fn check(addresses: &[&str], may_be_private: bool) -> Result<String, String> {
         let addresses = addresses.iter().map(|address| address.parse().unwrap()).collect();
-        let own = OwnPorts::default();
-        own.reserve(7677);
-        let permitted = permitted(addresses, may_be_private, &own);
+        let own_ports = OwnPorts::default();
+        own_ports.reserve(7677);
+        let permitted = permitted(addresses, may_be_private, &own_ports);
         permitted.map(|addresses| format!("{addresses:?}")).map_err(|refusal| refusal.to_string())
     }
 

@@ -1,4 +1,4 @@
-//! Talking to the upstream proxy. None of its words reach an agent unchecked: they may hold its password.
+//! Talks to the upstream proxy. Nothing that it says reaches an agent unchecked, since that may hold its password.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -11,22 +11,23 @@ use tokio::net::TcpStream;
 use crate::refusal::RefusalReason;
 use crate::snapshot::ConfigSnapshot;
 
-const MAX_HEAD_BYTES: usize = 32 << 10;
-const MAX_FIELDS: usize = 100;
+const MAX_RESPONSE_BYTES: usize = 32 << 10;
+const MAX_HEADERS: usize = 100;
 
-fn wants_password(proxy: &Origin, has_sent_one: bool) -> RefusalReason {
-    RefusalReason::Upstream(match has_sent_one {
-        true => format!(
+fn authentication_failed(proxy: &Origin, has_sent_password: bool) -> RefusalReason {
+    RefusalReason::Upstream(if has_sent_password {
+        format!(
             "the upstream proxy {proxy} did not accept its password, which a person can change with `postern credential rotate`"
-        ),
-        false => format!(
+        )
+    } else {
+        format!(
             "the upstream proxy {proxy} wants a password, which a person can store with `postern credential add corp \
              --proxy {proxy} --basic USER`"
-        ),
+        )
     })
 }
 
-/// If `host` lies behind the upstream proxy, asks that on `stream` to connect to it.
+/// Sends a CONNECT request on `stream`, if `host` is reached through the upstream proxy.
 pub async fn connect_via_proxy(
     snapshot: &ConfigSnapshot,
     stream: &mut TcpStream,
@@ -34,31 +35,32 @@ pub async fn connect_via_proxy(
     port: u16,
 ) -> Result<(), RefusalReason> {
     let Some(proxy) = snapshot.settings.network.proxy_for(host) else { return Ok(()) };
-    let (target, authorization) = (format!("{}:{port}", host.in_url()), snapshot.secrets.for_proxy(proxy));
-    let field = authorization.map(|value| format!("Proxy-Authorization: {value}\r\n")).unwrap_or_default();
+    let target = format!("{}:{port}", host.in_url());
+    let authorization = snapshot.secrets.for_proxy(proxy);
+    let header = authorization.map(|value| format!("Proxy-Authorization: {value}\r\n")).unwrap_or_default();
     let failed = |what: &str| {
         RefusalReason::Upstream(format!("the upstream proxy {proxy} {what} when asked for {target}"))
     };
-    let request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{field}\r\n");
+    let request = format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{header}\r\n");
     stream.write_all(request.as_bytes()).await.map_err(|_| failed("closed the connection"))?;
     match read_status(stream).await.map_err(failed)? {
         200..300 => Ok(()),
-        407 => Err(wants_password(proxy, authorization.is_some())),
+        407 => Err(authentication_failed(proxy, authorization.is_some())),
         status => Err(failed(&format!("answered {status}"))),
     }
 }
 
-/// Reads byte by byte, since what follows the head may be the server's greeting.
+/// Reads byte by byte, since what follows the headers may be the server's greeting.
 async fn read_status(stream: &mut TcpStream) -> Result<u16, &'static str> {
-    let mut head = Vec::new();
-    for _ in 0..MAX_HEAD_BYTES {
-        head.push(stream.read_u8().await.map_err(|_| "closed the connection")?);
-        if head.ends_with(b"\n") {
-            let mut fields = [httparse::EMPTY_HEADER; MAX_FIELDS];
-            let mut response = httparse::Response::new(&mut fields);
-            match (response.parse(&head), response.code) {
+    let mut received = Vec::new();
+    for _ in 0..MAX_RESPONSE_BYTES {
+        received.push(stream.read_u8().await.map_err(|_| "closed the connection")?);
+        if received.ends_with(b"\n") {
+            let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+            let mut response = httparse::Response::new(&mut headers);
+            match (response.parse(&received), response.code) {
                 (Ok(httparse::Status::Partial), _) => {}
-                (Ok(_), Some(100..200)) => head.clear(),
+                (Ok(_), Some(100..200)) => received.clear(),
                 (Ok(_), Some(status)) => return Ok(status),
                 _ => break,
             }
@@ -71,18 +73,25 @@ async fn read_status(stream: &mut TcpStream) -> Result<u16, &'static str> {
 pub struct Forwarder {
     proxy: Origin,
     pub authorization: Option<HeaderValue>,
-    /// For the field as it is sent, and for the password too.
-    maskers: Option<(Masker, Masker)>,
+    maskers: Option<Maskers>,
+}
+
+struct Maskers {
+    /// This masks the token of the `Proxy-Authorization` header, as it is sent.
+    token: Masker,
+    token_and_password: Masker,
 }
 
 impl Forwarder {
+    /// Returns `None` if `host` is reached directly.
     pub fn to(host: &Host, snapshot: &ConfigSnapshot) -> Option<Self> {
         let proxy = snapshot.settings.network.proxy_for(host)?;
         let value = snapshot.secrets.for_proxy(proxy);
         let maskers = value.and_then(|value| {
             let token = value.rsplit(' ').next()?;
             let pair = String::from_utf8(BASE64_STANDARD.decode(token).ok()?).ok()?;
-            Some((Masker::of([token]), Masker::of([token, pair.split_once(':')?.1])))
+            let (_, password) = pair.split_once(':')?;
+            Some(Maskers { token: Masker::of([token]), token_and_password: Masker::of([token, password]) })
         });
         Some(Self {
             proxy: proxy.clone(),
@@ -91,13 +100,17 @@ impl Forwarder {
         })
     }
 
-    /// The masker for a response. A password may be a common word, and masking that in a download would
-    /// spoil the download and give the password away.
+    /// Returns the masker for a response with this status, or fails if the proxy asks for a password.
+    ///
+    /// The password itself is masked only in errors and redirects. It may be a common word, and masking that in a
+    /// download would corrupt the download and give the password away.
     pub fn masker(&self, status: StatusCode) -> Result<Option<Masker>, RefusalReason> {
         if status == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
-            return Err(wants_password(&self.proxy, self.authorization.is_some()));
+            return Err(authentication_failed(&self.proxy, self.authorization.is_some()));
         }
         let is_error = status >= StatusCode::MULTIPLE_CHOICES;
-        Ok(self.maskers.as_ref().map(|(field, both)| if is_error { both } else { field }.clone()))
+        let Some(maskers) = &self.maskers else { return Ok(None) };
+        let masker = if is_error { &maskers.token_and_password } else { &maskers.token };
+        Ok(Some(masker.clone()))
     }
 }

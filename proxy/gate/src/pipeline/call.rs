@@ -1,4 +1,4 @@
-//! A call's record. However a call ends, even by being dropped, the log is told exactly once.
+//! The log's view of one call. However a call ends, even by being dropped, its end is logged exactly once.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -13,30 +13,33 @@ use crate::authority::{CallContext, CallRequest, DetachReason, SessionHandle};
 use crate::refusal::{Delivery, RefusalReason, RefusedCall};
 use crate::snapshot::{ConfigSnapshot, Dependencies};
 
+/// One call, from its arrival to its outcome. An adapter ends it with [`Call::complete`] or [`Call::refuse`]. A
+/// call that is dropped before then is logged as abandoned by its client.
 pub struct Call {
     gate: Arc<Gate>,
     id: CallId,
-    began: Instant,
-    /// Only for a call that is refused before it has been described.
-    undescribed: Option<Target>,
+    started_at: Instant,
+    /// The target to log if the call is refused before it has been described.
+    fallback_target: Option<Target>,
     caller: Option<Arc<Caller>>,
-    /// With a token that makes a lock wait for this call's last event before it stops signing.
+    /// The token makes the locking of the vault wait for this call's last event before the log stops signing.
     session: Option<(SessionId, TaskTrackerToken)>,
-    /// Present once `call.requested` has been logged.
+    /// This is set once `call.requested` has been logged.
     context: Option<CallContext>,
     delivery: Delivery,
-    is_over: bool,
+    has_ended: bool,
+    /// A detail for the event of a completed call.
     remark: Option<&'static str>,
-    /// Filled in by the adapter as the exchange goes on.
+    /// The adapter fills this in as the exchange goes on.
     pub observed: Observed,
 }
 
 impl Call {
-    /// Refuses at once while the log cannot be written.
+    /// Starts a call, or refuses it at once if the log cannot be written.
     pub(super) fn new(gate: &Arc<Gate>) -> Result<Self, RefusedCall> {
         let id = CallId::random();
         let refused = |error| RefusedCall {
-            refusal: super::unavailable(error),
+            refusal: RefusalReason::audit_unavailable(error),
             call_id: id,
             delivery: Delivery::RetrySafe,
         };
@@ -44,24 +47,24 @@ impl Call {
         Ok(Self {
             gate: gate.clone(),
             id,
-            began: Instant::now(),
-            undescribed: None,
+            started_at: Instant::now(),
+            fallback_target: None,
             caller: None,
             session: None,
             context: None,
             delivery: Delivery::RetrySafe,
-            is_over: false,
+            has_ended: false,
             remark: None,
             observed: Observed::default(),
         })
     }
 
-    pub(super) fn set_target(&mut self, target: Option<Target>) {
-        self.undescribed = target;
+    pub(super) fn set_fallback_target(&mut self, target: Option<Target>) {
+        self.fallback_target = target;
     }
 
     fn target(&self) -> Option<&Target> {
-        self.context.as_ref().map(|context| &context.description.target).or(self.undescribed.as_ref())
+        self.context.as_ref().map(|context| &context.request.target).or(self.fallback_target.as_ref())
     }
 
     pub(super) fn set_caller(&mut self, caller: &Arc<Caller>) {
@@ -76,7 +79,7 @@ impl Call {
         self.delivery = Delivery::StatusUnknown;
     }
 
-    fn requested(&self) -> CallRequested {
+    fn requested_event(&self) -> CallRequested {
         CallRequested {
             call_id: self.id,
             session_id: self.session.as_ref().map(|(id, _)| *id),
@@ -91,29 +94,32 @@ impl Call {
     }
 
     /// Logs the request, and makes the call ready to be judged.
-    pub(super) fn described(
+    pub(super) fn log_request(
         &mut self,
         session: SessionHandle,
         caller: Arc<Caller>,
-        mut description: CallRequest,
+        mut request: CallRequest,
         snapshot: &Arc<ConfigSnapshot>,
     ) -> Result<(), RefusalReason> {
         // Masking can take a while, so it is done outside the gateway's lock.
-        let facts = description.audit_facts(&snapshot.secrets);
+        let facts = request.audit_facts(&snapshot.secrets);
         let logged = self.gate.with_authority(|authority| {
-            let requested = CallRequested {
-                target: Some(description.target.clone()),
-                credential_id: description.credential.as_ref().map(|credential| credential.id),
-                fingerprint: description.fingerprint.clone(),
-                repeats_call_id: authority.repeated_by(&description),
-                part_of_call_id: description.part_of,
+            let requested_event = CallRequested {
+                target: Some(request.target.clone()),
+                credential_id: request.credential.as_ref().map(|credential| credential.id),
+                fingerprint: request.fingerprint.clone(),
+                repeats_call_id: authority.repeated_by(&request),
+                part_of_call_id: request.part_of,
                 facts: Some(facts),
-                ..self.requested()
+                ..self.requested_event()
             };
-            authority.emit(Event::CallRequested(requested.into()));
+            authority.emit(Event::CallRequested(requested_event.into()));
         });
-        logged.inspect_err(|_| self.set_target(Some(description.target.clone())))?;
-        self.context = Some(CallContext::new(self.id, session, caller, description, snapshot));
+        if let Err(refusal) = logged {
+            self.fallback_target = Some(request.target);
+            return Err(refusal);
+        }
+        self.context = Some(CallContext::new(self.id, session, caller, request, snapshot));
         Ok(())
     }
 
@@ -124,26 +130,27 @@ impl Call {
             .ok_or_else(|| RefusalReason::Forbidden("the call has not been described".into()))
     }
 
-    /// Brings a waiting call up to date with the current rules, given how it is described under them.
+    /// Brings a waiting call up to date with a new snapshot, given the `request` that the adapter has described
+    /// under it.
     ///
-    /// If it now reads differently, what the log and its card say about it is no longer true. Its record is then
-    /// closed and it goes on under a new id, without any approval that was given to that one call.
-    pub(super) fn describe_again(
+    /// If the request is no longer equivalent, what the log and the card say about it is no longer true. Its record
+    /// is then closed, and it continues under a new id, without any approval that was given to that one call.
+    pub(super) fn update_request(
         &mut self,
-        description: Result<CallRequest, RefusalReason>,
+        request: Result<CallRequest, RefusalReason>,
         snapshot: &Arc<ConfigSnapshot>,
     ) -> Result<(), RefusalReason> {
         let gate = self.gate.clone();
         let context = self.context()?;
-        if description.as_ref().is_ok_and(|description| context.update_description(description, snapshot)) {
-            tracing::debug!(call = %context.id, "the rules changed, and the call still reads the same");
+        if request.as_ref().is_ok_and(|request| context.adopt_snapshot(request, snapshot)) {
+            tracing::debug!(call = %context.id, "the configuration changed, and the call is still the same");
             return Ok(());
         }
-        super::with_live_session(&gate, context, |authority, context| {
-            authority.detach_from_prompt(context, DetachReason::Decided);
+        gate.with_live_session(context, |authority, context| {
+            authority.detach_from_prompt(context, DetachReason::NoLongerNeeded);
             Ok(())
         })?;
-        let description = description?;
+        let request = request?;
         let session = context.session.clone();
         let caller = context.caller.clone();
         let preview = context.preview.take();
@@ -162,12 +169,12 @@ impl Call {
         })));
         self.id = new_id;
         self.context = None;
-        self.described(session, caller, description, snapshot)?;
+        self.log_request(session, caller, request, snapshot)?;
         self.context()?.preview = preview;
         Ok(())
     }
 
-    /// What the call was admitted with, for a later call that uses the same connection.
+    /// Returns the configuration that the call was admitted with, for a later call that uses the same connection.
     pub fn dependencies(&self) -> Option<Dependencies> {
         self.context.as_ref()?.dependencies().cloned()
     }
@@ -177,12 +184,12 @@ impl Call {
     }
 
     pub fn elapsed_ms(&self) -> u64 {
-        self.began.elapsed().as_millis().try_into().unwrap_or(u64::MAX)
+        self.started_at.elapsed().as_millis().try_into().unwrap_or(u64::MAX)
     }
 
-    /// Returns when the call has lost its authority: its session ended, or new rules no longer allow it.
-    /// Until it may have left, a change to the settings or credentials that it was admitted with counts too.
-    /// The adapter must then cut it.
+    /// Returns when the call has lost its authority, because its session has ended or a new policy no longer allows
+    /// it. While the call is certainly unsent, a change to the settings or credentials that it was admitted with
+    /// counts too. The adapter must then abort the call.
     pub async fn interrupted(&mut self) -> RefusalReason {
         let Some(context) = &mut self.context else { return std::future::pending().await };
         loop {
@@ -193,9 +200,9 @@ impl Call {
                 return refusal;
             }
             context.session.changed().await;
-            if let Err(refusal) = super::with_live_session(&self.gate, context, |authority, context| {
-                authority.reauthorize(context)
-            }) {
+            if let Err(refusal) =
+                self.gate.with_live_session(context, |authority, context| authority.reauthorize(context))
+            {
                 return refusal;
             }
         }
@@ -225,42 +232,49 @@ impl Call {
         Ok(prepared)
     }
 
+    /// Logs that the call has completed.
     pub fn complete(&mut self) {
         self.end(None);
     }
 
-    /// For a call whose answer is known, although the exchange did not run its whole course.
+    /// Logs the completion of a call whose response is known, although the exchange ended early. `remark` says why.
     pub fn complete_with(&mut self, remark: &'static str) {
         self.remark = Some(remark);
         self.complete();
     }
 
-    /// For an adapter that is certain that no byte of an admitted call was written.
+    /// Refuses an admitted call. The adapter must be certain that no byte of it was written.
     pub fn refuse_unsent(&mut self, refusal: RefusalReason) -> RefusedCall {
         self.delivery = Delivery::RetrySafe;
         self.refuse(refusal)
     }
 
+    /// Logs that the call was refused or has failed, and returns what to tell the client.
     pub fn refuse(&mut self, refusal: RefusalReason) -> RefusedCall {
+        tracing::debug!(call = %self.id, code = %refusal.code(), delivery = %self.delivery, "a call is refused");
         self.end(Some(&refusal));
-        if let Some(run) = self
-            .caller
-            .as_ref()
-            .and_then(|caller| caller.root.run)
-            .filter(|_| !matches!(refusal, RefusalReason::ClientGone))
-        {
-            let call = self.target().map(Target::to_string).unwrap_or_default();
-            let host = self.target().map(|target| target.host().clone());
-            self.gate.attribution().runs().count_refusal(
-                run,
-                RefusalCount { code: refusal.code(), host, call, detail: refusal.to_string(), count: 1 },
-            );
+        if !matches!(refusal, RefusalReason::ClientGone) {
+            self.add_to_run_summary(&refusal);
         }
         RefusedCall { refusal, call_id: self.id, delivery: self.delivery }
     }
 
+    /// Counts the refusal for the summary that `postern run` prints, if the caller is below a run.
+    fn add_to_run_summary(&self, refusal: &RefusalReason) {
+        let Some(run) = self.caller.as_ref().and_then(|caller| caller.root.run) else { return };
+        let line = RefusalCount {
+            code: refusal.code(),
+            host: self.target().map(|target| target.host().clone()),
+            call: self.target().map(Target::to_string).unwrap_or_default(),
+            detail: refusal.to_string(),
+            count: 1,
+        };
+        self.gate.attribution().runs().count_refusal(run, line);
+    }
+
+    /// Logs the call's last event, unless that has been done.
     fn end(&mut self, refusal: Option<&RefusalReason>) {
-        if std::mem::replace(&mut self.is_over, true) {
+        if std::mem::replace(&mut self.has_ended, true) {
             return;
         }
         let policy_digest = self.gate.with_authority(|authority| {
@@ -269,15 +283,18 @@ impl Call {
             refusal.map(|_| authority.snapshot().policies.digest().to_owned())
         });
         if self.context.is_none() {
-            self.gate.record(Event::CallRequested(self.requested().into()));
+            self.gate.record(Event::CallRequested(self.requested_event().into()));
         }
-        let denial = || refusal.map(|refusal| self.denial(refusal, policy_digest.ok().flatten()));
-        self.outcome(refusal).or_else(denial).into_iter().for_each(|event| self.gate.record(event));
+        if let Some(event) = self.outcome_event(refusal) {
+            self.gate.record(event);
+        } else if let Some(refusal) = refusal {
+            self.gate.record(self.denial_event(refusal, policy_digest.ok().flatten()));
+        }
         self.session = None;
     }
 
-    /// The last event of a call that the gate did not itself turn down.
-    fn outcome(&self, refusal: Option<&RefusalReason>) -> Option<Event> {
+    /// Returns the call's last event, or `None` if the gate itself has denied the call.
+    fn outcome_event(&self, refusal: Option<&RefusalReason>) -> Option<Event> {
         let context = self.context.as_ref()?;
         let event = match (refusal, self.delivery) {
             (None, _) => Event::CallCompleted,
@@ -305,7 +322,7 @@ impl Call {
         })))
     }
 
-    fn denial(&self, refusal: &RefusalReason, policy_digest: Option<String>) -> Event {
+    fn denial_event(&self, refusal: &RefusalReason, policy_digest: Option<String>) -> Event {
         Event::CallDenied(Box::new(CallDenied {
             call_id: self.id,
             session_id: self.session.as_ref().map(|(id, _)| *id).or(refusal.session_id()),

@@ -14,18 +14,21 @@ use crate::dial::DialPermit;
 use crate::refusal::{RefusalReason, RefusedCall};
 use crate::snapshot::ConfigSnapshot;
 
-/// A connection that is refused whoever asks.
-struct Unreadable(Option<Target>, RefusalReason);
+/// Stands in for a call, and is refused whoever the caller is.
+struct Unreadable {
+    target: Option<Target>,
+    reason: RefusalReason,
+}
 
 impl Protocol for Unreadable {
     type Connection = Infallible;
 
     fn target(&self, _: Option<&Secrets>) -> Option<Target> {
-        self.0.clone()
+        self.target.clone()
     }
 
     async fn describe(&mut self, _: &ConfigSnapshot) -> Result<CallRequest, RefusalReason> {
-        Err(self.1.clone())
+        Err(self.reason.clone())
     }
 
     async fn preview(&mut self) -> String {
@@ -33,7 +36,7 @@ impl Protocol for Unreadable {
     }
 
     async fn connect(&mut self, _: DialPermit<'_>) -> Result<Connected<Infallible>, RefusalReason> {
-        Err(self.1.clone())
+        Err(self.reason.clone())
     }
 }
 
@@ -42,10 +45,10 @@ pub async fn refuse(
     gate: &Arc<Gate>,
     peer: &Peer,
     target: Option<Target>,
-    why: RefusalReason,
+    reason: RefusalReason,
 ) -> RefusedCall {
-    // Boxed, or every idle connection would keep room for this.
-    match Box::pin(admit(gate, peer, &mut Unreadable(target, why))).await {
+    // The future is boxed, or every idle connection would keep room for it.
+    match Box::pin(admit(gate, peer, &mut Unreadable { target, reason })).await {
         Ok(Admitted { connection, .. }) => match connection {},
         Err(refused) => refused,
     }

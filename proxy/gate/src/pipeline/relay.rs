@@ -12,7 +12,7 @@ use crate::refusal::RefusalReason;
 
 const READ_SIZE: usize = 64 << 10;
 
-/// What one side sends, as the other may have it. An error cuts the call.
+/// The data that one side sends, in the form in which the other side may receive it. An error aborts the call.
 pub type Pieces = BoxStream<'static, Result<Bytes, RefusalReason>>;
 
 /// The client or the server of a relayed call.
@@ -27,18 +27,19 @@ impl Side {
     }
 }
 
-/// The bytes of `reader` as they come. A failed read ends them as a close does, because how a connection
-/// has ended says nothing of what was done in it.
+/// Returns the bytes of `reader` as they arrive, without inspecting them. A failed read counts as the end of the
+/// stream, because the way in which a connection ended says nothing about what was done in it.
 pub fn unchecked(reader: impl AsyncRead + Send + 'static) -> Pieces {
-    let pieces = ReaderStream::with_capacity(reader, READ_SIZE);
-    pieces.filter_map(|piece| std::future::ready(piece.ok().map(Ok))).boxed()
+    let chunks = ReaderStream::with_capacity(reader, READ_SIZE);
+    chunks.filter_map(|chunk| std::future::ready(chunk.ok().map(Ok))).boxed()
 }
 
-/// When a relayed call is over.
+/// The point at which a relayed call is over.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Until {
     /// Either side may go on sending after the other has finished.
     BothClose,
+    /// The call ends with the server's data, even if the client has more to send.
     ServerCloses,
 }
 
@@ -52,17 +53,17 @@ pub async fn run(
     let (mut sent, mut received) = (0, 0);
     let relaying = async {
         let (client, server) = sides.await?;
-        let up = copy(client.incoming, server.outgoing, &mut sent);
-        let down = copy(server.incoming, client.outgoing, &mut received);
-        tokio::pin!(up, down);
+        let to_server = copy(client.incoming, server.outgoing, &mut sent);
+        let to_client = copy(server.incoming, client.outgoing, &mut received);
+        tokio::pin!(to_server, to_client);
         tokio::select! {
-            ended = &mut up => {
+            ended = &mut to_server => {
                 ended?;
-                down.await
+                to_client.await
             }
-            ended = &mut down => {
+            ended = &mut to_client => {
                 ended?;
-                if until == Until::BothClose { up.await } else { Ok(()) }
+                if until == Until::BothClose { to_server.await } else { Ok(()) }
             }
         }
     };
@@ -85,16 +86,16 @@ pub async fn run(
     }
 }
 
-/// Passes on each piece as it comes, and then the end, whether that was clean or not.
+/// Passes on each chunk as it arrives, and then shuts `to` down, even after an error.
 async fn copy(
     mut from: Pieces,
     mut to: impl AsyncWrite + Unpin,
     count: &mut u64,
 ) -> Result<(), RefusalReason> {
     let copying = async {
-        while let Some(piece) = from.try_next().await? {
-            *count += piece.len() as u64;
-            if to.write_all(&piece).await.is_err() || to.flush().await.is_err() {
+        while let Some(chunk) = from.try_next().await? {
+            *count += chunk.len() as u64;
+            if to.write_all(&chunk).await.is_err() || to.flush().await.is_err() {
                 break;
             }
         }

@@ -1,4 +1,5 @@
-//! The gate's steps that concern processes: who calls, under which session, and whether they still do.
+//! The parts of the pipeline that concern processes: who is calling, under which session, and whether they are
+//! still there.
 
 use std::sync::Arc;
 
@@ -12,13 +13,17 @@ use crate::authority::{CallContext, CallSummary, SessionHandle};
 use crate::refusal::{RefusalReason, RefusedCall};
 use crate::snapshot::ConfigSnapshot;
 
-/// The caller is noted even while the vault is locked, but the lock is what it hears about.
+/// Identifies the caller. While the vault is locked, the caller is still noted for the log, but the refusal names
+/// the lock and not any failure to identify it.
 pub(super) async fn identify(
     call: &mut Call,
     gate: &Arc<Gate>,
     peer: &Peer,
 ) -> Result<(Arc<Caller>, Arc<ConfigSnapshot>), RefusalReason> {
-    let caller = peer.identify(gate.attribution()).await.inspect(|caller| call.set_caller(caller));
+    let caller = peer.identify(gate.attribution()).await;
+    if let Ok(caller) = &caller {
+        call.set_caller(caller);
+    }
     let snapshot = gate.snapshot()?;
     Ok((caller?, snapshot))
 }
@@ -31,40 +36,42 @@ pub(super) async fn find_or_open_session(
 ) -> Result<SessionHandle, RefusalReason> {
     let handle = match gate.with_authority(|authority| authority.find_session(caller))?? {
         Some(handle) => handle,
-        None => open(gate, caller).await?,
+        None => open_session(gate, caller).await?,
     };
     call.set_session(handle.id);
     Ok(handle)
 }
 
-async fn open(gate: &Arc<Gate>, caller: &Caller) -> Result<SessionHandle, RefusalReason> {
+async fn open_session(gate: &Arc<Gate>, caller: &Caller) -> Result<SessionHandle, RefusalReason> {
     let root = caller.root.instance.key;
-    let work =
-        find_workspace(root, caller.root.run.and_then(|run| gate.attribution().runs().task(run))).await;
+    let task = caller.root.run.and_then(|run| gate.attribution().runs().task(run));
+    let workspace = find_workspace(root, task).await;
     let exit = Exit::watch(root).map_err(unidentified)?;
-    let (handle, is_new) = gate.with_authority(|authority| authority.open_session(caller, work))??;
+    let (handle, is_new) = gate.with_authority(|authority| authority.open_session(caller, workspace))??;
     if is_new {
-        let (gate, mut handle) = (gate.clone(), handle.clone());
-        tokio::spawn(async move {
-            let id = handle.id;
-            tokio::select! {
-                () = exit.wait() => drop(gate.with_authority(|authority| authority.end_session(id, EndReason::ProcessExited))),
-                () = handle.ended() => {}
-            }
-        });
+        tokio::spawn(end_session_on_exit(gate.clone(), handle.clone(), exit));
     }
     Ok(handle)
 }
 
-/// A person may have taken minutes. Is the root still the same, and does anyone still want the answer?
+async fn end_session_on_exit(gate: Arc<Gate>, mut session: SessionHandle, exit: Exit) {
+    let id = session.id;
+    tokio::select! {
+        () = exit.wait() => gate.end_session(id, EndReason::ProcessExited),
+        () = session.ended() => {}
+    }
+}
+
+/// Checks that the session's root and the caller are unchanged, and that the client is still connected. A person
+/// may have taken minutes to answer.
 pub(super) fn recheck(gate: &Gate, peer: &Peer, context: &CallContext) -> Result<(), RefusalReason> {
     let caller = &context.caller;
     let checked = gate.end_session_if_root_changed(context.session.id, caller.root.instance);
     context.session.check()?;
     checked.map_err(inspection_failed)?;
-    let is_there = caller.instance == caller.root.instance
+    let is_unchanged = caller.instance == caller.root.instance
         || caller.instance.status().map_err(inspection_failed)? == Status::Unchanged;
-    if is_there && peer.is_connected().map_err(inspection_failed)? {
+    if is_unchanged && peer.is_connected().map_err(inspection_failed)? {
         Ok(())
     } else {
         Err(RefusalReason::ClientGone)
@@ -79,7 +86,7 @@ pub async fn recent_calls(
 ) -> Result<Vec<CallSummary>, RefusedCall> {
     gate.log().wait_for_capacity().await;
     let mut call = Call::new(gate)?;
-    call.set_target(target);
+    call.set_fallback_target(target);
     let calls = async {
         let (caller, _) = identify(&mut call, gate, peer).await?;
         let session = find_or_open_session(&mut call, gate, &caller).await?;

@@ -1,4 +1,4 @@
-//! Whether a call has had to wait for anything: a person, its body, a connection or a thread.
+//! Tracks whether a call has had to wait for anything: a person, its body, a connection or a thread.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -21,6 +21,11 @@ impl WaitTracker {
             }
             polled
         })
+    }
+
+    /// Forgets the waits so far.
+    pub fn reset(&self) {
+        self.has_waited.store(false, Ordering::Relaxed);
     }
 
     pub fn has_waited(&self) -> bool {

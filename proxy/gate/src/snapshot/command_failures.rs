@@ -2,7 +2,7 @@
 //!
 //! What a command writes to standard error may hold its secret in a form that no mask knows. An agent can read
 //! refusals, the status and the gateway's diagnostics, so the text goes to none of them. It stays in memory until
-//! the rules change or the vault is locked, and is given out only for proof of presence.
+//! the configuration changes or the vault is locked, and is given out only for proof of presence.
 
 use std::collections::BTreeMap;
 
@@ -12,6 +12,7 @@ use postern_types::CredentialId;
 use postern_vault::Label;
 use serde::{Deserialize, Serialize};
 
+/// One failed run of a credential's command.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct CommandFailure {
     pub label: Label,

@@ -1,4 +1,5 @@
-//! What is in force: one immutable snapshot, replaced whole when a person changes anything.
+//! The configuration that is in force, as one immutable snapshot that is replaced whenever a person changes
+//! anything.
 
 mod command_failures;
 mod revision;
@@ -23,16 +24,19 @@ pub struct ConfigSnapshot {
     pub version: u64,
     pub settings: Settings,
     pub policies: Policies,
+    /// What is wrong with the managed policies, if anything is.
     pub managed_problem: Option<String>,
     pub credentials: Vec<Arc<Credential>>,
     pub secrets: Secrets,
     pub tls: Tls,
+    /// This tells whether a later snapshot differs in a way that matters to an admitted call.
     pub revision: Arc<Revision>,
-    /// Here so that what a command wrote is forgotten when it is replaced or the vault is locked.
+    /// This is kept here so that what a command wrote is forgotten when the snapshot is replaced or the vault is
+    /// locked.
     pub command_failures: CommandFailures,
 }
 
-/// A stored secret together with what kind of thing it is. Both come from the same rules, so code that
+/// A stored secret together with what kind of thing it is. Both come from one snapshot, so code that
 /// wants one kind cannot be handed another, whatever has been rotated since.
 pub enum OpenedSecret {
     /// It goes into an HTTP request, or signs one, just as it is stored.
@@ -46,6 +50,7 @@ pub enum OpenedSecret {
 }
 
 impl ConfigSnapshot {
+    /// Builds the next snapshot from the files and credentials that have been applied to `vault`.
     pub fn from_vault(vault: &Vault) -> Result<Self, CommandError> {
         static NEXT_VERSION: AtomicU64 = AtomicU64::new(1);
 

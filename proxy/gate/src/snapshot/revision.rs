@@ -1,4 +1,4 @@
-//! Telling whether a change of rules concerns a call that has been admitted but not yet sent.
+//! Telling whether a change of configuration concerns a call that has been admitted but not yet sent.
 //!
 //! Such a call can no longer be described again, since its dispatch is on record. It may still be sent if
 //! everything that its description, its connection and its secret came from is unchanged. Policies are not
@@ -10,8 +10,8 @@ use std::sync::Arc;
 use postern_types::{CredentialId, Host};
 use postern_vault::{Contents, Credential, HostKey};
 
-/// The settings and credentials of one set of rules. It holds no secrets and no connections, so a call may
-/// keep it after those rules have been replaced.
+/// The settings and credentials of one snapshot. It holds no secrets and no connections, so a call may
+/// keep it after that snapshot has been replaced.
 pub struct Revision {
     /// Every applied or managed file that is not a policy.
     settings: [BTreeMap<String, String>; 2],
@@ -24,7 +24,7 @@ struct CredentialRevision {
 }
 
 impl Revision {
-    pub fn new(contents: &Contents, credentials: &[Arc<Credential>]) -> Self {
+    pub(crate) fn new(contents: &Contents, credentials: &[Arc<Credential>]) -> Self {
         let settings = [&contents.files, &contents.managed.files].map(|files| {
             let settings = files.iter().filter(|(name, _)| !name.ends_with(".cedar"));
             settings.map(|(name, text)| (name.clone(), text.clone())).collect()
@@ -62,7 +62,7 @@ pub struct Dependencies {
 }
 
 impl Dependencies {
-    pub fn new(
+    pub(crate) fn new(
         revision: Arc<Revision>,
         host: Host,
         credential: Option<CredentialId>,

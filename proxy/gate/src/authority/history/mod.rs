@@ -1,57 +1,58 @@
-//! The recent past, as a projection of the log's events. It words cards, warns of repeated calls and
+//! The recent past, as a projection of the log's events. It gives cards their context, detects repeated calls and
 //! remembers revocations. Nothing in it can grant anything.
+
+mod recovery;
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
-use jiff::{SignedDuration, Timestamp};
-use postern_audit::{
-    Approval, CallOutcome, EndReason, Event, Observed, Projection, PromptReason, SessionOpened,
-};
+use jiff::Timestamp;
+use postern_audit::{Approval, EndReason, Event, Projection, PromptReason, SessionOpened};
 use postern_types::{ApprovalId, BootId, CallId, ProcessKey, SessionId, text};
 use serde::{Deserialize, Serialize};
 use serde_with::{As, Same, Seq};
 
-use super::EpochId;
 use crate::attribution::Caller;
 use crate::refusal::reauth_after;
 
-/// How long an ended session, or an unknown outcome, is remembered across an unlock.
-const HORIZON: SignedDuration = SignedDuration::from_hours(7 * 24);
 const MAX_ENDED_SESSIONS: usize = 1000;
-/// Besides those that still bar a process.
+/// Revoked sessions that still bar a process do not count towards this.
 const MAX_REVOKED_SESSIONS: usize = 1000;
-const MAX_UNKNOWN: usize = 10_000;
-const UNKNOWN_SLACK: usize = 1000;
+const MAX_UNKNOWN_CALLS: usize = 10_000;
+/// How many calls with an unknown outcome are forgotten at once.
+const EVICTION_BATCH: usize = 1000;
 const CALLS_PER_SESSION: usize = 50;
-const PREDECESSORS: usize = 4;
+/// How many earlier sessions' calls are shown with those of a session.
+const MAX_PREDECESSORS: usize = 4;
 
+/// How far a call has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum CallState {
-    /// It did not leave.
+    /// The call has ended without being sent.
     NotStarted,
-    /// It is being judged or waits for a person, and has not left.
+    /// The call is being judged or waits for a person, and has not been sent.
     Waiting,
     InFlight,
     Completed,
     Unknown,
 }
 
+/// One line in the list of a session's recent calls.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CallSummary {
     pub call_id: CallId,
     pub session_id: SessionId,
     pub time: Timestamp,
-    /// As the log has it.
+    /// The call as the log has it.
     pub call: String,
     pub state: CallState,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
 }
 
-/// Where and when an event stands in the log. Unknown for one that is only now being written.
-type Place = Option<(u64, Timestamp)>;
+/// An event's sequence number and time in the log. It is `None` for an event that is only now being written.
+type LogPosition = Option<(u64, Timestamp)>;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct SessionRecord {
@@ -60,6 +61,7 @@ pub(super) struct SessionRecord {
     pub calls: VecDeque<CallSummary>,
     boot_id: BootId,
     seq: Option<u64>,
+    /// A later session has this one as its predecessor.
     is_followed: bool,
 }
 
@@ -73,19 +75,46 @@ struct OpenCall {
     seq: Option<u64>,
 }
 
+/// What an ended session has in common with a new one, from the weakest match to the strongest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Resemblance {
+    Folder,
+    Task,
+    Process,
+}
+
+impl Resemblance {
+    fn between(old: &SessionOpened, new: &SessionOpened) -> Option<Self> {
+        let is_same = |old: &Option<String>, new: &Option<String>| old.is_some() && old == new;
+        let is_same_program =
+            old.process.program.path == new.process.program.path && old.claimed_script == new.claimed_script;
+        if old.process.key == new.process.key && old.host_boot_id == new.host_boot_id {
+            Some(Self::Process)
+        } else if is_same_program && is_same(&old.work.task, &new.work.task) {
+            Some(Self::Task)
+        } else if is_same_program && is_same(&old.work.folder, &new.work.folder) {
+            Some(Self::Folder)
+        } else {
+            None
+        }
+    }
+}
+
+/// The recent sessions, calls and revocations. It is saved as JSON, so renaming a field discards saved copies.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct History {
     sessions: HashMap<SessionId, SessionRecord>,
-    /// In the order of ending.
+    /// The ended sessions that were not revoked, in the order in which they ended.
     ended: VecDeque<SessionId>,
     open_calls: BTreeMap<CallId, OpenCall>,
     open_prompts: BTreeMap<ApprovalId, Approval>,
-    /// By fingerprint.
+    /// The calls whose outcome is unknown, by fingerprint.
     unknown: HashMap<String, OpenCall>,
     /// Revoked processes, which stay refused until they exit.
     #[serde(with = "As::<Seq<(Same, Same)>>")]
     revoked_processes: HashMap<ProcessKey, SessionId>,
-    /// Runs that a session was revoked under. Whose child an orphan of theirs was cannot be known.
+    /// The runs under which a session was revoked. Their orphans are all refused, since nothing tells whose
+    /// children those were.
     #[serde(with = "As::<Seq<(Same, Same)>>")]
     revoked_runs: HashMap<ProcessKey, SessionId>,
     /// The gateway that unlocked last, until it locks.
@@ -107,8 +136,10 @@ impl Projection for History {
 }
 
 impl History {
-    pub fn apply(&mut self, event: &Event, boot_id: BootId, place: Place) {
-        let (seq, time) = (place.map(|(seq, _)| seq), || place.map_or_else(Timestamp::now, |(_, time)| time));
+    /// Brings the history up to date with one event, which the gateway `boot_id` wrote.
+    pub fn apply(&mut self, event: &Event, boot_id: BootId, position: LogPosition) {
+        let seq = position.map(|(seq, _)| seq);
+        let time = || position.map_or_else(Timestamp::now, |(_, time)| time);
         match event {
             Event::SessionOpened(opened) => {
                 if let Some(previous) = opened.previous_session_id.and_then(|id| self.sessions.get_mut(&id)) {
@@ -123,7 +154,7 @@ impl History {
                     is_followed: false,
                 };
                 self.sessions.insert(opened.session_id, record);
-                self.forget_calls_out_of_reach(opened.session_id);
+                self.forget_unreachable_calls(opened.session_id);
             }
             Event::VaultUnlocked { .. } => {
                 self.unlocked_in = Some(boot_id);
@@ -138,27 +169,34 @@ impl History {
                     self.revoked_runs.remove(process);
                 }
                 self.revoked_processes.extend(processes.iter().map(|process| (*process, *session_id)));
-                self.revoked_runs.extend(run.map(|run| (run, *session_id)));
+                if let Some(run) = run {
+                    self.revoked_runs.insert(*run, *session_id);
+                }
                 self.forget_oldest_revoked();
             }
             Event::ApprovalRequested { approval, .. } => {
-                drop(self.open_prompts.insert(approval.approval_id, approval.clone()))
+                self.open_prompts.insert(approval.approval_id, approval.clone());
             }
             Event::CallRequested(call) => {
                 let (Some(session_id), Some(target)) = (call.session_id, &call.target) else { return };
-                let (call_id, shown) = (call.call_id, text::shorten(&target.to_string(), 300).into_owned());
                 let summary = CallSummary {
-                    call_id,
+                    call_id: call.call_id,
                     session_id,
                     time: time(),
-                    call: shown,
+                    call: text::shorten(&target.to_string(), 300).into_owned(),
                     state: CallState::Waiting,
                     status: None,
                 };
-                let (fingerprint, repeats) = (call.fingerprint.clone(), call.repeats_call_id);
-                self.open_calls.insert(call_id, OpenCall { summary, fingerprint, repeats, boot_id, seq });
+                let open = OpenCall {
+                    summary,
+                    fingerprint: call.fingerprint.clone(),
+                    repeats: call.repeats_call_id,
+                    boot_id,
+                    seq,
+                };
+                self.open_calls.insert(call.call_id, open);
             }
-            Event::CallDispatched(call) => self.dispatched(call.authority.call_id),
+            Event::CallDispatched(call) => self.mark_dispatched(call.authority.call_id),
             Event::CallDenied(call) => self.end_call(call.call_id, CallState::NotStarted, None),
             Event::CallFailedBeforeDispatch(call) => self.end_call(call.call_id, CallState::NotStarted, None),
             Event::CallCompleted(call) => {
@@ -167,30 +205,37 @@ impl History {
             Event::CallOutcomeUnknown(call) => {
                 self.end_call(call.call_id, CallState::Unknown, call.observed.status)
             }
-            answered => {
-                drop(answered.approval().map(|approval| self.open_prompts.remove(&approval.approval_id)))
+            other => {
+                // Any other event about an approval ends its prompt.
+                if let Some(approval) = other.approval() {
+                    self.open_prompts.remove(&approval.approval_id);
+                }
             }
         }
     }
 
-    /// Of the session that `newest` has just pushed beyond [`PREDECESSORS`], unless a process in between may
-    /// come back and follow its own session.
-    fn forget_calls_out_of_reach(&mut self, newest: SessionId) {
+    /// Forgets the calls of the session that `newest` has just pushed beyond [`MAX_PREDECESSORS`]. They are kept if
+    /// the process of a session in between is still alive, since that may open a session which follows its own.
+    fn forget_unreachable_calls(&mut self, newest: SessionId) {
         let has_exited =
             |record: &&SessionRecord| matches!(record.ended, Some((EndReason::ProcessExited, _)));
-        let beyond = self.line_of(newest).skip(1).take_while(has_exited).nth(PREDECESSORS);
-        if let Some(id) = beyond.map(|record| record.opened.session_id) {
-            self.sessions.entry(id).and_modify(|record| record.calls = VecDeque::new());
+        let beyond = self.with_predecessors(newest).skip(1).take_while(has_exited).nth(MAX_PREDECESSORS);
+        if let Some(id) = beyond.map(|record| record.opened.session_id)
+            && let Some(record) = self.sessions.get_mut(&id)
+        {
+            record.calls = VecDeque::new();
         }
     }
 
-    /// A session, and then those that it follows.
-    fn line_of(&self, id: SessionId) -> impl Iterator<Item = &SessionRecord> {
+    /// Yields a session, and then each session that it follows, the latest first.
+    fn with_predecessors(&self, id: SessionId) -> impl Iterator<Item = &SessionRecord> {
         std::iter::successors(self.session(id), |record| self.session(record.opened.previous_session_id?))
     }
 
-    pub(super) fn dispatched(&mut self, id: CallId) {
-        self.open_calls.entry(id).and_modify(|call| call.summary.state = CallState::InFlight);
+    pub(super) fn mark_dispatched(&mut self, id: CallId) {
+        if let Some(call) = self.open_calls.get_mut(&id) {
+            call.summary.state = CallState::InFlight;
+        }
     }
 
     fn end_session(&mut self, id: SessionId, reason: EndReason, time: Timestamp) {
@@ -200,8 +245,10 @@ impl History {
         if reason != EndReason::Revoked {
             self.ended.push_back(id);
         }
-        if self.ended.len() > MAX_ENDED_SESSIONS {
-            self.ended.pop_front().map(|oldest| self.sessions.remove(&oldest));
+        if self.ended.len() > MAX_ENDED_SESSIONS
+            && let Some(oldest) = self.ended.pop_front()
+        {
+            self.sessions.remove(&oldest);
         }
     }
 
@@ -224,7 +271,8 @@ impl History {
 
     fn end_call(&mut self, id: CallId, state: CallState, status: Option<u16>) {
         let Some(mut call) = self.open_calls.remove(&id) else { return };
-        (call.summary.state, call.summary.status) = (state, status);
+        call.summary.state = state;
+        call.summary.status = status;
         if let Some(SessionRecord { calls, .. }) = self.sessions.get_mut(&call.summary.session_id) {
             if calls.len() == CALLS_PER_SESSION {
                 // Unknown outcomes are the ones worth keeping.
@@ -234,107 +282,40 @@ impl History {
         }
         let Some(fingerprint) = call.fingerprint.take() else { return };
         if state == CallState::Unknown {
-            if self.unknown.len() >= MAX_UNKNOWN + UNKNOWN_SLACK {
+            if self.unknown.len() >= MAX_UNKNOWN_CALLS + EVICTION_BATCH {
                 self.forget_oldest_unknown();
             }
             self.unknown.insert(fingerprint, call);
         } else if state == CallState::Completed
             && call.repeats.is_some()
-            && call.repeats == self.unknown_like(&fingerprint)
+            && call.repeats == self.unknown_call_with(&fingerprint)
         {
             // It was repeated knowingly, and this time there is an answer.
             self.unknown.remove(&fingerprint);
         }
     }
 
-    /// Many at once, or cutting thousands of calls would search all that are kept for each.
+    /// This forgets a whole batch. Otherwise, aborting thousands of calls would search the whole map once for each.
     fn forget_oldest_unknown(&mut self) {
         let mut oldest_first: Vec<_> =
             self.unknown.iter().map(|(key, call)| (call.summary.time, key.clone())).collect();
         oldest_first.sort_unstable();
-        oldest_first.iter().take(UNKNOWN_SLACK).for_each(|(_, key)| drop(self.unknown.remove(key)));
+        for (_, fingerprint) in oldest_first.iter().take(EVICTION_BATCH) {
+            self.unknown.remove(fingerprint);
+        }
     }
 
-    pub(super) fn unknown_like(&self, fingerprint: &str) -> Option<CallId> {
+    /// Returns the call with this fingerprint whose outcome is unknown, if there is one.
+    pub(super) fn unknown_call_with(&self, fingerprint: &str) -> Option<CallId> {
         self.unknown.get(fingerprint).map(|call| call.summary.call_id)
     }
 
-    /// The events that a gateway which died did not get to write. If the log has lost events, a call
-    /// without a dispatch may have had one, and a prompt without an answer likewise.
-    pub fn recovery_events(&self, epoch_id: &EpochId, log_is_whole: bool) -> Vec<Event> {
-        let log_is_whole = log_is_whole && !self.has_lost_events;
-        let detail = if log_is_whole { "the gateway stopped abruptly" } else { "the log has lost events" };
-        let calls = self.open_calls.values().filter(|call| call.boot_id != epoch_id.boot_id).map(
-            |OpenCall { summary, .. }| {
-                let (call_id, session_id, detail) =
-                    (summary.call_id, summary.session_id, Some(detail.into()));
-                let outcome = CallOutcome {
-                    call_id,
-                    session_id,
-                    observed: Observed::default(),
-                    duration_ms: None,
-                    code: None,
-                    detail,
-                };
-                match summary.state {
-                    CallState::Waiting if log_is_whole => Event::CallFailedBeforeDispatch(outcome.into()),
-                    _ => Event::CallOutcomeUnknown(outcome.into()),
-                }
-            },
-        );
-        let cause = if log_is_whole {
-            EndReason::GatewayRestarted.to_string()
-        } else {
-            "the log has lost events, so it may have been answered".to_owned()
-        };
-        let prompts = self
-            .open_prompts
-            .values()
-            .map(|approval| Event::ApprovalWithdrawn { approval: approval.clone(), cause: cause.clone() });
-        let mut sessions: Vec<_> = self.sessions.values().filter(|record| record.ended.is_none()).collect();
-        sessions.sort_by_key(|record| record.seq);
-        let sessions = sessions.into_iter().map(|SessionRecord { opened, .. }| {
-            let same_boot = opened.host_boot_id == epoch_id.host_boot_id;
-            let reason = if same_boot { EndReason::GatewayRestarted } else { EndReason::HostRebooted };
-            Event::SessionEnded { session_id: opened.session_id, reason }
-        });
-        let crashed = self.unlocked_in.filter(|boot_id| log_is_whole && *boot_id != epoch_id.boot_id);
-        let crashed = crashed.map(|crashed_boot_id| Event::GatewayCrashed { crashed_boot_id });
-        crashed.into_iter().chain(calls).chain(prompts).chain(sessions).collect()
-    }
-
-    /// Forgets what is old, and bars revoked processes again. `family` gives a process and its
-    /// descendants, or nothing if it has exited. Returns the first event that is still remembered.
-    pub fn prune(
-        &mut self,
-        epoch_id: &EpochId,
-        now: Timestamp,
-        family: impl Fn(ProcessKey) -> Vec<ProcessKey>,
-    ) -> Option<u64> {
-        let is_recent = |time: Timestamp| now.duration_since(time) < HORIZON;
-        let is_of_this_boot = |id: &SessionId| {
-            self.sessions.get(id).is_some_and(|record| record.opened.host_boot_id == epoch_id.host_boot_id)
-        };
-        let revoked_processes = self.revoked_processes.iter().filter(|(_, id)| is_of_this_boot(id));
-        self.revoked_processes = revoked_processes
-            .flat_map(|(process, id)| family(*process).into_iter().map(|living| (living, *id)))
-            .collect();
-        self.revoked_runs.retain(|run, id| is_of_this_boot(id) && !family(*run).is_empty());
-        let still_barred: HashSet<_> =
-            self.revoked_processes.values().chain(self.revoked_runs.values()).collect();
-        self.sessions.retain(|id, record| {
-            still_barred.contains(id) || record.ended.is_none_or(|(_, time)| is_recent(time))
-        });
-        self.unknown.retain(|_, call| is_recent(call.summary.time));
-        let calls = self.unknown.values().chain(self.open_calls.values()).filter_map(|call| call.seq);
-        self.sessions.values().filter_map(|record| record.seq).chain(calls).min()
-    }
-
-    /// Every process and run that is barred.
+    /// Returns every process and run that is barred.
     pub(super) fn barred_processes(&self) -> Vec<ProcessKey> {
         self.revoked_processes.keys().chain(self.revoked_runs.keys()).copied().collect()
     }
 
+    /// Returns the revoked session that bars `caller`, if there is one.
     pub(super) fn revocation_of(&self, caller: &Caller) -> Option<SessionId> {
         let as_orphan =
             caller.root.run.filter(|_| caller.is_adopted).and_then(|run| self.revoked_runs.get(&run));
@@ -342,43 +323,30 @@ impl History {
         processes.find_map(|process| self.revoked_processes.get(process)).or(as_orphan).copied()
     }
 
-    /// The ended session that a new one follows: that of the same process, else of the same program on
-    /// the same task, else in the same folder. With it, why the new one has to be approved afresh.
+    /// Finds the ended session that a new one follows, and the reason why the new one must be approved afresh. The
+    /// best match is a session of the same process, then of the same program on the same task, and then of the same
+    /// program in the same folder.
     pub(super) fn predecessor(
         &self,
         new: &SessionOpened,
         boot_id: BootId,
     ) -> Option<(SessionId, PromptReason)> {
-        const SAME_PROCESS: u8 = 3;
-        let closeness = |old: &SessionOpened| {
-            let same = |old: &Option<String>, new: &Option<String>| old.is_some() && old == new;
-            let same_program = old.process.program.path == new.process.program.path
-                && old.claimed_script == new.claimed_script;
-            match () {
-                () if old.process.key == new.process.key && old.host_boot_id == new.host_boot_id => {
-                    Some(SAME_PROCESS)
-                }
-                () if same_program && same(&old.work.task, &new.work.task) => Some(2),
-                () if same_program && same(&old.work.folder, &new.work.folder) => Some(1),
-                () => None,
-            }
-        };
         let candidates = self
             .sessions
             .values()
-            .filter_map(|record| Some((closeness(&record.opened)?, record.ended?, record)));
-        let candidates =
-            candidates.filter(|(closeness, _, record)| *closeness == SAME_PROCESS || !record.is_followed);
-        let (closeness, (reason, _), record) = candidates
-            .max_by_key(|(closeness, (_, time), record)| (*closeness, !record.is_followed, *time))?;
+            .filter_map(|record| Some((Resemblance::between(&record.opened, new)?, record.ended?, record)));
+        let candidates = candidates
+            .filter(|(resemblance, _, record)| *resemblance == Resemblance::Process || !record.is_followed);
+        let (resemblance, (reason, _), record) = candidates
+            .max_by_key(|(resemblance, (_, time), record)| (*resemblance, !record.is_followed, *time))?;
         let reauth = match reauth_after(reason) {
             Some(PromptReason::VaultStateChanged) if record.boot_id != boot_id => {
                 Some(PromptReason::GatewayRestarted)
             }
             reauth => reauth,
         };
-        let is_same =
-            closeness == SAME_PROCESS && record.opened.process.program.sha256 == new.process.program.sha256;
+        let is_same = resemblance == Resemblance::Process
+            && record.opened.process.program.sha256 == new.process.program.sha256;
         Some((record.opened.session_id, reauth.filter(|_| is_same).unwrap_or(PromptReason::ProcessChanged)))
     }
 
@@ -390,10 +358,10 @@ impl History {
         self.sessions.get(&id)
     }
 
-    /// The calls of a session and of the few that it follows, oldest first.
+    /// Returns the calls of a session and of the few that it follows, oldest first.
     pub(super) fn calls_up_to(&self, id: SessionId) -> Vec<CallSummary> {
-        let line: Vec<_> = self.line_of(id).take(1 + PREDECESSORS).collect();
-        let calls = line.into_iter().rev().flat_map(|record| {
+        let sessions: Vec<_> = self.with_predecessors(id).take(1 + MAX_PREDECESSORS).collect();
+        let calls = sessions.into_iter().rev().flat_map(|record| {
             let open = self.open_calls.values().map(|call| &call.summary);
             record.calls.iter().chain(open.filter(|call| call.session_id == record.opened.session_id))
         });

@@ -1,0 +1,215 @@
+//! A call as the state machine sees it: what it asks for, and what it has been granted so far.
+
+use std::sync::{Arc, Weak};
+
+use postern_audit::{Facts, Target};
+use postern_inspect::audit_facts;
+use postern_policy::Action;
+use postern_types::{CallId, Host};
+use postern_vault::{Credential, HostKey, Secrets};
+
+use super::GrantTarget;
+use super::session::{Grant, SessionHandle};
+use super::ticket::{Reply, Ticket};
+use crate::attribution::Caller;
+use crate::refusal::RefusalReason;
+use crate::snapshot::{ConfigSnapshot, Dependencies};
+
+/// What a call would do, in terms that are the same for every protocol.
+pub struct CallRequest {
+    /// The call as the log may keep it.
+    pub target: Target,
+    /// The call as a person is shown it. This includes what the log leaves out, such as the query.
+    pub display: String,
+    pub host: Host,
+    pub port: u16,
+    pub credential: Option<Arc<Credential>>,
+    /// Each way in which a server might understand the call. Policy must allow all of them.
+    pub interpretations: Vec<Action>,
+    /// This is equal for equivalent calls, and is present only if repeating the call could do harm.
+    pub fingerprint: Option<String>,
+    /// The call that this one is a step of.
+    pub part_of: Option<CallId>,
+}
+
+impl CallRequest {
+    /// Returns the call's facts as the log may keep them. It also adds a summary of an HTTP body to `display` and,
+    /// masked, to `target`.
+    pub fn audit_facts(&mut self, secrets: &Secrets) -> Facts {
+        let facts =
+            audit_facts::facts(&self.target, &self.interpretations, self.credential.as_deref(), secrets);
+        if let (Target::Http { .. }, Some(summary)) =
+            (&self.target, audit_facts::describe(&self.interpretations))
+        {
+            self.display = format!("{}, {summary}", self.display);
+            let masked = audit_facts::interpretations(&self.target, &facts).unwrap_or_default();
+            if let Target::Http { content, .. } = &mut self.target {
+                *content = audit_facts::describe(&masked);
+            }
+        }
+        facts
+    }
+
+    /// Whether both put the same question to policy and to a person, about the same credential.
+    fn is_equivalent_to(&self, other: &Self) -> bool {
+        self.grant_target() == other.grant_target()
+            && self.interpretations == other.interpretations
+            && self.fingerprint == other.fingerprint
+    }
+
+    pub(super) fn grant_target(&self) -> GrantTarget {
+        match &self.credential {
+            Some(credential) => GrantTarget::Credential(credential.id),
+            None => GrantTarget::Host(self.host.clone()),
+        }
+    }
+}
+
+/// A call that has been described, with the state that it gathers on its way through the pipeline.
+pub(crate) struct CallContext {
+    pub id: CallId,
+    pub session: SessionHandle,
+    pub caller: Arc<Caller>,
+    pub request: CallRequest,
+    /// The snapshot that `request` was made from. The call is only ever allowed under this one. The reference is
+    /// weak so that a waiting call does not keep replaced secrets and connections alive.
+    described_under: Weak<ConfigSnapshot>,
+    /// The start of its body, once a card has needed it.
+    pub preview: Option<String>,
+    /// This is set while the call waits on a prompt.
+    pub(super) ticket: Option<Ticket>,
+    /// An approval of this one call. It is stored nowhere else, so no other call can use it.
+    grant: Option<Grant>,
+    /// The earlier call with an unknown outcome that this one repeats.
+    pub(super) repeats: Option<CallId>,
+    host_key: Option<UnpinnedHostKey>,
+    dispatch: Option<Dispatch>,
+}
+
+/// An SSH server's key that is not pinned.
+struct UnpinnedHostKey {
+    key: HostKey,
+    is_confirmed: bool,
+}
+
+/// What is kept of a call's dispatch, so that the call can be checked when the configuration changes.
+struct Dispatch {
+    /// The version of the snapshot that last allowed the call.
+    allowed_under: u64,
+    dependencies: Dependencies,
+    /// Names a dependency that has changed since.
+    changed: Option<&'static str>,
+}
+
+impl CallContext {
+    pub fn new(
+        id: CallId,
+        session: SessionHandle,
+        caller: Arc<Caller>,
+        request: CallRequest,
+        snapshot: &Arc<ConfigSnapshot>,
+    ) -> Self {
+        Self {
+            id,
+            session,
+            caller,
+            request,
+            described_under: Arc::downgrade(snapshot),
+            preview: None,
+            ticket: None,
+            grant: None,
+            repeats: None,
+            host_key: None,
+            dispatch: None,
+        }
+    }
+
+    /// Moves the call to a newer `snapshot`, under which it is described as `request`. Returns false, and changes
+    /// nothing, if that is no longer the call which the log and any card show.
+    pub fn adopt_snapshot(&mut self, request: &CallRequest, snapshot: &Arc<ConfigSnapshot>) -> bool {
+        if !self.request.is_equivalent_to(request) {
+            return false;
+        }
+        self.request.credential = request.credential.clone();
+        self.described_under = Arc::downgrade(snapshot);
+        true
+    }
+
+    pub(super) fn is_described_under(&self, snapshot: &Arc<ConfigSnapshot>) -> bool {
+        std::ptr::eq(self.described_under.as_ptr(), Arc::as_ptr(snapshot))
+    }
+
+    /// Applies the reply to the call's prompt, if there is one yet. Fails if the reply is a refusal.
+    pub(super) fn take_reply(&mut self) -> Result<(), RefusalReason> {
+        let Some(ticket) = self.ticket.take_if(|ticket| ticket.reply().is_some()) else { return Ok(()) };
+        match ticket.reply() {
+            Some(Reply::Refused(refusal)) => return Err(refusal.clone()),
+            Some(Reply::Once(id, grant)) if *id == self.id => self.grant = Some(*grant),
+            Some(Reply::HostKeyConfirmed) => {
+                if let Some(host_key) = &mut self.host_key {
+                    host_key.is_confirmed = true;
+                }
+            }
+            Some(Reply::Once(..) | Reply::Retry) | None => {}
+        }
+        Ok(())
+    }
+
+    pub(super) fn grant(&self) -> Option<Grant> {
+        self.grant
+    }
+
+    /// Makes the next authorization ask a person whether `key` is the server's.
+    pub fn ask_about_host_key(&mut self, key: HostKey) {
+        self.host_key = Some(UnpinnedHostKey { key, is_confirmed: false });
+    }
+
+    pub fn confirmed_host_key(&self) -> Option<&HostKey> {
+        let host_key = self.host_key.as_ref()?;
+        host_key.is_confirmed.then_some(&host_key.key)
+    }
+
+    pub(super) fn unconfirmed_host_key(&self) -> Option<&HostKey> {
+        let host_key = self.host_key.as_ref()?;
+        (!host_key.is_confirmed).then_some(&host_key.key)
+    }
+
+    pub(super) fn mark_dispatched(&mut self, snapshot: &ConfigSnapshot) {
+        let dependencies = Dependencies::new(
+            snapshot.revision.clone(),
+            self.request.host.clone(),
+            self.request.credential.as_ref().map(|credential| credential.id),
+            self.confirmed_host_key().cloned(),
+        );
+        self.dispatch = Some(Dispatch { allowed_under: snapshot.version, dependencies, changed: None });
+    }
+
+    /// Notes that the policies of a newer `snapshot` still allow a dispatched call, and what else has changed for it.
+    pub(super) fn mark_reauthorized(&mut self, snapshot: &ConfigSnapshot) {
+        if let Some(dispatch) = &mut self.dispatch {
+            dispatch.allowed_under = snapshot.version;
+            dispatch.changed = dispatch.dependencies.change_in(&snapshot.revision);
+        }
+    }
+
+    pub(super) fn is_allowed_under(&self, snapshot: &ConfigSnapshot) -> bool {
+        self.dispatch.as_ref().is_some_and(|dispatch| dispatch.allowed_under == snapshot.version)
+    }
+
+    pub fn is_dispatched(&self) -> bool {
+        self.dispatch.is_some()
+    }
+
+    /// Returns `None` until the call has been dispatched.
+    pub fn dependencies(&self) -> Option<&Dependencies> {
+        self.dispatch.as_ref().map(|dispatch| &dispatch.dependencies)
+    }
+
+    /// Fails if something that the dispatched call depends on had changed when it was last reauthorized.
+    pub fn check_dependencies(&self) -> Result<(), RefusalReason> {
+        match self.dispatch.as_ref().and_then(|dispatch| dispatch.changed) {
+            Some(what) => Err(RefusalReason::Outdated(what)),
+            None => Ok(()),
+        }
+    }
+}
