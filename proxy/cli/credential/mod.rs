@@ -8,7 +8,7 @@ mod secret;
 
 use std::path::Path;
 
-use postern_daemon::control::{CredentialEdit, NewSecret, Operation, Status};
+use postern_daemon::control::{CredentialEdit, NewSecret, Operation, Status, VaultState};
 use postern_daemon::{CommandError, CommandFailure};
 use postern_os::has_no_new_privileges;
 use postern_vault::{Access, Credential, Passphrase, Source, presets};
@@ -168,7 +168,12 @@ fn variables(credential: &Credential) -> Vec<String> {
 }
 
 async fn list_errors(daemon: &mut DaemonClient, json: bool) -> Result<(), CommandError> {
-    let failures: Vec<CommandFailure> = daemon.running().await?.call(Operation::CommandFailures).await?;
+    // A lock discards the errors, so the passphrase could reveal nothing and is not asked for.
+    let status: Status = daemon.running().await?.call(Operation::Status).await?;
+    if status.state == VaultState::Locked {
+        return Err(CommandError::locked());
+    }
+    let failures: Vec<CommandFailure> = daemon.call(Operation::CommandFailures).await?;
     if failures.is_empty() && !json {
         output::line("No credential's command is known to be failing.");
     }

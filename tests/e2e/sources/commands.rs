@@ -97,6 +97,15 @@ fn a_signal_ends_a_command_that_is_being_tried_and_afterwards_works_as_ever() {
 }
 
 #[test]
+fn credential_errors_reports_a_locked_vault_without_asking_for_the_passphrase() {
+    let postern = Postern::initialised("");
+    postern.serve();
+    postern.cli("credential errors").fails(1, "the vault is locked");
+    postern.person("unlock").ok();
+    postern.cli("credential errors").fails(1, "needs the passphrase");
+}
+
+#[test]
 fn what_a_failing_command_wrote_is_shown_to_a_person_and_never_to_the_agent() {
     let (postern, origin) = (Postern::initialised(""), Origin::start());
     postern.serve_through("setpriv --no-new-privs", &[]);
