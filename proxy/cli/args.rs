@@ -143,7 +143,7 @@ pub enum Command {
 }
 
 impl Command {
-    /// Whether this process makes calls itself, and so must stay open to inspection.
+    /// Returns whether this process makes calls itself. The gateway must then be able to inspect it.
     pub fn is_agent(&self) -> bool {
         matches!(
             self,

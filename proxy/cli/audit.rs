@@ -96,51 +96,53 @@ pub async fn perform(
         AuditCommand::Log(arguments) => log(daemon, arguments, json).await,
         AuditCommand::Trace { id } => trace(daemon, id, json).await,
         AuditCommand::Verify { file, identity, checkpoint } => {
-            locally(move || verify(&home, file.as_deref(), identity, &checkpoint, json)).await
+            run_blocking(move || verify(&home, file.as_deref(), identity, &checkpoint, json)).await
         }
-        AuditCommand::Export { sealed } => locally(move || export(&home, &sealed)).await,
-        AuditCommand::Checkpoint => locally(move || checkpoint(&home)).await,
+        AuditCommand::Export { sealed } => run_blocking(move || export(&home, &sealed)).await,
+        AuditCommand::Checkpoint => run_blocking(move || checkpoint(&home)).await,
         AuditCommand::Prune { before, include_refused } => {
-            let pruned: Pruned = daemon.call(Operation::Prune { before, include_refused }).await?;
-            match (json, pruned.through_seq) {
-                (true, _) => output::json(&pruned),
-                (false, Some(seq)) => output::line(format!(
-                    "Removed {}, with the events up to {seq}.",
-                    count(pruned.files, "file")
-                )),
-                (false, None) => output::line("No whole file of the log is old enough to remove."),
-            }
+            print_pruned(&daemon.call(Operation::Prune { before, include_refused }).await?, json);
             Ok(())
         }
     }
 }
 
+fn print_pruned(pruned: &Pruned, json: bool) {
+    if json {
+        output::json(pruned);
+    } else if let Some(seq) = pruned.through_seq {
+        output::line(format!("Removed {}, with the events up to {seq}.", count(pruned.files, "file")));
+    } else {
+        output::line("No whole file of the log is old enough to remove.");
+    }
+}
+
 /// Runs a check that reads the files itself, and so blocks.
-async fn locally(
+async fn run_blocking(
     work: impl FnOnce() -> Result<(), CommandError> + Send + 'static,
 ) -> Result<(), CommandError> {
     tokio::task::spawn_blocking(work).await.map_err(CommandError::failed)?
 }
 
-/// What the gateway found when it checked an event's passkey signature, if it did.
+/// Returns whether an event's passkey signature is valid, or `None` if the gateway checked none.
 fn signature_holds(entry: &str) -> Option<bool> {
     serde_json::from_str::<serde_json::Value>(entry).ok()?.get("signature_holds")?.as_bool()
 }
 
-fn print_entry(text: &str, json: bool, in_full: bool) -> Result<(), CommandError> {
+fn print_entry(text: &str, json: bool, with_session: bool) -> Result<(), CommandError> {
     if json {
         output::json_text(text);
         return Ok(());
     }
     let Entry { seq, time, event, unattested, .. }: Entry<Event> =
         serde_json::from_str(text).map_err(CommandError::failed)?;
-    // The id that `audit trace` would take to go on from this line.
+    // This is the id to give `audit trace` in order to go on from this line.
     let id = (event.approval().map(|approval| approval.approval_id.to_string()))
         .or(event.call_id().map(|id| id.to_string()))
         .or(event.session_id().map(|id| id.to_string()))
         .or(event.credential_change().map(|change| change.credential_id.to_string()));
     let session =
-        event.session_id().filter(|_| in_full && event.call_id().is_some()).map(|id| format!(" [{id}]"));
+        event.session_id().filter(|_| with_session && event.call_id().is_some()).map(|id| format!(" [{id}]"));
     let signature = match signature_holds(text) {
         Some(true) => "; its signature for this very approval holds",
         Some(false) => "; ITS SIGNATURE DOES NOT HOLD",
@@ -156,7 +158,8 @@ fn print_entry(text: &str, json: bool, in_full: bool) -> Result<(), CommandError
     Ok(())
 }
 
-pub fn insist_intact(report: &Report) -> Result<(), CommandError> {
+/// Fails if the log did not verify.
+pub fn ensure_intact(report: &Report) -> Result<(), CommandError> {
     match (report.first_bad_seq, &report.problem) {
         (Some(seq), Some(problem)) => {
             Err(CommandError::refused(format!("the log does not verify from event {seq} on: {problem}")))
@@ -168,9 +171,9 @@ pub fn insist_intact(report: &Report) -> Result<(), CommandError> {
 async fn log(daemon: &mut DaemonClient, arguments: LogArguments, json: bool) -> Result<(), CommandError> {
     let LogArguments { since, until, after, session, credential, host, outcome, follow } = arguments;
     let filter = Filter { after_seq: after, since, until, session, credential, host, outcome };
-    insist_intact(
-        &daemon.stream(Operation::Log { filter, follow }, |text| print_entry(text, json, false)).await?,
-    )?;
+    let report =
+        daemon.stream(Operation::Log { filter, follow }, |text| print_entry(text, json, false)).await?;
+    ensure_intact(&report)?;
     if follow {
         Err(CommandError::refused(
             "the vault was locked; after an unlock, go on with --after and the last sequence number",
@@ -181,15 +184,16 @@ async fn log(daemon: &mut DaemonClient, arguments: LogArguments, json: bool) -> 
 }
 
 async fn trace(daemon: &mut DaemonClient, subject: Subject, json: bool) -> Result<(), CommandError> {
-    let (mut found, spans_sessions) = (false, matches!(subject, Subject::Credential(_) | Subject::Label(_)));
-    let mut is_forged = false;
-    let each = |text: &str| {
+    let spans_sessions = matches!(subject, Subject::Credential(_) | Subject::Label(_));
+    let mut found = false;
+    let mut has_bad_signature = false;
+    let on_entry = |text: &str| {
         found = true;
-        is_forged |= signature_holds(text) == Some(false);
+        has_bad_signature |= signature_holds(text) == Some(false);
         print_entry(text, json, spans_sessions)
     };
-    insist_intact(&daemon.stream(Operation::Trace { subject }, each).await?)?;
-    if is_forged {
+    ensure_intact(&daemon.stream(Operation::Trace { subject }, on_entry).await?)?;
+    if has_bad_signature {
         Err(CommandError::refused("a passkey's signature in this trace does not hold"))
     } else if found {
         Ok(())
@@ -198,7 +202,7 @@ async fn trace(daemon: &mut DaemonClient, subject: Subject, json: bool) -> Resul
     }
 }
 
-/// The log's folder. The file that a running gateway has open is asked of that gateway, still sealed.
+/// Returns the log's folder. A file that a running gateway has open is fetched from it, still sealed.
 fn local_log(home: &Home) -> Folder<'_> {
     Folder::new(&home.audit(), |name, from| {
         let fetched = tokio::runtime::Handle::current().block_on(async {
@@ -207,11 +211,11 @@ fn local_log(home: &Home) -> Folder<'_> {
                 .ok_or_else(|| CommandError::failed("another command is using it; try again"))?;
             client.call(Operation::Segment { name, from }, None).await
         });
-        fetched.map_err(|failure| postern_audit::Error::Io(failure.message))
+        fetched.map_err(|error| postern_audit::Error::Io(error.message))
     })
 }
 
-/// What the vault's clear header says of the log. An investigator may have the log alone.
+/// Reads the vault's unencrypted header. Returns `None` if there is only a log, as an investigator may have.
 fn vault_header(home: &Home) -> Result<Option<VaultHeader>, CommandError> {
     match SealedVault::read(&home.vault()) {
         Ok(sealed) => Ok(Some(sealed.public)),
@@ -223,9 +227,10 @@ fn vault_header(home: &Home) -> Result<Option<VaultHeader>, CommandError> {
     }
 }
 
-fn read_checkpoint(source: &String) -> Result<Checkpoint, CommandError> {
+/// Parses a checkpoint that is given as JSON, or as the path of a file.
+fn read_checkpoint(source: &str) -> Result<Checkpoint, CommandError> {
     let text = if source.trim_start().starts_with('{') {
-        Ok(source.clone())
+        Ok(source.to_owned())
     } else {
         file::read_text(Path::new(source), 64 << 10)
     };
@@ -243,52 +248,60 @@ fn verify(
     checkpoints: &[String],
     json: bool,
 ) -> Result<(), CommandError> {
-    let mut pins = TrustAnchors {
+    let mut anchors = TrustAnchors {
         identity,
-        checkpoints: checkpoints.iter().map(read_checkpoint).collect::<Result<_, _>>()?,
+        checkpoints: checkpoints.iter().map(|source| read_checkpoint(source)).collect::<Result<_, _>>()?,
     };
     let evidence: Box<dyn Evidence> = match export {
         Some(path) => Box::new(Export::new(path)),
         None => {
-            let vault = vault_header(home)?;
-            pins.identity = pins.identity.or(vault.as_ref().map(|vault| vault.log.identity));
-            pins.checkpoints.extend(vault.map(|vault| vault.checkpoint));
+            if let Some(vault) = vault_header(home)? {
+                anchors.identity = anchors.identity.or(Some(vault.log.identity));
+                anchors.checkpoints.push(vault.checkpoint);
+            }
             Box::new(local_log(home))
         }
     };
-    let report = postern_audit::verify(&*evidence, &pins)?;
+    let report = postern_audit::verify(&*evidence, &anchors)?;
     let vault_age = if export.is_none() { VaultAge::of(home, &local_log(home), &report)? } else { None };
-    let verdict = insist_intact(&report).and(vault_age.map_or(Ok(()), VaultAge::insist_current));
     if json {
-        let mut fields = serde_json::json!(report);
-        if let (Some(fields), Some(age)) = (fields.as_object_mut(), vault_age) {
+        let mut value = serde_json::json!(report);
+        if let Some(age) = vault_age
+            && let Some(fields) = value.as_object_mut()
+        {
             fields.insert("vault".into(), age.to_string().into());
         }
-        output::json(&fields);
-        return verdict;
+        output::json(&value);
+    } else {
+        let is_pinned = anchors.identity.is_some() || !anchors.checkpoints.is_empty();
+        print_report(&report, vault_age, is_pinned);
     }
-    let ranges = |ranges: &[Range]| ranges.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-    let lost: Vec<_> = report.lost.iter().map(describe_loss).collect();
-    let is_pinned = pins.identity.is_some() || !pins.checkpoints.is_empty();
-    let caveat = if is_pinned { "" } else { " (the file's own claim; pin it with --identity)" };
-    let rows = [
-        ("state", Some(format!("{}{}", report.state, vault_age.map_or("", VaultAge::caveat)))),
-        (
-            "sound",
-            (report.first_seq <= report.last_seq)
-                .then(|| format!("events {}-{}", report.first_seq, report.last_seq)),
-        ),
-        ("first_bad_seq", report.first_bad_seq.map(|seq| seq.to_string())),
-        (
-            "unattested",
-            (!report.unattested.is_empty())
-                .then(|| format!("{} (no signature vouches for them)", ranges(&report.unattested))),
-        ),
-        ("lost", (!lost.is_empty()).then(|| format!("{} (accepted by a person)", lost.join(", ")))),
-        ("identity", report.identity.map(|identity| format!("{identity}{caveat}"))),
-    ];
-    rows.into_iter().filter_map(|(name, value)| Some(format!("{name:14} {}", value?))).for_each(output::line);
-    verdict
+    ensure_intact(&report)?;
+    vault_age.map_or(Ok(()), VaultAge::ensure_current)
+}
+
+/// Prints the result of a verification. `is_pinned` says whether the log was checked against anything outside it.
+fn print_report(report: &Report, vault_age: Option<VaultAge>, is_pinned: bool) {
+    let print_row = |name: &str, value: String| output::line(format!("{name:14} {value}"));
+    print_row("state", format!("{}{}", report.state, vault_age.map_or("", VaultAge::caveat)));
+    if report.first_seq <= report.last_seq {
+        print_row("sound", format!("events {}-{}", report.first_seq, report.last_seq));
+    }
+    if let Some(seq) = report.first_bad_seq {
+        print_row("first_bad_seq", seq.to_string());
+    }
+    if !report.unattested.is_empty() {
+        let ranges: Vec<_> = report.unattested.iter().map(ToString::to_string).collect();
+        print_row("unattested", format!("{} (no signature vouches for them)", ranges.join(", ")));
+    }
+    if !report.lost.is_empty() {
+        let ranges: Vec<_> = report.lost.iter().map(describe_loss).collect();
+        print_row("lost", format!("{} (accepted by a person)", ranges.join(", ")));
+    }
+    if let Some(identity) = report.identity {
+        let caveat = if is_pinned { "" } else { " (the file's own claim; pin it with --identity)" };
+        print_row("identity", format!("{identity}{caveat}"));
+    }
 }
 
 fn describe_loss(range: &Range) -> String {
@@ -303,7 +316,7 @@ fn export(home: &Home, path: &Path) -> Result<(), CommandError> {
     let failed =
         |error: std::io::Error| CommandError::failed(format!("cannot write {}: {error}", path.display()));
     let vault = vault_header(home)?.map(|vault| (vault.log, vault.checkpoint));
-    // Under another name until it is whole, so that a failure spoils no earlier export.
+    // The export has a temporary name until it is complete, so that a failure leaves an earlier one intact.
     let draft = file::Draft::new(path).map_err(failed)?;
     let mut out = BufWriter::new(draft.as_file());
     let records = postern_audit::export(&local_log(home), vault, &mut out)?;
@@ -320,9 +333,11 @@ fn checkpoint(home: &Home) -> Result<(), CommandError> {
         &local_log(home),
         &TrustAnchors { identity: Some(log.identity), checkpoints: vec![checkpoint] },
     )?;
-    insist_intact(&report)?;
+    ensure_intact(&report)?;
     let mut printed = serde_json::json!(report.checkpoint.unwrap_or(checkpoint));
-    printed.as_object_mut().map(|fields| fields.insert("identity".into(), log.identity.to_string().into()));
+    if let Some(fields) = printed.as_object_mut() {
+        fields.insert("identity".into(), log.identity.to_string().into());
+    }
     output::json(&printed);
     Ok(())
 }

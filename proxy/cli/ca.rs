@@ -22,13 +22,13 @@ pub enum CaCommand {
 
 pub async fn perform(daemon: &mut DaemonClient, command: CaCommand) -> Result<(), CommandError> {
     match command {
-        CaCommand::Trust => add(daemon).await,
-        CaCommand::Untrust => remove_all(),
+        CaCommand::Trust => add_to_store(daemon).await,
+        CaCommand::Untrust => remove_all_from_store(),
         CaCommand::Rotate => rotate(daemon).await,
     }
 }
 
-/// Postern's CAs that this user has trusted, in DER. They are found by name and not through a vault, which
+/// Returns Postern's CAs that this user trusts, in DER. They are found by name and not through a vault, which
 /// may have a newer one by now, or be gone.
 pub fn trusted() -> Result<Vec<Vec<u8>>, CommandError> {
     let all = trust::list()
@@ -36,12 +36,13 @@ pub fn trusted() -> Result<Vec<Vec<u8>>, CommandError> {
     Ok(all.into_iter().filter(|certificate| postern_certs::is_local_ca(certificate)).collect())
 }
 
+/// Converts the CA's certificate from PEM to DER.
 pub fn der(pem: &str) -> Result<Vec<u8>, CommandError> {
     let certificate = CertificateDer::from_pem_slice(pem.as_bytes());
     Ok(certificate.map_err(|_| CommandError::failed("the vault holds no CA certificate"))?.to_vec())
 }
 
-async fn add(daemon: &mut DaemonClient) -> Result<(), CommandError> {
+async fn add_to_store(daemon: &mut DaemonClient) -> Result<(), CommandError> {
     let certificate = der(&daemon.call::<String>(Operation::CaCertificate).await?)?;
     daemon.close().await;
     daemon.presence.forget();
@@ -72,7 +73,7 @@ async fn rotate(daemon: &mut DaemonClient) -> Result<(), CommandError> {
     Ok(())
 }
 
-fn remove_all() -> Result<(), CommandError> {
+fn remove_all_from_store() -> Result<(), CommandError> {
     let certificates = trusted()?;
     for certificate in &certificates {
         trust::remove(certificate)

@@ -10,6 +10,7 @@ use crate::output;
 
 const OPENER: &str = if cfg!(target_os = "macos") { "/usr/bin/open" } else { "xdg-open" };
 
+/// Prints the console's address, and opens it in a browser unless `print_url` is set.
 pub async fn open(daemon: &mut DaemonClient, print_url: bool) -> Result<(), CommandError> {
     daemon.start().await?;
     let url: String = daemon.call(Operation::ServeConsole).await?;

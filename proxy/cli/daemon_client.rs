@@ -1,4 +1,4 @@
-//! A command's link to the gateway.
+//! A command's connection to the gateway.
 
 use std::fs::File;
 use std::io;
@@ -28,17 +28,18 @@ pub async fn with_wait_notice<T>(home: &Home, connecting: impl Future<Output = T
     connecting.await
 }
 
+/// Sends operations to a home's gateway, and asks the person for proof when the gateway demands it.
 pub struct DaemonClient {
     pub home: Home,
     pub presence: Presence,
     client: Option<Client>,
-    /// The gateway that this process opened because none was running.
-    own_gateway: Option<JoinHandle<io::Result<()>>>,
+    /// The gateway that runs inside this process because no other was running.
+    embedded_gateway: Option<JoinHandle<io::Result<()>>>,
 }
 
 impl DaemonClient {
     pub fn new(home: Home, presence: Presence) -> Self {
-        Self { home, presence, client: None, own_gateway: None }
+        Self { home, presence, client: None, embedded_gateway: None }
     }
 
     /// Connects if a gateway is running, and says whether one is.
@@ -50,75 +51,84 @@ impl DaemonClient {
         Ok(self.client.is_some())
     }
 
-    /// For what only a running gateway can do.
+    /// Connects to a running gateway, and fails if there is none.
     pub async fn running(&mut self) -> Result<&mut Self, CommandError> {
-        match self.connect().await? {
-            true => Ok(self),
-            false => Err(CommandError::failed(
+        if !self.connect().await? {
+            return Err(CommandError::failed(
                 "no gateway is running; `postern approvals` in a terminal, `postern run` or `postern serve` starts one",
-            )),
+            ));
         }
+        Ok(self)
     }
 
-    /// Connects to a gateway that is starting. None if it `has_exited`, or has not come up in time.
+    /// Connects to a gateway that is starting. Returns `None` if `has_exited` returns true or time runs out.
     pub async fn await_gateway(
         &mut self,
         mut has_exited: impl FnMut() -> bool,
     ) -> Result<Option<Status>, CommandError> {
-        let began = Instant::now();
+        let started = Instant::now();
         loop {
-            // Asked first: it may have lost the race to another command's gateway, which serves as well.
-            let is_hopeless = has_exited() || began.elapsed() > GATEWAY_TIMEOUT;
+            // This is checked before connecting. A gateway may have exited because another command's gateway
+            // started first, and that one is as good.
+            let is_last_attempt = has_exited() || started.elapsed() > GATEWAY_TIMEOUT;
             if self.connect().await? {
                 return self.call(Operation::Status).await.map(Some);
             }
-            if is_hopeless {
+            if is_last_attempt {
                 return Ok(None);
             }
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     }
 
+    /// Connects to the service's gateway once it has started.
     pub async fn await_service(&mut self) -> Result<Status, CommandError> {
-        let diagnostics = Manager::OWN.diagnostics(&self.home);
-        let failure =
+        let diagnostics = Manager::NATIVE.diagnostics(&self.home);
+        let error =
             CommandError::failed(format!("the service's gateway did not start; {diagnostics} says why"));
-        self.await_gateway(|| false).await?.ok_or(failure)
+        self.await_gateway(|| false).await?.ok_or(error)
     }
 
     /// Connects, after starting the service, or else a gateway in the background, if none is running.
     pub async fn start(&mut self) -> Result<Status, CommandError> {
         if !self.connect().await? {
-            if Service::wake(&self.home) {
+            if Service::start_if_installed(&self.home) {
                 return self.await_service().await;
             }
-            let path = self.home.diagnostics();
-            let failed = |error| CommandError::failed(format!("cannot start the gateway: {error}"));
-            let diagnostics = File::create(&path).map_err(failed)?;
-            let mut command = Command::new(program::path()?);
-            command.arg("serve").envs(self.home.variable()).current_dir("/");
-            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(diagnostics);
-            let mut gateway = postern_os::detach(&mut command).spawn().map_err(failed)?;
-            if self.await_gateway(|| !matches!(gateway.try_wait(), Ok(None))).await?.is_none() {
-                let said = file::read_text(&path, 1 << 20).unwrap_or_default();
-                let said = Some(said.trim().trim_start_matches("postern: ")).filter(|said| !said.is_empty());
-                return Err(CommandError::failed(format!(
-                    "the gateway did not start: {}",
-                    said.unwrap_or("it gave no reason")
-                )));
-            }
+            self.spawn_gateway().await?;
             output::note("started the gateway in the background");
         }
         self.call(Operation::Status).await
     }
 
+    /// Starts `postern serve` as a detached process, and connects to it.
+    async fn spawn_gateway(&mut self) -> Result<(), CommandError> {
+        let path = self.home.diagnostics();
+        let failed = |error| CommandError::failed(format!("cannot start the gateway: {error}"));
+        let diagnostics = File::create(&path).map_err(failed)?;
+        let mut command = Command::new(program::path()?);
+        command.arg("serve").envs(self.home.variable()).current_dir("/");
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(diagnostics);
+        let mut gateway = postern_os::detach(&mut command).spawn().map_err(failed)?;
+        if self.await_gateway(|| !matches!(gateway.try_wait(), Ok(None))).await?.is_some() {
+            return Ok(());
+        }
+        let stderr = file::read_text(&path, 1 << 20).unwrap_or_default();
+        let reason = match stderr.trim().trim_start_matches("postern: ") {
+            "" => "it gave no reason",
+            reason => reason,
+        };
+        Err(CommandError::failed(format!("the gateway did not start: {reason}")))
+    }
+
+    /// Returns the connection. If no gateway is running, one is opened inside this process.
     pub async fn client(&mut self) -> Result<&mut Client, CommandError> {
         let mut client = match self.client.take() {
             Some(client) => client,
             None => {
-                let client;
-                (client, self.own_gateway) =
+                let (client, embedded_gateway) =
                     with_wait_notice(&self.home, postern_daemon::connect_or_open(&self.home)).await?;
+                self.embedded_gateway = embedded_gateway;
                 client
             }
         };
@@ -126,36 +136,40 @@ impl DaemonClient {
         Ok(self.client.insert(client))
     }
 
+    /// Performs an operation that yields no items, and asks for the passphrase if it is needed.
     pub async fn call<T: DeserializeOwned>(&mut self, operation: Operation) -> Result<T, CommandError> {
         self.stream(operation, |_| Ok(())).await
     }
 
-    /// Asks first without proof. So nobody is asked for a passphrase that is not needed, or to type it
+    /// Performs an operation, and passes each item that it yields to `on_item`.
+    ///
+    /// The first attempt carries no proof, so nobody is asked for a passphrase that is not needed, or to type it
     /// into a terminal that belongs to an agent.
     pub async fn stream<T: DeserializeOwned>(
         &mut self,
         operation: Operation,
-        mut each: impl FnMut(&str) -> Result<(), CommandError>,
+        mut on_item: impl FnMut(&str) -> Result<(), CommandError>,
     ) -> Result<T, CommandError> {
-        match self.client().await?.stream(operation.clone(), None, &mut each).await {
-            Err(failure) if failure.kind == CommandErrorKind::NeedsProof => {
-                // While a person types, the files are free for a gateway to start on.
-                if self.own_gateway.is_some() && !self.presence.is_known() {
+        match self.client().await?.stream(operation.clone(), None, &mut on_item).await {
+            Err(error) if error.kind == CommandErrorKind::NeedsProof => {
+                // Release the files while a person types, so that a gateway can start meanwhile.
+                if self.embedded_gateway.is_some() && !self.presence.is_known() {
                     self.close().await;
                 }
                 let proof = self.presence.proof("Passphrase: ")?;
                 if self.presence.was_declined() {
                     return Err(CommandError::refused("no passphrase was given, and nothing was done"));
                 }
-                self.client().await?.stream(operation, Some(proof), each).await
+                self.client().await?.stream(operation, Some(proof), on_item).await
             }
             answer => answer,
         }
     }
 
+    /// Disconnects, and waits for a gateway inside this process to release its files.
     pub async fn close(&mut self) {
         self.client = None;
-        if let Some(gateway) = self.own_gateway.take() {
+        if let Some(gateway) = self.embedded_gateway.take() {
             let _ = gateway.await;
         }
     }

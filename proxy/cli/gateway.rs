@@ -32,13 +32,13 @@ pub fn init(DaemonClient { home, presence, .. }: &mut DaemonClient) -> Result<()
 pub async fn serve(home: &Home, listen: Option<SocketAddr>) -> Result<(), CommandError> {
     postern_os::forbid_tracing().map_err(CommandError::failed)?;
     postern_os::raise_descriptor_limit().map_err(CommandError::failed)?;
-    // Only Postern's own diagnostics, and no variable to turn on more: libraries log headers.
-    let own = Targets::new().with_target("postern", LevelFilter::INFO);
+    // Only Postern's own diagnostics are written, and no variable turns on more, because libraries log headers.
+    let filter = Targets::new().with_target("postern", LevelFilter::INFO);
     let diagnostics = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
         .with_target(false)
         .log_internal_errors(false);
-    tracing_subscriber::registry().with(diagnostics).with(own).init();
+    tracing_subscriber::registry().with(diagnostics).with(filter).init();
     let daemon = Daemon::start(home, listen).await?;
     output::note(format!("listening on {}, locked; `postern unlock` lets calls through", daemon.address()));
     daemon.run().await
@@ -68,11 +68,11 @@ pub async fn unlock(daemon: &mut DaemonClient, accept_rollback: bool) -> Result<
             if !daemon.presence.confirm("Accept this, and unlock?")? {
                 return Err(CommandError::refused("nothing was accepted, and the vault stays locked"));
             }
-            daemon.call::<()>(unlock).await.map_err(|failure| match failure.kind {
+            daemon.call::<()>(unlock).await.map_err(|error| match error.kind {
                 CommandErrorKind::NeedsConsent => CommandError::refused(
                     "the files changed after this was shown, and nothing was accepted; run the command again",
                 ),
-                _ => failure,
+                _ => error,
             })?;
         }
         unlocked => unlocked?,
@@ -82,9 +82,9 @@ pub async fn unlock(daemon: &mut DaemonClient, accept_rollback: bool) -> Result<
 }
 
 pub async fn lock(daemon: &mut DaemonClient) -> Result<(), CommandError> {
-    let unconfirmed = |failure: CommandError| match failure.kind {
-        CommandErrorKind::Unrecorded => failure,
-        _ => CommandError::failed(format!("THE VAULT MAY STILL BE UNLOCKED: {failure}")),
+    let unconfirmed = |error: CommandError| match error.kind {
+        CommandErrorKind::Unrecorded => error,
+        _ => CommandError::failed(format!("THE VAULT MAY STILL BE UNLOCKED: {error}")),
     };
     let connected = with_wait_notice(&daemon.home, Client::connect(&daemon.home)).await;
     let Some(mut client) = connected.map_err(unconfirmed)? else {

@@ -1,4 +1,4 @@
-//! The `postern` command: arguments and output. Every decision is the gateway's.
+//! The `postern` command. It parses arguments and prints results; the gateway makes every decision.
 #![forbid(unsafe_code)]
 
 mod approvals;
@@ -15,6 +15,7 @@ mod manual;
 mod no_proxy;
 mod output;
 mod parse;
+mod passphrase;
 mod policy;
 mod presence;
 mod program;
@@ -36,14 +37,14 @@ use postern_daemon::{CommandError, CommandErrorKind};
 use presence::Presence;
 use zeroizing_alloc::ZeroAlloc;
 
-/// Secrets pass through the buffers of TLS, HTTP and JSON libraries, which do not wipe them. With this,
-/// a lock leaves none behind in freed memory.
+/// Secrets pass through the buffers of TLS, HTTP and JSON libraries, which do not wipe them. This allocator
+/// wipes memory as it is freed, so no secret is left behind after the vault is locked.
 #[global_allocator]
 static ALLOCATOR: ZeroAlloc<System> = ZeroAlloc(System);
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
-    // As early as possible. What goes on to hold a secret checks the result.
+    // This is done as early as possible. Code that goes on to hold a secret repeats it and checks the result.
     if !cli.command.is_agent() {
         let _ = postern_os::forbid_tracing();
     }
@@ -57,9 +58,9 @@ fn main() -> ExitCode {
         .build()
         .map_err(CommandError::failed)
         .and_then(|runtime| runtime.block_on(perform(cli)));
-    outcome.unwrap_or_else(|failure| {
-        output::note(&failure.message);
-        ExitCode::from(if failure.kind == CommandErrorKind::Refused { 1 } else { 2 })
+    outcome.unwrap_or_else(|error| {
+        output::note(&error.message);
+        ExitCode::from(if error.kind == CommandErrorKind::Refused { 1 } else { 2 })
     })
 }
 
@@ -75,7 +76,7 @@ async fn perform(Cli { command, json, passphrase_file }: Cli) -> Result<ExitCode
         Command::Stop => stop::stop(&daemon.home).await,
         Command::Apply => gateway::apply(&mut daemon).await,
         Command::Passphrase { new_passphrase_file } => {
-            credential::change_passphrase(&mut daemon, new_passphrase_file.as_deref()).await
+            passphrase::change(&mut daemon, new_passphrase_file.as_deref()).await
         }
         Command::Env => run::print_environment(&mut daemon, json).await,
         Command::Credential(command) => credential::perform(&mut daemon, command, json).await,

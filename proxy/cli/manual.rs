@@ -1,4 +1,4 @@
-//! Shell completions and the man page, both made from the command line's own definition.
+//! Shell completions and the man page. Both are generated from the definition of the command line.
 
 use std::io::{self, Write};
 
@@ -10,7 +10,7 @@ use postern_daemon::CommandError;
 use crate::args::Cli;
 use crate::output;
 
-const ENVIRONMENT: &str = r".SH ENVIRONMENT
+const CLOSING_SECTIONS: &str = r".SH ENVIRONMENT
 .TP
 POSTERN_HOME
 One folder for all settings and state, in place of the two below.
@@ -33,21 +33,22 @@ pub fn print_completions(shell: Shell) -> Result<(), CommandError> {
 }
 
 pub fn print_page() -> Result<(), CommandError> {
-    let page = page().map_err(CommandError::failed)?;
+    let page = render_page().map_err(CommandError::failed)?;
     output::lines(&String::from_utf8_lossy(&page));
     Ok(())
 }
 
-/// One page for all commands, where the library would write one for each.
-fn page() -> io::Result<Vec<u8>> {
-    let (man, mut page) = (Man::new(Cli::command()), Vec::new());
+/// Renders one page for all commands. Left to itself, `clap_mangen` writes a page for each.
+fn render_page() -> io::Result<Vec<u8>> {
+    let man = Man::new(Cli::command());
+    let mut page = Vec::new();
     man.render_title(&mut page)?;
     man.render_name_section(&mut page)?;
     man.render_synopsis_section(&mut page)?;
     man.render_options_section(&mut page)?;
     writeln!(page, ".SH COMMANDS")?;
     add_commands(&mut page, "postern", &Cli::command())?;
-    page.write_all(ENVIRONMENT.as_bytes())?;
+    page.write_all(CLOSING_SECTIONS.as_bytes())?;
     Ok(page)
 }
 
@@ -58,7 +59,8 @@ fn add_commands(page: &mut Vec<u8>, prefix: &str, parent: &Command) -> io::Resul
             add_commands(page, &name, command)?;
             continue;
         }
-        let (man, mut sections) = (Man::new(command.clone().disable_help_flag(true)), Vec::new());
+        let man = Man::new(command.clone().disable_help_flag(true));
+        let mut sections = Vec::new();
         man.render_description_section(&mut sections)?;
         man.render_options_section(&mut sections)?;
         writeln!(page, ".SS {name}")?;

@@ -1,4 +1,4 @@
-//! Asking the person: for the passphrase, for a secret, or for a yes.
+//! Prompts for the passphrase, for a secret, or for a confirmation.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufRead, BufReader, Write};
@@ -10,29 +10,30 @@ use postern_types::file;
 use postern_vault::Passphrase;
 use zeroize::Zeroizing;
 
+/// Obtains the passphrase, from `--passphrase-file` if it was given and otherwise from the terminal.
 pub struct Presence {
     file: Option<PathBuf>,
-    /// Kept so that a command which needs it twice asks once.
-    known: Option<Proof>,
+    /// The proof is kept so that a command which needs it twice asks only once.
+    cached: Option<Proof>,
 }
 
-fn terminal() -> io::Result<File> {
+fn open_terminal() -> io::Result<File> {
     OpenOptions::new().read(true).write(true).open("/dev/tty")
 }
 
 /// Asks on the terminal, without showing what is typed.
 pub fn ask_secret(prompt: &str) -> Result<Zeroizing<String>, CommandError> {
     postern_os::forbid_tracing().map_err(CommandError::failed)?;
-    let missing = |_| {
+    let no_terminal = |_| {
         CommandError::refused("this needs the passphrase: run it on a terminal, or give --passphrase-file")
     };
-    terminal().map_err(missing)?;
+    open_terminal().map_err(no_terminal)?;
     rpassword::prompt_password(prompt)
         .map(Zeroizing::new)
         .map_err(|error| CommandError::failed(format!("nothing was entered: {error}")))
 }
 
-/// It may be a pipe, as `<(command)` gives.
+/// Reads a passphrase from a file. The file may be a pipe, as `<(command)` gives.
 pub fn read_secret_file(path: &Path) -> Result<Zeroizing<String>, CommandError> {
     postern_os::forbid_tracing().map_err(CommandError::failed)?;
     let text = File::open(path).and_then(|source| file::decode(&file::read_limited(source, 4096)?));
@@ -43,56 +44,60 @@ pub fn read_secret_file(path: &Path) -> Result<Zeroizing<String>, CommandError> 
 
 impl Presence {
     pub fn new(file: Option<PathBuf>) -> Self {
-        Self { file, known: None }
+        Self { file, cached: None }
     }
 
     pub fn has_file(&self) -> bool {
         self.file.is_some()
     }
 
+    /// Returns whether there is a passphrase file or a terminal to ask on.
     pub fn is_available(&self) -> bool {
-        self.has_file() || terminal().is_ok()
+        self.has_file() || open_terminal().is_ok()
     }
 
+    /// Returns the passphrase as proof. Only the first call reads the file or shows `prompt`.
     pub fn proof(&mut self, prompt: &str) -> Result<Proof, CommandError> {
-        let proof = match (self.known.take(), &self.file) {
-            (Some(known), _) => known,
+        let proof = match (self.cached.take(), &self.file) {
+            (Some(cached), _) => cached,
             (None, None) => Proof { passphrase: Passphrase::new(&ask_secret(prompt)?), from_file: false },
             (None, Some(path)) => {
                 Proof { passphrase: Passphrase::new(&read_secret_file(path)?), from_file: true }
             }
         };
-        Ok(self.known.insert(proof).clone())
+        Ok(self.cached.insert(proof).clone())
     }
 
-    /// Whether [`Presence::proof`] would ask nothing more.
+    /// Returns whether [`Presence::proof`] already has the passphrase.
     pub fn is_known(&self) -> bool {
-        self.known.is_some()
+        self.cached.is_some()
     }
 
-    /// Whether the prompt was answered with nothing.
+    /// Returns whether the person answered the prompt with an empty line.
     pub fn was_declined(&self) -> bool {
-        self.known.as_ref().is_some_and(|proof| proof.passphrase.as_bytes().is_empty())
+        self.cached.as_ref().is_some_and(|proof| proof.passphrase.as_bytes().is_empty())
     }
 
-    /// For a command that goes on running, and should not hold the passphrase meanwhile.
+    /// Drops the passphrase. A command that keeps running should not hold it.
     pub fn forget(&mut self) {
-        self.known = None;
+        self.cached = None;
     }
 
-    /// Asks a yes-or-no question, unless a passphrase file has said that nothing is to be asked.
+    /// Asks a yes-or-no question. With a passphrase file nothing is asked, and the answer is yes.
     pub fn confirm(&self, question: &str) -> Result<bool, CommandError> {
-        let ask = || {
-            let (mut terminal, mut answer) = (terminal()?, String::new());
-            write!(terminal, "{question} [y/N] ")?;
-            BufReader::new(terminal).read_line(&mut answer)?;
-            Ok::<_, io::Error>(matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes"))
-        };
         if !self.is_available() {
             return Err(CommandError::refused(
                 "this needs your answer: run it on a terminal, or give --passphrase-file",
             ));
         }
-        if self.has_file() { Ok(true) } else { ask().map_err(CommandError::failed) }
+        if self.has_file() { Ok(true) } else { ask_yes_or_no(question).map_err(CommandError::failed) }
     }
+}
+
+fn ask_yes_or_no(question: &str) -> io::Result<bool> {
+    let mut terminal = open_terminal()?;
+    write!(terminal, "{question} [y/N] ")?;
+    let mut answer = String::new();
+    BufReader::new(terminal).read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes"))
 }

@@ -26,9 +26,9 @@ pub async fn stop(home: &Home) -> Result<(), CommandError> {
     let pid = gateway.pid;
     // The manager would restart a service that was merely signalled.
     if Service::runs_as(home, pid)
-        && let Err(failure) = Manager::OWN.stop()
+        && let Err(error) = Manager::NATIVE.stop()
     {
-        output::note(format!("the service may start another gateway, locked: {failure}"));
+        output::note(format!("the service may start another gateway, locked: {error}"));
     }
     terminate(gateway).await?;
     if !LastBoot::read(home).is_some_and(|boot| boot.stopped_cleanly()) {
@@ -45,14 +45,13 @@ pub async fn stop(home: &Home) -> Result<(), CommandError> {
 pub async fn terminate(gateway: ProcessKey) -> Result<(), CommandError> {
     let pid = gateway.pid;
     let exit = match Exit::watch(gateway) {
+        Ok(exit) => exit,
         Err(_) if !postern_os::is_alive(gateway) => return Ok(()),
-        watched => {
-            watched.map_err(|error| CommandError::failed(format!("cannot watch process {pid}: {error}")))?
-        }
+        Err(error) => return Err(CommandError::failed(format!("cannot watch process {pid}: {error}"))),
     };
-    signal(pid, Signal::TERM)?;
+    send_signal(pid, Signal::TERM)?;
     // A suspended process handles no signal until it is continued.
-    signal(pid, Signal::CONT)?;
+    send_signal(pid, Signal::CONT)?;
     if tokio::time::timeout(STOP_TIMEOUT, exit.wait()).await.is_ok() {
         return Ok(());
     }
@@ -60,7 +59,7 @@ pub async fn terminate(gateway: ProcessKey) -> Result<(), CommandError> {
         "the gateway (pid {pid}) has not stopped in {} s; killing it",
         STOP_TIMEOUT.as_secs()
     ));
-    signal(pid, Signal::KILL)?;
+    send_signal(pid, Signal::KILL)?;
     tokio::time::timeout(KILL_TIMEOUT, exit.wait()).await.map_err(|_| {
         CommandError::failed(format!(
             "the gateway (pid {pid}) was killed but has not exited; it is probably waiting for a disk that hangs"
@@ -68,7 +67,7 @@ pub async fn terminate(gateway: ProcessKey) -> Result<(), CommandError> {
     })
 }
 
-fn signal(pid: u32, signal: Signal) -> Result<(), CommandError> {
+fn send_signal(pid: u32, signal: Signal) -> Result<(), CommandError> {
     let process = Pid::from_raw(pid.cast_signed()).ok_or(Errno::INVAL);
     match process.and_then(|process| kill_process(process, signal)) {
         Ok(()) | Err(Errno::SRCH) => Ok(()),

@@ -1,4 +1,4 @@
-//! Whether the vault beside a log is as new as that log, as far as can be told without the passphrase.
+//! Checks whether a vault is as new as the log beside it, as far as that can be told without the passphrase.
 
 use postern_audit::{Folder, Report};
 use postern_daemon::CommandError;
@@ -18,14 +18,11 @@ pub enum VaultAge {
 }
 
 impl VaultAge {
-    /// `None` if there is no readable vault of this log, or no signed event to compare it with.
+    /// Compares the vault with the log. Returns `None` if the log has no readable vault, or no signed event.
     pub fn of(home: &Home, log: &Folder<'_>, report: &Report) -> Result<Option<Self>, CommandError> {
         // A change reaches the vault first, so a vault that is read after the log is never behind by accident.
-        let (Ok(SealedVault { public, .. }), Some(signed)) =
-            (SealedVault::read(&home.vault()), report.checkpoint)
-        else {
-            return Ok(None);
-        };
+        let Ok(SealedVault { public, .. }) = SealedVault::read(&home.vault()) else { return Ok(None) };
+        let Some(signed) = report.checkpoint else { return Ok(None) };
         if report.identity != Some(public.log.identity) {
             return Ok(None);
         }
@@ -46,7 +43,7 @@ impl VaultAge {
         }))
     }
 
-    /// What must be said right after the log's own state.
+    /// Returns the warning that is printed right after the log's own state.
     pub fn caveat(self) -> &'static str {
         match self {
             Self::Current => "",
@@ -55,7 +52,8 @@ impl VaultAge {
         }
     }
 
-    pub fn insist_current(self) -> Result<(), CommandError> {
+    /// Fails if the vault is known to be an older copy.
+    pub fn ensure_current(self) -> Result<(), CommandError> {
         if self == Self::Older {
             return Err(CommandError::refused(
                 "the vault is an older copy: the log has changes that it lacks. Put the newest vault.json back, which \

@@ -1,4 +1,4 @@
-//! A card, laid out to be judged at a glance: the call first, then with what, by whom and why now.
+//! Lays out a card to be judged at a glance: first the call, then the credential, the reason and the agent.
 
 use postern_audit::{EndReason, Scope, Workspace};
 use postern_daemon::wording::{BRIEF_LIST, earlier_call, ending, work};
@@ -8,24 +8,26 @@ use postern_types::Process;
 use super::screen::{Page, Tone};
 use crate::output::local_time;
 
+/// Adds a row for each key that answers the card.
 pub fn add_choices(page: &mut Page, card: &Card) {
     for (key, _, grants) in card.choices() {
         page.row(&format!("[{key}]"), Tone::Plain, &grants, 3);
     }
 }
 
-fn identity(process: &Process) -> String {
+fn describe_process(process: &Process) -> String {
     let signer = process.program.signing();
     format!("{}  ({signer}, pid {})", process.program.path, process.key.pid)
 }
 
-/// `in_full` leaves nothing out, and lists the earlier calls. Returns how many of the page's lines a person must
-/// have seen to know what an approval lets through.
+/// Adds a card to the page. With `in_full`, nothing is shortened and the earlier calls are listed.
+///
+/// Returns how many of the page's lines a person must have seen to know what an approval lets through.
 pub fn add_card(page: &mut Page, card: &Card, in_full: bool) -> usize {
-    let most = |lines| if in_full { usize::MAX } else { lines };
-    let clock = format!("{}:{:02} left", card.expires_in_seconds / 60, card.expires_in_seconds % 60);
+    let limit = |lines| if in_full { usize::MAX } else { lines };
+    let countdown = format!("{}:{:02} left", card.expires_in_seconds / 60, card.expires_in_seconds % 60);
     let tone = if card.scope == Scope::Session { Tone::SessionBanner } else { Tone::CallBanner };
-    page.banner(tone, &card.question().to_uppercase(), &clock);
+    page.banner(tone, &card.question().to_uppercase(), &countdown);
     add_calls(page, card, in_full);
     let Some(details) = card.details.as_deref() else {
         page.row("Credential", Tone::Strong, card.credential.as_deref().unwrap_or("none"), usize::MAX);
@@ -35,7 +37,7 @@ pub fn add_card(page: &mut Page, card: &Card, in_full: bool) -> usize {
         add_processes(page, card, in_full);
         return page.lines.len();
     };
-    // The host again, because a long URL is shortened and this must not be.
+    // The host is repeated here, because a long URL is shortened and the host must not be.
     match (&card.credential, &details.binding) {
         (Some(label), Some(binding)) => {
             page.row("Credential", Tone::Strong, &format!("{label}  (for {binding})"), usize::MAX)
@@ -46,7 +48,7 @@ pub fn add_card(page: &mut Page, card: &Card, in_full: bool) -> usize {
         "Why",
         if details.why.is_empty() { Tone::Plain } else { Tone::Warning },
         &card.why(details),
-        most(4),
+        limit(4),
     );
     add_processes(page, card, in_full);
     let required = page.lines.len();
@@ -57,25 +59,25 @@ pub fn add_card(page: &mut Page, card: &Card, in_full: bool) -> usize {
     required
 }
 
-/// Queries and bodies are there only if the card has its details.
+/// Adds the waiting calls. Queries and bodies appear only if the card has its details.
 fn add_calls(page: &mut Page, card: &Card, in_full: bool) {
-    let most = |lines| if in_full { usize::MAX } else { lines };
+    let limit = |lines| if in_full { usize::MAX } else { lines };
     let details = card.details.as_deref();
     if card.scope == Scope::Session {
         let tone = if card.waiting_calls == 1 { Tone::Plain } else { Tone::Warning };
         page.row("Waiting", tone, &card.describe_waiting(), usize::MAX);
     }
     let (label, tone) = if card.call_is_waiting { ("Call", Tone::Strong) } else { ("Gave up", Tone::Faint) };
-    page.row(label, tone, details.map_or(&card.call, |details| &details.call), most(3));
+    page.row(label, tone, details.map_or(&card.call, |details| &details.call), limit(3));
     if let Some(body) = details.and_then(|details| details.body.as_ref()) {
-        page.row("Body", Tone::Plain, body, most(2));
+        page.row("Body", Tone::Plain, body, limit(2));
     }
-    let listed = card.other_calls.len().min(most(BRIEF_LIST));
+    let listed = card.other_calls.len().min(limit(BRIEF_LIST));
     for (index, logged) in card.other_calls.iter().take(listed).enumerate() {
         let other = details.and_then(|details| details.other_calls.get(index));
         let label = format!("Call {}", index + 2);
-        page.row(&label, Tone::Strong, other.map_or(logged, |other| &other.call), most(2));
-        if let Some(body) = other.and_then(|other| other.body.as_ref()).filter(|_| in_full) {
+        page.row(&label, Tone::Strong, other.map_or(logged, |other| &other.call), limit(2));
+        if in_full && let Some(body) = other.and_then(|other| other.body.as_ref()) {
             page.row("Body", Tone::Plain, body, usize::MAX);
         }
     }
@@ -85,31 +87,34 @@ fn add_calls(page: &mut Page, card: &Card, in_full: bool) {
 }
 
 fn add_processes(page: &mut Page, card: &Card, in_full: bool) {
-    let most = if in_full { usize::MAX } else { 2 };
-    page.row("Agent", Tone::Plain, &identity(&card.root), most);
+    let limit = if in_full { usize::MAX } else { 2 };
+    page.row("Agent", Tone::Plain, &describe_process(&card.root), limit);
     if card.caller.key != card.root.key {
-        page.row("Caller", Tone::Plain, &identity(&card.caller), most);
+        page.row("Caller", Tone::Plain, &describe_process(&card.caller), limit);
     }
 }
 
 fn add_context(page: &mut Page, card: &Card, details: &CardDetails, in_full: bool) {
-    let most = if in_full { usize::MAX } else { 1 };
-    page.row("Claims", Tone::Faint, &details.claimed_command, most);
-    page.row("Folder", Tone::Plain, details.work.folder.as_deref().unwrap_or("unknown"), most);
+    let limit = if in_full { usize::MAX } else { 1 };
+    page.row("Claims", Tone::Faint, &details.claimed_command, limit);
+    page.row("Folder", Tone::Plain, details.work.folder.as_deref().unwrap_or("unknown"), limit);
     if in_full {
-        page.row("SHA-256", Tone::Faint, &card.root.program.sha256, most);
-        page.row("Ids", Tone::Faint, &format!("{} {}", card.approval_id, card.session_id), most);
+        page.row("SHA-256", Tone::Faint, &card.root.program.sha256, limit);
+        page.row("Ids", Tone::Faint, &format!("{} {}", card.approval_id, card.session_id), limit);
     }
     if let Some((note, is_warning)) = card.note(details) {
         page.row("Note", if is_warning { Tone::Warning } else { Tone::Faint }, note, 2);
     }
-    if details.resume.as_ref().is_none_or(|resume| resume.calls.is_empty()) {
-        details.work.task.iter().for_each(|task| page.row("Task", Tone::Plain, task, most));
+    if details.resume.as_ref().is_none_or(|resume| resume.calls.is_empty())
+        && let Some(task) = &details.work.task
+    {
+        page.row("Task", Tone::Plain, task, limit);
     }
 }
 
+/// Adds what the previous session did, and how it ended.
 fn add_resume(page: &mut Page, resume: &Resume, now: &Workspace, in_full: bool) {
-    let most = if in_full { usize::MAX } else { 1 };
+    let limit = if in_full { usize::MAX } else { 1 };
     let ended = ending(resume.ended_by);
     let tone = if resume.ended_by == EndReason::Revoked { Tone::Warning } else { Tone::Plain };
     page.row(
@@ -119,10 +124,10 @@ fn add_resume(page: &mut Page, resume: &Resume, now: &Workspace, in_full: bool) 
         usize::MAX,
     );
     if work(&resume.work) == work(now) {
-        page.row("Then, now", Tone::Plain, &work(now), most);
+        page.row("Then, now", Tone::Plain, &work(now), limit);
     } else {
-        page.row("Then", Tone::Plain, &work(&resume.work), most);
-        page.row("Now", Tone::Warning, &work(now), most);
+        page.row("Then", Tone::Plain, &work(&resume.work), limit);
+        page.row("Now", Tone::Warning, &work(now), limit);
     }
     let unknown: Vec<_> = resume.calls.iter().filter(|call| call.state == CallState::Unknown).collect();
     if let Some(last) = unknown.last() {
@@ -132,17 +137,22 @@ fn add_resume(page: &mut Page, resume: &Resume, now: &Workspace, in_full: bool) 
             "UNKNOWN",
             Tone::Warning,
             &format!("{} may have taken effect{others}", last.call),
-            most.max(2),
+            limit.max(2),
         );
     }
-    resume.calls.last().iter().for_each(|call| page.row("Last call", Tone::Plain, &earlier_call(call), most));
-    for (index, call) in resume.calls.iter().rev().enumerate().filter(|_| in_full) {
+    if let Some(call) = resume.calls.last() {
+        page.row("Last call", Tone::Plain, &earlier_call(call), limit);
+    }
+    if !in_full {
+        return;
+    }
+    for (index, call) in resume.calls.iter().rev().enumerate() {
         let tone = if call.state == CallState::Unknown { Tone::Warning } else { Tone::Plain };
         page.row(
             if index == 0 { "Earlier" } else { "" },
             tone,
             &format!("{}  {}", local_time(call.time), earlier_call(call)),
-            most,
+            limit,
         );
     }
 }

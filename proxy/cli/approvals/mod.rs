@@ -2,12 +2,12 @@
 
 pub mod card;
 mod console;
+mod outcome;
 pub mod screen;
 
 use std::fs::OpenOptions;
 use std::io::IsTerminal;
 
-use postern_audit::Scope;
 use postern_daemon::control::Operation;
 use postern_daemon::{Answer, Card, CardAnswer, CommandError, SessionView};
 use postern_types::{ApprovalId, SessionId};
@@ -20,21 +20,23 @@ pub async fn show(daemon: &mut DaemonClient, json: bool) -> Result<(), CommandEr
     if !json && std::io::stdout().is_terminal() && std::io::stdin().is_terminal() {
         return console::open(daemon).await;
     }
-    let proof = daemon.presence.has_file().then(|| daemon.presence.proof("")).transpose()?;
+    let proof = if daemon.presence.has_file() { Some(daemon.presence.proof("")?) } else { None };
     let cards: Vec<Card> = daemon.running().await?.client().await?.call(Operation::Cards, proof).await?;
     if json {
-        cards.iter().for_each(output::json);
+        for card in &cards {
+            output::json(card);
+        }
     } else if cards.is_empty() {
         output::line("Nothing is waiting.");
     } else {
         let heading = ["ID", "SCOPE", "REASON", "AGENT", "CREDENTIAL", "WAITING", "CALL"];
-        output::table(heading, cards.into_iter().flat_map(rows));
+        output::table(heading, cards.into_iter().flat_map(listing_rows));
     }
     Ok(())
 }
 
-/// A card in the listing: its own row, and one below it for each other call that waits.
-fn rows(card: Card) -> Vec<[String; 7]> {
+/// Returns a card's rows in the listing: its own, and one below it for each other call that waits.
+fn listing_rows(card: Card) -> Vec<[String; 7]> {
     let unlisted = card.waiting_calls.saturating_sub(card.other_calls.len() + 1);
     let mut rows = vec![[
         card.approval_id.to_string(),
@@ -45,7 +47,11 @@ fn rows(card: Card) -> Vec<[String; 7]> {
         card.waiting_calls.to_string(),
         if card.call_is_waiting { card.call } else { format!("(gave up) {}", card.call) },
     ]];
-    for call in card.other_calls.into_iter().chain((unlisted > 0).then(|| format!("and {unlisted} more"))) {
+    let mut other_calls = card.other_calls;
+    if unlisted > 0 {
+        other_calls.push(format!("and {unlisted} more"));
+    }
+    for call in other_calls {
         let mut row: [String; 7] = Default::default();
         row[6] = call;
         rows.push(row);
@@ -74,11 +80,11 @@ pub async fn approve(
 /// Shows the card as it is now, since other calls may have joined it after it was listed. Returns its revision.
 async fn show_before_proof(daemon: &mut DaemonClient, id: ApprovalId) -> Result<Option<u64>, CommandError> {
     let cards: Vec<Card> = daemon.call(Operation::Cards).await?;
-    // The gateway says why a prompt is not there.
+    // If the prompt is gone, the gateway will say why when it gets the answer.
     let Some(card) = cards.iter().find(|card| card.approval_id == id) else { return Ok(None) };
     let mut page = Page::new(Screen::size().0);
     card::add_card(&mut page, card, false);
-    // On the terminal that the passphrase is typed at, wherever the output goes.
+    // The card goes to the terminal where the passphrase is typed, even if the output is redirected.
     let shown = match OpenOptions::new().write(true).open("/dev/tty") {
         Ok(mut terminal) => page.write(&mut terminal, true),
         Err(_) => page.write(&mut std::io::stderr(), false),
@@ -92,44 +98,28 @@ pub async fn deny(daemon: &mut DaemonClient, id: ApprovalId, never: bool) -> Res
     send(daemon.running().await?, CardAnswer { approval_id: id, answer, revision: None }).await
 }
 
-async fn send(daemon: &mut DaemonClient, given: CardAnswer) -> Result<(), CommandError> {
-    let card = daemon.call(Operation::Answer(given)).await?;
-    output::line(answered(&card, given.answer));
+async fn send(daemon: &mut DaemonClient, card_answer: CardAnswer) -> Result<(), CommandError> {
+    let card = daemon.call(Operation::Answer(card_answer)).await?;
+    output::line(outcome::describe(&card, card_answer.answer));
     Ok(())
-}
-
-/// What an answer has done.
-fn answered(card: &Card, answer: Answer) -> String {
-    let (agent, host) = (card.root.program.name(), &card.host);
-    match (answer, card.scope) {
-        (Answer::Approve, Scope::Session) if card.waiting_calls > 1 => {
-            format!("Approved {} for this session of {agent}, with {}", card.covered(), card.describe_calls())
-        }
-        (Answer::Approve, Scope::Session) => {
-            format!("Approved {} for this session of {agent}.", card.covered())
-        }
-        (Answer::Approve | Answer::Once, _) if card.host_key.is_some() => {
-            format!("Pinned the key of {host}.")
-        }
-        (Answer::Approve | Answer::Once, _) => format!("Approved this one call: {}", card.call),
-        (Answer::Always, _) => format!("Approved, and added a rule: any approved agent may read {host}."),
-        (Answer::Deny, _) => format!("Denied: {}", card.describe_calls()),
-        (Answer::Never, _) => format!("Denied, and added a rule that forbids {host}."),
-    }
 }
 
 pub async fn sessions(daemon: &mut DaemonClient, json: bool) -> Result<(), CommandError> {
     let sessions: Vec<SessionView> = daemon.running().await?.call(Operation::Sessions).await?;
     if json {
-        sessions.iter().for_each(output::json);
+        for session in &sessions {
+            output::json(session);
+        }
     } else if sessions.is_empty() {
         output::line("There is no live session.");
     } else {
         let row = |SessionView { session_id, process, work, approved, grants, .. }| {
-            let grants = match (approved, grants.is_empty()) {
-                (false, _) => "(not approved)".into(),
-                (true, true) => "(the process only)".into(),
-                (true, false) => grants.join(", "),
+            let grants = if !approved {
+                "(not approved)".into()
+            } else if grants.is_empty() {
+                "(the process only)".into()
+            } else {
+                grants.join(", ")
             };
             [
                 session_id.to_string(),

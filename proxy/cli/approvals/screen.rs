@@ -41,10 +41,24 @@ impl Tone {
     }
 }
 
-/// Lines of at most `width` columns, each a label and a text in a tone.
+/// One line of a page: a dim label, and then a text in a tone.
+pub struct Line {
+    label: String,
+    tone: Tone,
+    text: String,
+}
+
+impl Line {
+    /// Returns a line without a label. `text` is not escaped, so it must be Postern's own.
+    pub fn unlabelled(tone: Tone, text: String) -> Self {
+        Self { label: String::new(), tone, text }
+    }
+}
+
+/// Lines of at most `width` columns.
 pub struct Page {
-    pub width: usize,
-    pub lines: Vec<(String, Tone, String)>,
+    width: usize,
+    pub lines: Vec<Line>,
 }
 
 impl Page {
@@ -53,70 +67,68 @@ impl Page {
     }
 
     pub fn banner(&mut self, tone: Tone, left: &str, right: &str) {
-        let room = self.width.saturating_sub(right.chars().count() + 3);
-        self.lines.push((String::new(), tone, format!(" {left:room$.room$} {right} ")));
+        let text_width = self.width.saturating_sub(right.chars().count() + 3);
+        self.lines.push(Line::unlabelled(tone, format!(" {left:text_width$.text_width$} {right} ")));
     }
 
     pub fn gap(&mut self) {
-        self.lines.push((String::new(), Tone::Plain, String::new()));
+        self.lines.push(Line::unlabelled(Tone::Plain, String::new()));
     }
 
-    /// Adds a row whose value is shortened to about `most` lines.
-    pub fn row(&mut self, label: &str, tone: Tone, value: &str, most: usize) {
-        let room = self.width - LABEL_WIDTH - 2;
+    /// Adds a row whose value is shortened to about `max_lines` lines.
+    pub fn row(&mut self, label: &str, tone: Tone, value: &str, max_lines: usize) {
+        let text_width = self.width - LABEL_WIDTH - 2;
         let value = printable(value);
-        let value = shorten(&value, (self.width.max(USUAL_WIDTH) - LABEL_WIDTH - 2).saturating_mul(most));
-        let options = textwrap::Options::new(room).word_splitter(textwrap::WordSplitter::NoHyphenation);
+        let value =
+            shorten(&value, (self.width.max(USUAL_WIDTH) - LABEL_WIDTH - 2).saturating_mul(max_lines));
+        let options = textwrap::Options::new(text_width).word_splitter(textwrap::WordSplitter::NoHyphenation);
         for (index, line) in textwrap::wrap(&value, options).into_iter().enumerate() {
-            self.lines.push((
-                format!(" {:LABEL_WIDTH$}", if index == 0 { label } else { "" }),
-                tone,
-                line.into_owned(),
-            ));
+            let label = format!(" {:LABEL_WIDTH$}", if index == 0 { label } else { "" });
+            self.lines.push(Line { label, tone, text: line.into_owned() });
         }
     }
 
+    /// Writes the page, with styles only if `is_terminal` is set.
     pub fn write(&self, out: &mut impl Write, is_terminal: bool) -> io::Result<()> {
-        for (label, tone, text) in &self.lines {
-            match is_terminal {
-                true => write!(
-                    out,
-                    "{}{}{}\r\n",
-                    label.as_str().dim(),
-                    tone.style().apply(text),
-                    terminal::Clear(terminal::ClearType::UntilNewLine)
-                )?,
-                false => writeln!(out, "{label}{}", text.trim_end())?,
+        for Line { label, tone, text } in &self.lines {
+            if is_terminal {
+                let clear_rest = terminal::Clear(terminal::ClearType::UntilNewLine);
+                write!(out, "{}{}{clear_rest}\r\n", label.as_str().dim(), tone.style().apply(text))?;
+            } else {
+                writeln!(out, "{label}{}", text.trim_end())?;
             }
         }
         out.flush()
     }
 }
 
-/// The keyboard, one key at a time, for as long as this lives.
+/// Reads single key presses. The terminal is in raw mode until this is dropped.
 pub struct Keys(());
 
 impl Keys {
     pub fn take() -> io::Result<Self> {
         terminal::enable_raw_mode()?;
-        // Pasted text then arrives as such, and cannot answer a card.
-        execute!(io::stdout(), event::EnableBracketedPaste).map(|()| Self(()))
+        // Pasted text then arrives as a paste event and not as keys, so it cannot answer a card.
+        execute!(io::stdout(), event::EnableBracketedPaste)?;
+        Ok(Self(()))
     }
 
+    /// Returns whether there is input that has not been read yet.
     pub fn are_waiting(&self) -> io::Result<bool> {
         event::poll(Duration::ZERO)
     }
 
-    /// Ctrl-C reads as `q`.
-    pub fn next(&self, patience: Duration) -> io::Result<Option<KeyCode>> {
-        Ok(match event::poll(patience)?.then(event::read).transpose()? {
-            Some(Event::Key(key)) if key.kind != KeyEventKind::Press => None,
-            Some(Event::Key(key))
-                if key.modifiers == KeyModifiers::CONTROL && key.code == KeyCode::Char('c') =>
-            {
+    /// Waits up to `timeout` for a key press. Ctrl-C is reported as `q`.
+    pub fn next(&self, timeout: Duration) -> io::Result<Option<KeyCode>> {
+        if !event::poll(timeout)? {
+            return Ok(None);
+        }
+        Ok(match event::read()? {
+            Event::Key(key) if key.kind != KeyEventKind::Press => None,
+            Event::Key(key) if key.modifiers == KeyModifiers::CONTROL && key.code == KeyCode::Char('c') => {
                 Some(KeyCode::Char('q'))
             }
-            Some(Event::Key(key)) if key.modifiers.is_empty() => Some(key.code),
+            Event::Key(key) if key.modifiers.is_empty() => Some(key.code),
             _ => None,
         })
     }
@@ -129,20 +141,20 @@ impl Drop for Keys {
     }
 }
 
-/// The whole terminal, given back as it was when this is dropped.
+/// The whole terminal. Its earlier contents are restored when this is dropped.
 pub struct Screen {
     pub keys: Keys,
-    drawn: Vec<u8>,
+    last_frame: Vec<u8>,
 }
 
 impl Screen {
     pub fn take() -> io::Result<Self> {
         let keys = Keys::take()?;
         execute!(io::stdout(), terminal::EnterAlternateScreen, terminal::DisableLineWrap, cursor::Hide)?;
-        Ok(Self { keys, drawn: Vec::new() })
+        Ok(Self { keys, last_frame: Vec::new() })
     }
 
-    /// Columns and rows.
+    /// Returns the terminal's columns and rows.
     pub fn size() -> (usize, usize) {
         terminal::size()
             .ok()
@@ -150,14 +162,15 @@ impl Screen {
             .map_or((80, 24), |(columns, rows)| (columns.into(), rows.into()))
     }
 
+    /// Shows the page. Nothing is written if it is unchanged.
     pub fn draw(&mut self, page: &Page) -> io::Result<()> {
         let mut frame = Vec::new();
         queue!(frame, cursor::MoveTo(0, 0))?;
         page.write(&mut frame, true)?;
         queue!(frame, terminal::Clear(terminal::ClearType::FromCursorDown))?;
-        if frame != self.drawn {
+        if frame != self.last_frame {
             io::stdout().write_all(&frame)?;
-            self.drawn = frame;
+            self.last_frame = frame;
         }
         io::stdout().flush()
     }

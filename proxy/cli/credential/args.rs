@@ -115,7 +115,7 @@ pub struct MintingArguments {
     #[arg(long, requires = "oauth")]
     pub secret_in_form: bool,
     /// More of the form, such as scope=read or audience=…
-    #[arg(long, value_name = "NAME=VALUE", value_parser = field, requires = "oauth")]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_form_field, requires = "oauth")]
     pub token_field: Vec<(String, String)>,
     /// The secret is the private key of the GitHub App with this id
     #[arg(long, value_name = "ID", conflicts_with = "oauth", requires = "installation")]
@@ -153,6 +153,6 @@ impl SecretArguments {
     }
 }
 
-fn field(text: &str) -> Result<(String, String), &'static str> {
+fn parse_form_field(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE")
 }

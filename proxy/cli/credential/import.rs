@@ -35,7 +35,7 @@ impl Line {
 struct Candidate {
     preset: &'static Preset,
     credential: Credential,
-    /// The secret, or why there is none to take.
+    /// The secret, or the reason why it cannot be imported.
     secret: Result<Zeroizing<String>, String>,
 }
 
@@ -70,12 +70,12 @@ fn parse(text: &str) -> Vec<Line> {
     lines
 }
 
-fn aws_key(own: &[&Line]) -> Result<Zeroizing<String>, String> {
+fn aws_key(preset_lines: &[&Line]) -> Result<Zeroizing<String>, String> {
     // The last value of each variable could make one key out of the parts of two.
-    if let Some(line) = own.iter().find(|line| line.is_overridden) {
+    if let Some(line) = preset_lines.iter().find(|line| line.is_overridden) {
         return Err(format!("{} is set twice; add the right key with `credential add aws`", line.name));
     }
-    let part = |name: &str| own.iter().find(|line| line.name == name).map(|line| line.value.clone());
+    let part = |name: &str| preset_lines.iter().find(|line| line.name == name).map(|line| line.value.clone());
     let (Some(id), Some(secret_access_key)) = (part("AWS_ACCESS_KEY_ID"), part("AWS_SECRET_ACCESS_KEY"))
     else {
         return Err("AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY are both needed".into());
@@ -85,14 +85,15 @@ fn aws_key(own: &[&Line]) -> Result<Zeroizing<String>, String> {
     serde_json::to_string(&key).map(Zeroizing::new).map_err(|error| error.to_string())
 }
 
-/// The preset's secret in the file, or why there is none to take.
+/// Returns the preset's secret in the file, or the reason why it cannot be imported.
 fn secret_of(preset: &Preset, credential: &Credential, lines: &[Line]) -> Result<Zeroizing<String>, String> {
-    let own: Vec<_> = lines.iter().filter(|line| line.is_for(preset) && !line.value.is_empty()).collect();
-    let first = own.first().ok_or("it is empty")?;
+    let preset_lines: Vec<_> =
+        lines.iter().filter(|line| line.is_for(preset) && !line.value.is_empty()).collect();
+    let first = preset_lines.first().ok_or("it is empty")?;
     let secret = if credential.signs() {
-        aws_key(&own)?
-    } else if let Some(other) = own.iter().find(|other| other.value != first.value) {
-        // Two encryptions of one value differ too, and that is the cause to name.
+        aws_key(&preset_lines)?
+    } else if let Some(other) = preset_lines.iter().find(|other| other.value != first.value) {
+        // Two encrypted copies of one value also differ. The encryption is then the better cause to report.
         Secret::from_person(credential, &first.value, Reading::Pasted).map_err(|error| error.to_string())?;
         return Err(format!(
             "{} and {} differ; add the right one with `credential add {}`",
@@ -103,35 +104,35 @@ fn secret_of(preset: &Preset, credential: &Credential, lines: &[Line]) -> Result
     };
     Secret::from_person(credential, &secret, Reading::Pasted).map_err(|error| error.to_string())?;
 
-    let points_away = |line: &&Line| {
+    let names_other_host = |line: &&Line| {
         preset.elsewhere.iter().any(|other| other.as_str() == line.name)
             && !["", "0", "false"].iter().any(|off| line.value.eq_ignore_ascii_case(off))
             && !preset.is_at(&line.value)
     };
-    match lines.iter().find(points_away) {
+    match lines.iter().find(names_other_host) {
         Some(line) => Err(format!("{} names another host; add it with `credential add --url`", line.name)),
         None => Ok(secret),
     }
 }
 
-/// Takes the secret from each candidate whose label or variable is in the vault already.
-async fn leave_known(daemon: &mut DaemonClient, candidates: &mut [Candidate]) -> Result<(), CommandError> {
-    // A locked vault lists its credentials only for the passphrase, so what is wrong already is said first.
+/// Marks each candidate as skipped if its label or one of its variables is already in the vault.
+async fn skip_existing(daemon: &mut DaemonClient, candidates: &mut [Candidate]) -> Result<(), CommandError> {
+    // Listing a locked vault needs the passphrase, so the problems that are already known are reported first.
     let status: Status = daemon.call(Operation::Status).await?;
     if status.state != VaultState::Unlocked && !daemon.presence.has_file() {
         for candidate in candidates.iter() {
-            if let Err(why) = &candidate.secret {
-                output::note(format!("{} will be left: {why}", candidate.credential.label));
+            if let Err(reason) = &candidate.secret {
+                output::note(format!("{} will be left: {reason}", candidate.credential.label));
             }
         }
     }
-    let known: Vec<Credential> = daemon.call(Operation::Credentials).await?;
+    let existing: Vec<Credential> = daemon.call(Operation::Credentials).await?;
     for candidate in candidates {
-        let clashes = |other: &&Credential| {
+        let conflicts = |other: &&Credential| {
             other.label == candidate.credential.label
                 || other.variables().iter().any(|(taken, _)| candidate.preset.variables.contains(taken))
         };
-        if let Some(other) = known.iter().find(clashes) {
+        if let Some(other) = existing.iter().find(conflicts) {
             candidate.secret = Err(format!(
                 "the credential {} is there already; `credential rotate` replaces its secret",
                 other.label
@@ -141,17 +142,17 @@ async fn leave_known(daemon: &mut DaemonClient, candidates: &mut [Candidate]) ->
     Ok(())
 }
 
-/// The label of the credential that a line goes into, or why it is left.
+/// Returns the label of the credential that a line goes into, or the reason why the line is skipped.
 fn outcome<'a>(line: &Line, candidates: &'a [Candidate]) -> Result<&'a str, &'a str> {
     match candidates.iter().find(|candidate| line.is_for(candidate.preset)) {
-        Some(Candidate { secret: Err(why), .. }) => Err(why),
+        Some(Candidate { secret: Err(reason), .. }) => Err(reason),
         Some(Candidate { credential, .. }) => Ok(credential.label.as_str()),
         None if line.is_readable => Err("no preset has this variable"),
         None => Err("it is not NAME=VALUE; close each quote, and quote a value with spaces"),
     }
 }
 
-fn report(lines: &[Line], candidates: &[Candidate], json: bool) {
+fn print_outcomes(lines: &[Line], candidates: &[Candidate], json: bool) {
     if json {
         for line in lines {
             let outcome = outcome(line, candidates);
@@ -163,7 +164,7 @@ fn report(lines: &[Line], candidates: &[Candidate], json: bool) {
     }
     let row = |line: &Line| match outcome(line, candidates) {
         Ok(label) => [line.name.clone(), format!("credential {label}")],
-        Err(why) => [line.name.clone(), format!("left: {why}")],
+        Err(reason) => [line.name.clone(), format!("left: {reason}")],
     };
     output::table(["VARIABLE", "BECOMES"], lines.iter().map(row));
 }
@@ -181,9 +182,9 @@ pub async fn import(daemon: &mut DaemonClient, path: &Path, json: bool) -> Resul
         }
     }
     if candidates.iter().any(|candidate| candidate.secret.is_ok()) {
-        leave_known(daemon, &mut candidates).await?;
+        skip_existing(daemon, &mut candidates).await?;
     }
-    report(&lines, &candidates, json);
+    print_outcomes(&lines, &candidates, json);
 
     let additions: Vec<_> = candidates
         .into_iter()
@@ -195,9 +196,9 @@ pub async fn import(daemon: &mut DaemonClient, path: &Path, json: bool) -> Resul
             path.display()
         )));
     }
-    let amount = count(additions.len(), "credential");
+    let counted = count(additions.len(), "credential");
     daemon.close().await;
-    if !daemon.presence.confirm(&format!("Add {amount}?"))? {
+    if !daemon.presence.confirm(&format!("Add {counted}?"))? {
         return Err(CommandError::refused("nothing was added"));
     }
     for (credential, secret) in additions {
@@ -209,7 +210,7 @@ pub async fn import(daemon: &mut DaemonClient, path: &Path, json: bool) -> Resul
         daemon.call::<Credential>(Operation::EditCredential(edit)).await?;
     }
     output::note(format!(
-        "added {amount}. {} is unchanged, and an agent can read it: take these secrets out of it",
+        "added {counted}. {} is unchanged, and an agent can read it: take these secrets out of it",
         path.display()
     ));
     Ok(())

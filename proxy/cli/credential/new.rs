@@ -1,4 +1,4 @@
-//! From the options of `credential add` to a credential.
+//! Builds a credential from the options of `credential add`.
 
 use std::path::PathBuf;
 
@@ -11,7 +11,7 @@ use postern_vault::{Access, Credential, Endpoint, HostKey, Oauth, Place, Source,
 use super::args::{MintingArguments, NewCredential, PlaceArguments};
 use super::secret::read_certificate;
 
-fn preset(name: &str) -> Result<&'static Preset, CommandError> {
+fn find_preset(name: &str) -> Result<&'static Preset, CommandError> {
     presets::named(name).ok_or_else(|| {
         let names: Vec<_> = presets::all().map(|(name, _)| name).collect();
         CommandError::failed(format!(
@@ -35,11 +35,11 @@ pub fn from_arguments(new: &NewCredential) -> Result<Credential, CommandError> {
     } else if let Some(place) = place(&new.place) {
         Credential::for_urls(label, &new.url, &place)?
     } else {
-        let implied = new.minting.github_app.as_ref().map_or(new.label.as_str(), |_| "github");
-        preset(new.preset.as_deref().unwrap_or(implied))?.credential(label)?
+        let default_preset = if new.minting.github_app.is_some() { "github" } else { new.label.as_str() };
+        find_preset(new.preset.as_deref().unwrap_or(default_preset))?.credential(label)?
     };
-    if let Access::Http { source: from, .. } = &mut credential.access {
-        *from = source(&new.minting)?;
+    if let Access::Http { source, .. } = &mut credential.access {
+        *source = token_source(&new.minting)?;
     }
     credential.use_variables(&new.env);
     credential.per_call = new.approval == "call";
@@ -49,13 +49,20 @@ pub fn from_arguments(new: &NewCredential) -> Result<Credential, CommandError> {
 
 fn place(arguments: &PlaceArguments) -> Option<Place> {
     let PlaceArguments { bearer, header, basic, query, aws } = arguments;
-    (bearer.then_some(Place::Bearer).or(aws.then_some(Place::Aws)))
-        .or(header.clone().map(|name| Place::Header { name }))
-        .or(basic.clone().map(|user| Place::Basic { user }))
-        .or(query.clone().map(|name| Place::Query { name }))
+    if *bearer {
+        Some(Place::Bearer)
+    } else if *aws {
+        Some(Place::Aws)
+    } else if let Some(name) = header.clone() {
+        Some(Place::Header { name })
+    } else if let Some(user) = basic.clone() {
+        Some(Place::Basic { user })
+    } else {
+        query.clone().map(|name| Place::Query { name })
+    }
 }
 
-fn source(arguments: &MintingArguments) -> Result<Source, CommandError> {
+fn token_source(arguments: &MintingArguments) -> Result<Source, CommandError> {
     let MintingArguments {
         oauth,
         token_url,
@@ -74,23 +81,26 @@ fn source(arguments: &MintingArguments) -> Result<Source, CommandError> {
             fields: token_field.clone(),
         }),
         (_, Some((app_id, installation)), url) => {
-            let usual = format!("https://api.github.com/app/installations/{installation}/access_tokens");
-            Source::GithubApp { app_id, endpoint: Endpoint::new(url.as_ref().unwrap_or(&usual))? }
+            let default_url =
+                format!("https://api.github.com/app/installations/{installation}/access_tokens");
+            Source::GithubApp { app_id, endpoint: Endpoint::new(url.as_ref().unwrap_or(&default_url))? }
         }
         (_, _, Some(_)) => return Err(CommandError::failed("--token-url goes with --oauth or --github-app")),
         _ => Source::Vault,
     })
 }
 
+/// Parses the values of `--host-key`. Each may hold several lines, and comment lines are skipped.
 pub fn parse_host_keys(texts: &[String]) -> Result<Vec<HostKey>, CommandError> {
     let lines = texts.iter().flat_map(|text| text.trim().split('\n')).filter(|line| !line.starts_with('#'));
     lines.map(keys::parse_host_key).collect()
 }
 
-/// Read once, while a person is present, and then sealed: an agent can edit these files.
+/// Looks the host up in the `known_hosts` files. They are read only now, while a person is present, and the
+/// keys are then sealed in the vault, because an agent can edit those files.
 fn known_host_keys(account: &SshAccess) -> Vec<HostKey> {
-    let own = std::env::home_dir().map(|home| home.join(".ssh/known_hosts"));
-    let files = own.into_iter().chain([PathBuf::from("/etc/ssh/ssh_known_hosts")]);
+    let user_file = std::env::home_dir().map(|home| home.join(".ssh/known_hosts"));
+    let files = user_file.into_iter().chain([PathBuf::from("/etc/ssh/ssh_known_hosts")]);
     let text: Vec<_> = files.filter_map(|path| file::read_text(&path, 16 << 20).ok()).collect();
     keys::known_host_keys(&text.join("\n"), &account.host, account.port)
 }

@@ -1,4 +1,4 @@
-//! Asking before a rotation drops a part of a credential.
+//! Asks for consent before a rotation drops a part of a credential.
 
 use postern_daemon::control::{CredentialEdit, Operation};
 use postern_daemon::{CommandError, CommandErrorKind};
@@ -13,10 +13,10 @@ pub async fn send_with_consent(
     mut edit: CredentialEdit,
 ) -> Result<Credential, CommandError> {
     let loss = match daemon.call(Operation::EditCredential(edit.clone())).await {
-        Err(failure) if failure.kind == CommandErrorKind::NeedsConsent => failure,
-        done => return done,
+        Err(error) if error.kind == CommandErrorKind::NeedsConsent => error,
+        result => return result,
     };
-    // While a person thinks, the files are free for a gateway to start on.
+    // Release the files while a person decides, so that a gateway can start meanwhile.
     daemon.close().await;
     output::note(&loss);
     if !daemon.presence.confirm("Rotate all the same?")? {

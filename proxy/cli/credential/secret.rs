@@ -1,4 +1,4 @@
-//! Taking a secret from a person: piped in, typed, or as a command that prints it.
+//! Reads a secret from a person: piped in, typed, or as a command that prints it.
 
 use std::io::{self, IsTerminal};
 use std::path::Path;
@@ -17,8 +17,8 @@ use zeroize::Zeroizing;
 use super::args::SecretArguments;
 use crate::presence::{ask_secret, read_secret_file};
 
-/// What a password manager's command needs to find its settings and its desktop app.
-const USUAL_VARIABLES: [&str; 9] = [
+/// The variables that a password manager's command needs to find its settings and its desktop app.
+const DEFAULT_VARIABLES: [&str; 9] = [
     "DBUS_SESSION_BUS_ADDRESS",
     "HOME",
     "LANG",
@@ -30,6 +30,7 @@ const USUAL_VARIABLES: [&str; 9] = [
     "XDG_RUNTIME_DIR",
 ];
 
+/// Reads the file that `--certificate` names, if it was given.
 pub fn read_certificate(arguments: &SecretArguments) -> Result<Option<String>, CommandError> {
     let read = |path: &Path| {
         file::read_text(path, keys::MAX_KEY_BYTES)
@@ -39,9 +40,9 @@ pub fn read_certificate(arguments: &SecretArguments) -> Result<Option<String>, C
 }
 
 /// The text on standard input, if that is where the secret comes from.
-pub struct Piped(Option<Zeroizing<String>>);
+pub struct PipedSecret(Option<Zeroizing<String>>);
 
-impl Piped {
+impl PipedSecret {
     pub fn read(arguments: &SecretArguments) -> Result<Self, CommandError> {
         postern_os::forbid_tracing().map_err(CommandError::failed)?;
         if arguments.generate || arguments.command.is_some() || io::stdin().is_terminal() {
@@ -63,20 +64,21 @@ impl Piped {
     }
 }
 
+/// Obtains the secret for `credential` from the source that `arguments` select.
 pub async fn read(
     credential: &Credential,
     arguments: &SecretArguments,
-    piped: Piped,
+    piped: PipedSecret,
 ) -> Result<NewSecret, CommandError> {
     if arguments.generate {
         return Ok(NewSecret::GeneratedKey);
     }
     if let Some(line) = &arguments.command {
-        return tried_command(line, arguments, credential).await.map(NewSecret::Command);
+        return test_command(line, arguments, credential).await.map(NewSecret::Command);
     }
     let text = match piped.0 {
         Some(text) => text,
-        None => typed(credential)?,
+        None => prompt_for_secret(credential)?,
     };
     if credential.ssh().is_none() && arguments.verbatim {
         return Ok(NewSecret::Verbatim(text));
@@ -96,9 +98,9 @@ pub async fn read(
 }
 
 /// Asks for each part, and joins them as they would be piped in.
-fn typed(credential: &Credential) -> Result<Zeroizing<String>, CommandError> {
-    let ask = |what: &str| {
-        let answer = ask_secret(&format!("{what} for {} (not shown): ", credential.label))?;
+fn prompt_for_secret(credential: &Credential) -> Result<Zeroizing<String>, CommandError> {
+    let ask = |part: &str| {
+        let answer = ask_secret(&format!("{part} for {} (not shown): ", credential.label))?;
         Ok::<_, CommandError>(Zeroizing::new(answer.trim().to_owned()))
     };
     match credential.source() {
@@ -125,48 +127,52 @@ fn typed(credential: &Credential) -> Result<Zeroizing<String>, CommandError> {
     }
 }
 
-/// Runs the command once, as the gateway will, but here where its complaints can be read.
-async fn tried_command(
+/// Runs the command once as the gateway will, but in this process, where the person can read its errors.
+async fn test_command(
     line: &str,
     arguments: &SecretArguments,
     credential: &Credential,
 ) -> Result<SecretCommand, CommandError> {
     let value = |name: &str| Some((name.to_owned(), Zeroizing::new(std::env::var(name).ok()?)));
-    let wanted = arguments.command_env.iter().map(|name| {
+    let requested = arguments.command_env.iter().map(|name| {
         value(name.as_str()).ok_or_else(|| CommandError::failed(format!("the variable {name} is not set")))
     });
     let environment =
-        USUAL_VARIABLES.into_iter().filter_map(value).map(Ok).chain(wanted).collect::<Result<_, _>>()?;
+        DEFAULT_VARIABLES.into_iter().filter_map(value).map(Ok).chain(requested).collect::<Result<_, _>>()?;
     let command = SecretCommand { line: line.to_owned().into(), environment };
 
-    let tried =
+    let result =
         unless_interrupted(postern_daemon::try_secret_command(&command, credential, arguments.reading()))
             .await;
-    tried.map_err(CommandError::failed)?.map_err(|why| {
+    result.map_err(CommandError::failed)?.map_err(|reason| {
         CommandError::refused(format!(
-            "the command was tried, and {why}. It runs in /, without a terminal, and with few variables; \
+            "the command was tried, and {reason}. It runs in /, without a terminal, and with few variables; \
              --command-env adds one. Nothing was changed"
         ))
     })?;
     Ok(command)
 }
 
+/// Runs `future` until it ends or a signal cancels it.
+///
 /// A secret's command has a session of its own, so a signal that ended this process would leave it running.
-async fn unless_interrupted<T>(trial: impl Future<Output = T>) -> io::Result<T> {
-    let ending = [SIGHUP, SIGINT, SIGTERM].into_iter().filter(|signal| !postern_os::ignores_signal(*signal));
-    let (mut signals, is_over) = (Signals::new([0; 0])?, Arc::new(AtomicBool::new(false)));
-    for signal in ending {
+async fn unless_interrupted<T>(future: impl Future<Output = T>) -> io::Result<T> {
+    let fatal_signals =
+        [SIGHUP, SIGINT, SIGTERM].into_iter().filter(|signal| !postern_os::ignores_signal(*signal));
+    let mut signals = Signals::new([0; 0])?;
+    let is_finished = Arc::new(AtomicBool::new(false));
+    for signal in fatal_signals {
         signals.add_signal(signal)?;
-        signal_hook::flag::register_conditional_default(signal, is_over.clone())?;
+        signal_hook::flag::register_conditional_default(signal, is_finished.clone())?;
     }
-    let listening = signals.handle();
+    let signals_handle = signals.handle();
     let outcome = tokio::select! {
-        tried = trial => Ok(tried),
+        result = future => Ok(result),
         _ = tokio::task::spawn_blocking(move || signals.forever().next()) => {
             Err(io::Error::other("interrupted; nothing was changed"))
         }
     };
-    is_over.store(true, Ordering::SeqCst);
-    listening.close();
+    is_finished.store(true, Ordering::SeqCst);
+    signals_handle.close();
     outcome
 }

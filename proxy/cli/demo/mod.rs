@@ -176,7 +176,7 @@ impl Demo {
         }
     }
 
-    /// None if the user would rather leave.
+    /// Shows a card and returns its answer, or `None` if the user quits the demo.
     fn ask(&self, card: &Card) -> std::io::Result<Option<Answer>> {
         let mut page = Page::new(if self.is_interactive { Screen::size().0 } else { 100 });
         page.gap();
@@ -220,7 +220,9 @@ fn tamper(path: &Path) -> Result<u64, CommandError> {
     let text = std::fs::read_to_string(path).map_err(CommandError::failed)?;
     let line = text.lines().nth(text.lines().count() / 2).unwrap_or_default();
     let mut record: Record = serde_json::from_str(line).map_err(CommandError::failed)?;
-    record.data.iter_mut().skip(100).take(1).for_each(|byte| *byte ^= 1);
+    if let Some(byte) = record.data.get_mut(100) {
+        *byte ^= 1;
+    }
     let changed = text.replace(line, &serde_json::to_string(&record).map_err(CommandError::failed)?);
     std::fs::write(path, changed).map(|()| record.seq).map_err(CommandError::failed)
 }

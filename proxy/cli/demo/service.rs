@@ -54,9 +54,10 @@ impl Service {
             CertificateAuthority::new(&authority.key)?.server_config(&origin.host, SystemTime::now())?,
         );
         let token: Arc<str> = format!("demo_{:x}", u128::from_be_bytes(random())).into();
-        let ((note, received), expected) = (channel(), token.clone());
+        let (sender, received) = channel();
+        let expected = token.clone();
         let service = service_fn(move |request: Request<Incoming>| {
-            let _ = note.send(format!("{} {}", request.method(), request.uri().path()));
+            let _ = sender.send(format!("{} {}", request.method(), request.uri().path()));
             std::future::ready(Ok::<_, Infallible>(answer(&request, &expected)))
         });
         tokio::spawn(async move {

@@ -1,4 +1,4 @@
-//! The real chain: a child under `postern run` calls through a gateway, which must know it for what it is.
+//! The end-to-end check: a child under `postern run` calls through a gateway, which must identify it.
 //!
 //! A locked gateway refuses everything. So unless the user's is unlocked, one with a throwaway vault stands in.
 
@@ -14,7 +14,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
-use super::probe::CallRuntime;
+use super::probe::ProbeResults;
 use super::{Finding, Report, failed, ok, skipped};
 use crate::daemon_client::DaemonClient;
 use crate::presence::Presence;
@@ -22,7 +22,7 @@ use crate::timeouts::GATEWAY_TIMEOUT;
 
 /// With no listed agents, it can be unlocked when a coding agent runs the doctor.
 const SETTINGS: &str = "[sessions]\nagents = []\n";
-const INSPECTION: &str =
+const ATTRIBUTION_ADVICE: &str =
     "run the gateway as the agent's user, and outside any sandbox or container that the agent is not in";
 
 struct Chain {
@@ -99,23 +99,31 @@ impl Chain {
         let mut run = self.command(&["run", "--"]);
         run.arg(&self.program).args(["doctor", "--as-agent"]);
         let run = run.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
-        let (mut run, mut line) = (run.map_err(CommandError::failed)?, String::new());
+        let mut run = run.map_err(CommandError::failed)?;
+        let mut line = String::new();
         if let Some(output) = run.stdout.take() {
             BufReader::new(output).read_line(&mut line).await.map_err(CommandError::failed)?;
         }
-        let calls: CallRuntime = serde_json::from_str(&line)
+        let calls: ProbeResults = serde_json::from_str(&line)
             .map_err(|_| CommandError::failed("`postern run` did not start its command"))?;
-        if let Err(why) = calls.plain {
-            let fix = if why.contains("unidentified") { INSPECTION } else { "`postern status` says more" };
-            report.add("proxy", failed(why, fix));
+        if let Err(reason) = calls.plain {
+            let fix = if reason.contains("unidentified") {
+                ATTRIBUTION_ADVICE
+            } else {
+                "`postern status` says more"
+            };
+            report.add("proxy", failed(reason, fix));
             return Ok(());
         }
         report.add("proxy", ok("a child under `postern run` was answered"));
         report.add(
             "tls",
             calls.tls.map_or_else(
-                |why| {
-                    failed(why, "run `postern lock` and `postern unlock`, which writes the CA bundle again")
+                |reason| {
+                    failed(
+                        reason,
+                        "run `postern lock` and `postern unlock`, which writes the CA bundle again",
+                    )
                 },
                 |()| ok("the child verified the gateway's certificate against the CA bundle"),
             ),
@@ -125,8 +133,8 @@ impl Chain {
             match calls.ssh {
                 None => skipped("no ssh is installed"),
                 Some(Ok(())) => ok("ssh reached the gateway, and knew its host key"),
-                Some(Err(said)) => failed(
-                    format!("ssh said: {said}"),
+                Some(Err(stderr)) => failed(
+                    format!("ssh said: {stderr}"),
                     "correct what it names; `postern run -- ssh -v HOST` shows more",
                 ),
             },
@@ -160,7 +168,7 @@ impl Chain {
                     program.signing()
                 ))
             }
-            _ => failed("the gateway took the child for another process", INSPECTION),
+            _ => failed("the gateway took the child for another process", ATTRIBUTION_ADVICE),
         }
     }
 

@@ -15,7 +15,7 @@ use crate::ca;
 use crate::daemon_client::DaemonClient;
 use crate::timeouts::GATEWAY_TIMEOUT;
 
-const RESTART: &str = "restart the gateway with `postern service install`; or end its process, and \
+const RESTART_ADVICE: &str = "restart the gateway with `postern service install`; or end its process, and \
                        `postern run` starts another";
 
 /// Returns the gateway's status, if one answers.
@@ -36,16 +36,18 @@ pub async fn examine(daemon: &mut DaemonClient, report: &mut Report) -> Option<S
     report.add("vault", ok(home.vault().display()));
     report.add("permissions", permissions(&home));
     report.add("ca_files", ca_files(&home, &public));
-    report.add("system_trust", system_trust(&public).unwrap_or_else(|why| failed(why, "make it readable")));
+    report
+        .add("system_trust", system_trust(&public).unwrap_or_else(|error| failed(error, "make it readable")));
 
-    let asking = async {
-        match daemon.connect().await? {
-            true => daemon.call::<Status>(Operation::Status).await.map(Some),
-            false => Ok(None),
+    let request = async {
+        if daemon.connect().await? {
+            daemon.call::<Status>(Operation::Status).await.map(Some)
+        } else {
+            Ok(None)
         }
     };
-    let silent = |_| Err(CommandError::failed("the gateway does not answer"));
-    let status = tokio::time::timeout(GATEWAY_TIMEOUT, asking).await.unwrap_or_else(silent);
+    let timed_out = |_| Err(CommandError::failed("the gateway does not answer"));
+    let status = tokio::time::timeout(GATEWAY_TIMEOUT, request).await.unwrap_or_else(timed_out);
     report.add("gateway", gateway(&status, &public));
     let status = status.ok()??;
     for (name, problem) in status.problems() {
@@ -68,10 +70,11 @@ fn gateway(
 ) -> Finding {
     const VERSION: &str = env!("CARGO_PKG_VERSION");
     match status {
-        Err(failure) => failed(failure, RESTART),
-        Ok(Some(Status { version, pid, .. })) if version != VERSION => {
-            failed(format!("the gateway (pid {pid}) is version {version}, and this is {VERSION}"), RESTART)
-        }
+        Err(failure) => failed(failure, RESTART_ADVICE),
+        Ok(Some(Status { version, pid, .. })) if version != VERSION => failed(
+            format!("the gateway (pid {pid}) is version {version}, and this is {VERSION}"),
+            RESTART_ADVICE,
+        ),
         Ok(Some(Status { state, proxy, pid, .. })) => ok(format!("{state}, on {proxy} (pid {pid})")),
         Ok(None) => match TcpListener::bind(listen) {
             Ok(_) => skipped(format!("none is running; `postern run` will start one on {listen}")),
@@ -98,9 +101,10 @@ fn permissions(home: &Home) -> Finding {
         (&ssh, ANY),
     ];
     let fault = |(path, forbidden): (&std::path::PathBuf, u32)| {
-        let (meta, word) = (path.metadata().ok()?, for_shell(path));
+        let meta = path.metadata().ok()?;
+        let quoted = for_shell(path);
         if meta.uid() != postern_os::user_id() {
-            let fix = format!("sudo chown -R {} {word}", postern_os::account());
+            let fix = format!("sudo chown -R {} {quoted}", postern_os::account());
             return Some((format!("{} belongs to another user", path.display()), fix));
         }
         // Many systems give each user a group of the same number, with nobody else in it.
@@ -108,16 +112,17 @@ fn permissions(home: &Home) -> Finding {
         (meta.mode() & forbidden != 0).then(|| {
             (
                 format!("{} is open to other users (mode {:o})", path.display(), meta.mode() & 0o777),
-                format!("chmod go= {word}"),
+                format!("chmod go= {quoted}"),
             )
         })
     };
     let (mut faults, mut fixes): (Vec<_>, Vec<_>) = rules.into_iter().filter_map(fault).unzip();
     faults.dedup();
     fixes.dedup();
-    match faults.is_empty() {
-        true => ok("no other user can change Postern's files, or read the vault or the log"),
-        false => failed(faults.join("; "), format!("run `{}`", fixes.join("; "))),
+    if faults.is_empty() {
+        ok("no other user can change Postern's files, or read the vault or the log")
+    } else {
+        failed(faults.join("; "), format!("run `{}`", fixes.join("; ")))
     }
 }
 
@@ -139,15 +144,16 @@ fn ca_files(home: &Home, public: &VaultHeader) -> Finding {
 }
 
 fn system_trust(public: &VaultHeader) -> Result<Finding, CommandError> {
-    let (own, trusted) = (ca::der(&public.ca_certificate)?, ca::trusted()?);
-    let others = match trusted.iter().any(|other| *other != own) {
-        true => {
-            ". Another CA of Postern's is trusted; if that is an old one, run `postern ca untrust` and trust this one anew"
-        }
-        false => "",
+    let own = ca::der(&public.ca_certificate)?;
+    let trusted = ca::trusted()?;
+    let others = if trusted.iter().any(|other| *other != own) {
+        ". Another CA of Postern's is trusted; if that is an old one, run `postern ca untrust` and trust this one anew"
+    } else {
+        ""
     };
-    Ok(match trusted.contains(&own) {
-        true => ok(format!("the CA is in {}{others}", postern_os::trust::STORE)),
-        false => skipped(format!("only clients that ignore SSL_CERT_FILE need `postern ca trust`{others}")),
+    Ok(if trusted.contains(&own) {
+        ok(format!("the CA is in {}{others}", postern_os::trust::STORE))
+    } else {
+        skipped(format!("only clients that ignore SSL_CERT_FILE need `postern ca trust`{others}"))
     })
 }

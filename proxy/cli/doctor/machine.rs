@@ -13,8 +13,8 @@ use crate::output::count;
 use crate::service::{NO_NEW_PRIVILEGES, Service, State};
 
 pub fn examine(home: &Home, status: Option<&Status>, report: &mut Report) {
-    for sentence in skipped_policies(home) {
-        report.add("policy_files", skipped(sentence));
+    for warning in skipped_policies(home) {
+        report.add("policy_files", skipped(warning));
     }
     report.add("system_roots", roots());
     report.add("ssh_config", ssh_config());
@@ -62,7 +62,7 @@ fn roots() -> Finding {
     }
 }
 
-/// The binary that a line from `postern ssh-config` starts.
+/// Returns the binary that a line from `postern ssh-config` starts.
 fn proxy_program(line: &str) -> Option<String> {
     let words = shlex::split(line)?;
     let before = words.get(..words.iter().position(|word| word == "ssh-proxy")?)?;
@@ -74,8 +74,8 @@ fn ssh_config() -> Finding {
     let text = file::read_text(&path, 1 << 20).unwrap_or_default();
     let programs: Vec<_> = text.lines().filter_map(proxy_program).collect();
     match programs.iter().find(|program| program.starts_with('/') && !Path::new(program).is_file()) {
-        Some(gone) => failed(
-            format!("{} starts {gone}, which is not there", path.display()),
+        Some(missing) => failed(
+            format!("{} starts {missing}, which is not there", path.display()),
             "replace those lines with what `postern ssh-config` prints",
         ),
         None if programs.is_empty() => {
@@ -107,8 +107,9 @@ fn service(home: &Home) -> Result<Finding, CommandError> {
 
 fn notifications() -> Finding {
     let notifier = postern_os::notifier();
-    match notifier.exists() {
-        true => ok(format!("{} raises them", notifier.display())),
-        false => skipped(format!("without {}, prompts show only in a console", notifier.display())),
+    if notifier.exists() {
+        ok(format!("{} raises them", notifier.display()))
+    } else {
+        skipped(format!("without {}, prompts show only in a console", notifier.display()))
     }
 }

@@ -1,4 +1,4 @@
-//! `postern doctor`: tries each part on this machine, and says how to mend what is broken.
+//! `postern doctor`: tries each part on this machine, and says how to fix what is broken.
 
 mod chain;
 mod home;

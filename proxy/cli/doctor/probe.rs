@@ -16,22 +16,22 @@ use crate::output;
 
 const HOST: &str = "postern.internal";
 
-type Tried = Result<(), Box<dyn Error>>;
+type CallResult = Result<(), Box<dyn Error>>;
 
 /// How each call went.
 #[derive(Serialize, Deserialize)]
-pub struct CallRuntime {
+pub struct ProbeResults {
     pub pid: u32,
     pub plain: Result<(), String>,
     pub tls: Result<(), String>,
-    /// None without an SSH client.
+    /// This is `None` if no SSH client is installed.
     pub ssh: Option<Result<(), String>>,
 }
 
-/// Reports, and then stays alive to be looked at until its input ends.
+/// Prints the results, and then stays alive until its input ends, so that the doctor can look up its session.
 pub fn probe() -> Result<(), CommandError> {
-    let describe = |tried: Tried| tried.map_err(|error| error.to_string());
-    output::json(&CallRuntime {
+    let describe = |result: CallResult| result.map_err(|error| error.to_string());
+    output::json(&ProbeResults {
         pid: std::process::id(),
         plain: describe(plain()),
         tls: describe(tls()),
@@ -42,12 +42,12 @@ pub fn probe() -> Result<(), CommandError> {
 
 /// Sends a request without a body. Nobody has approved this process, so `policy_denied` is as good as 200:
 /// the gate says that only to a caller that it has identified.
-fn ask(mut stream: impl Read + Write, request: &str) -> Tried {
+fn ask(mut stream: impl Read + Write, request: &str) -> CallResult {
     stream.write_all(format!("{request} HTTP/1.1\r\nHost: {HOST}\r\n\r\n").as_bytes())?;
     let lines = BufReader::new(stream).lines().take_while(|line| !line.as_ref().is_ok_and(String::is_empty));
-    let head = lines.collect::<Result<Vec<_>, _>>()?;
-    let refusal = head.iter().find(|line| line.to_ascii_lowercase().starts_with("postern-refusal"));
-    match refusal.or(head.first()) {
+    let header_lines = lines.collect::<Result<Vec<_>, _>>()?;
+    let refusal = header_lines.iter().find(|line| line.to_ascii_lowercase().starts_with("postern-refusal"));
+    match refusal.or(header_lines.first()) {
         Some(line) if line.starts_with("HTTP/1.1 200") || line.ends_with(Code::PolicyDenied.into_str()) => {
             Ok(())
         }
@@ -60,11 +60,11 @@ fn dial() -> Result<TcpStream, Box<dyn Error>> {
     Ok(TcpStream::connect(var("HTTPS_PROXY")?.trim_start_matches("http://"))?)
 }
 
-fn plain() -> Tried {
+fn plain() -> CallResult {
     ask(dial()?, &format!("GET http://{HOST}/calls"))
 }
 
-fn tls() -> Tried {
+fn tls() -> CallResult {
     let tunnel = dial()?;
     ask(&tunnel, &format!("CONNECT {HOST}:443"))?;
     let roots = postern_certs::parse_roots(&std::fs::read_to_string(var("SSL_CERT_FILE")?)?)?;
@@ -76,10 +76,11 @@ fn tls() -> Tried {
 fn ssh() -> Option<Result<(), String>> {
     let mut ssh = Command::new("ssh");
     ssh.args(["-o", "BatchMode=yes", "-o", "CanonicalizeHostname=no", "-o", &format!("HostName={HOST}")]);
-    let said = ssh.args(["-l", "doctor", HOST, "true"]).stdin(Stdio::null()).output().ok()?.stderr;
-    let said = String::from_utf8_lossy(&said);
-    Some(match said.contains(Code::PolicyDenied.into_str()) {
-        true => Ok(()),
-        false => Err(said.split_whitespace().collect::<Vec<_>>().join(" ")),
-    })
+    let stderr = ssh.args(["-l", "doctor", HOST, "true"]).stdin(Stdio::null()).output().ok()?.stderr;
+    let stderr = String::from_utf8_lossy(&stderr);
+    if stderr.contains(Code::PolicyDenied.into_str()) {
+        Some(Ok(()))
+    } else {
+        Some(Err(stderr.split_whitespace().collect::<Vec<_>>().join(" ")))
+    }
 }

@@ -8,7 +8,7 @@ use postern_types::SessionId;
 
 use crate::parse;
 
-const CALLS: &str = "\
+const CALL_SYNTAX_HELP: &str = "\
 Calls:
   GET https://api.example.com/users        ssh deploy@web.example.com 'systemctl restart app'
   git fetch URL                            git push URL main :old-branch
@@ -38,7 +38,7 @@ pub enum PolicyCommand {
         strict: bool,
     },
     /// Say what approval a call needs, and which rules decide that
-    #[command(after_help = CALLS)]
+    #[command(after_help = CALL_SYNTAX_HELP)]
     Explain {
         /// A method and URL, an SSH command, or the id of a logged call
         #[arg(required = true)]
@@ -52,18 +52,18 @@ pub enum PolicyCommand {
         /// The folder with the whole draft, which stands for all of your policies
         dir: PathBuf,
         #[command(flatten)]
-        calls: CallRuntime,
+        calls: CallSelection,
     },
     /// Draft policies that permit the calls that were sent, and little more
     Suggest {
         #[command(flatten)]
-        calls: CallRuntime,
+        calls: CallSelection,
     },
 }
 
 /// Without any of these, all calls in the log.
 #[derive(Args)]
-pub struct CallRuntime {
+pub struct CallSelection {
     /// Only this session's calls
     #[arg(long, value_name = "ID")]
     pub session: Option<SessionId>,

@@ -1,18 +1,18 @@
 //! `postern policy explain`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use postern_audit::Subject;
 use postern_daemon::control::Operation;
 use postern_daemon::{CommandError, CommandErrorKind};
 use postern_policy::RequiredApproval;
 use postern_types::CallId;
-use postern_workbench::{CallHistory, CallSpec, Explanation, PolicySetup};
+use postern_workbench::{CallHistory, CallSpec, Explanation, PastCall, PolicySetup};
 use serde::Serialize;
 use serde_json::Value;
 
 use super::print::print_rules;
-use super::{files, past};
+use super::{files, history};
 use crate::daemon_client::DaemonClient;
 use crate::output;
 
@@ -20,36 +20,92 @@ use crate::output;
 struct Report {
     #[serde(flatten)]
     explanation: Explanation,
-    /// For a logged call, what became of it.
+    /// The outcome, if the call is from the log.
     #[serde(skip_serializing_if = "Option::is_none")]
     logged: Option<String>,
-    /// `in_force` or `on_disk`.
+    /// Which policies were used: `in_force` or `on_disk`.
     policies: &'static str,
     policy_digest: String,
     knows_credentials: bool,
 }
 
 /// The call that is to be explained.
-enum Asked {
-    CallSpec(Box<CallSpec>),
+enum RequestedCall {
+    Described(Box<CallSpec>),
     Logged(CallId),
 }
 
-/// What is in force, or why that cannot be had. A person is asked for the passphrase only if `may_ask`.
+/// Fetches the policies in force. A person is asked for the passphrase only if `may_ask` is set.
+///
+/// The inner error says why they cannot be read, and the caller can then fall back on the files on disk.
 async fn try_in_force(
     daemon: &mut DaemonClient,
     may_ask: bool,
 ) -> Result<Result<PolicySetup, CommandError>, CommandError> {
     let can_prove = daemon.presence.has_file() || may_ask && daemon.presence.is_available();
     match async { daemon.client().await?.call(Operation::Policies, None).await }.await {
-        Err(failure) if failure.kind == CommandErrorKind::NeedsProof && can_prove => {
+        Err(error) if error.kind == CommandErrorKind::NeedsProof && can_prove => {
             daemon.call(Operation::Policies).await.map(Ok)
         }
-        Err(failure) if failure.kind == CommandErrorKind::NeedsProof => {
+        Err(error) if error.kind == CommandErrorKind::NeedsProof => {
             Ok(Err(CommandError::refused("the vault is locked")))
         }
         answer => Ok(answer),
     }
+}
+
+impl RequestedCall {
+    fn parse(words: Vec<String>) -> Result<Self, CommandError> {
+        // The whole call may be one argument, as it is written in a `.cases` file.
+        let words = if let [all] = words.as_slice() { shlex::split(all).unwrap_or(words) } else { words };
+        Ok(match words.as_slice() {
+            [id] if id.starts_with("call_") => Self::Logged(id.parse().map_err(CommandError::failed)?),
+            _ => Self::Described(CallSpec::parse(&words).map_err(CommandError::failed)?.into()),
+        })
+    }
+}
+
+/// Returns the sentence that tells the person which policies the explanation is based on.
+fn describe_source(
+    dir: Option<&Path>,
+    default_dir: &Path,
+    in_force: &Result<PolicySetup, CommandError>,
+) -> String {
+    match (dir, in_force) {
+        (Some(dir), _) => format!("These are the files in {}, and not the policies in force.", dir.display()),
+        (None, Err(reason)) => {
+            format!(
+                "These are the files in {}; those in force cannot be read: {reason}.",
+                default_dir.display()
+            )
+        }
+        (None, Ok(setup)) if files::read(default_dir).is_ok_and(|files| files == setup.files) => {
+            "These are the policies in force.".into()
+        }
+        (None, Ok(_)) => {
+            format!(
+                "These are the policies in force. The files on disk differ: try --dir {}",
+                default_dir.display()
+            )
+        }
+    }
+}
+
+async fn find_logged_call(daemon: &mut DaemonClient, id: CallId) -> Result<PastCall, CommandError> {
+    let mut calls = CallHistory::default();
+    let mut found = None;
+    let on_call = |call: PastCall| {
+        if call.id == id {
+            found = Some(call);
+        }
+    };
+    history::read_calls(daemon, Operation::Trace { subject: Subject::Call(id) }, &mut calls, on_call).await?;
+    found.ok_or_else(|| match calls.skipped {
+        0 => CommandError::refused(format!("the log has no {id}")),
+        _ => CommandError::refused(format!(
+            "the log has no facts of {id}: it was refused before policy was asked, or is unattested; see `postern audit trace {id}`"
+        )),
+    })
 }
 
 pub async fn explain(
@@ -58,48 +114,22 @@ pub async fn explain(
     dir: Option<PathBuf>,
     json: bool,
 ) -> Result<(), CommandError> {
-    // The whole call may be one argument, as it stands in a file of cases.
-    let words = if let [all] = words.as_slice() { shlex::split(all).unwrap_or(words) } else { words };
-    let call = match words.as_slice() {
-        [id] if id.starts_with("call_") => Asked::Logged(id.parse().map_err(CommandError::failed)?),
-        _ => Asked::CallSpec(CallSpec::parse(&words).map_err(CommandError::failed)?.into()),
+    let call = RequestedCall::parse(words)?;
+    let in_force = try_in_force(daemon, dir.is_none()).await?;
+    let source = describe_source(dir.as_deref(), &daemon.home.policies(), &in_force);
+    let is_in_force = dir.is_none() && in_force.is_ok();
+    let setup = in_force.or_else(|_| PolicySetup::on_disk(&daemon.home));
+    let setup = match dir {
+        Some(dir) => PolicySetup { files: files::read(&dir)?, ..setup.unwrap_or_default() },
+        None => setup?,
     };
-    let (own, setup) = (daemon.home.policies(), try_in_force(daemon, dir.is_none()).await?);
-    let source = match (&dir, &setup) {
-        (Some(dir), _) => format!("These are the files in {}, and not the policies in force.", dir.display()),
-        (None, Err(why)) => {
-            format!("These are the files in {}; those in force cannot be read: {why}.", own.display())
-        }
-        (None, Ok(setup)) if files::read(&own).is_ok_and(|files| files == setup.files) => {
-            "These are the policies in force.".into()
-        }
-        (None, Ok(_)) => {
-            format!("These are the policies in force. The files on disk differ: try --dir {}", own.display())
-        }
-    };
-    let is_in_force = dir.is_none() && setup.is_ok();
-    let setup = match (dir, setup.or_else(|_| PolicySetup::on_disk(&daemon.home))) {
-        (Some(dir), setup) => PolicySetup { files: files::read(&dir)?, ..setup.unwrap_or_default() },
-        (None, setup) => setup?,
-    };
-    let policies = files::as_in_the_gate(&setup.files)?;
+    let policies = files::compile_with_managed(&setup.files)?;
     let (explanation, logged) = match call {
-        Asked::CallSpec(call) => {
+        RequestedCall::Described(call) => {
             (call.explain(&policies, setup.credentials.as_deref(), &setup.endpoints), None)
         }
-        Asked::Logged(id) => {
-            let (operation, mut history, mut found) =
-                (Operation::Trace { subject: Subject::Call(id) }, CallHistory::default(), None);
-            past::read(daemon, operation, &mut history, |call| {
-                found = (call.id == id).then_some(call).or(found.take())
-            })
-            .await?;
-            let call = found.ok_or_else(|| match history.skipped {
-                0 => CommandError::refused(format!("the log has no {id}")),
-                _ => CommandError::refused(format!(
-                    "the log has no facts of {id}: it was refused before policy was asked, or is unattested; see `postern audit trace {id}`"
-                )),
-            })?;
+        RequestedCall::Logged(id) => {
+            let call = find_logged_call(daemon, id).await?;
             (call.explain(&policies), Some(call.fate.unwrap_or("still waiting".into())))
         }
     };
@@ -139,15 +169,10 @@ fn print(Report { explanation, logged, knows_credentials, .. }: &Report, source:
     if let Some(credential) = credential.as_ref().filter(|credential| credential.per_call) {
         output::line(format!("  every use of the credential {} needs a call approval", credential.label));
     }
-    let mut shown = Vec::new();
-    facts
-        .iter()
-        .for_each(|reading| gather(reading.get("context").unwrap_or(&Value::Null), "context", &mut shown));
-    if !shown.is_empty() {
-        output::line("facts:");
+    print_facts(facts);
+    if let Some(outcome) = logged {
+        output::line(format!("At the time: {outcome}"));
     }
-    shown.iter().for_each(|(name, values)| output::line(format!("  {name} = {}", values.join(" and "))));
-    logged.iter().for_each(|fate| output::line(format!("At the time: {fate}")));
     if !masked.is_empty() {
         output::line(format!(
             "Uncertain: a rule looks at {}, which the log has masked.",
@@ -160,16 +185,34 @@ fn print(Report { explanation, logged, knows_credentials, .. }: &Report, source:
     }
 }
 
-/// Adds each fact's value to those that it has in other readings.
-fn gather(value: &Value, name: &str, all: &mut Vec<(String, Vec<String>)>) {
-    match (value, all.iter_mut().find(|(known, _)| known == name)) {
-        (Value::Object(_), _) if name == "context.caller" => {}
-        (Value::Object(fields), _) => {
-            fields.iter().for_each(|(field, value)| gather(value, &format!("{name}.{field}"), all))
+/// Prints each fact once, with every value that it has in some interpretation of the call.
+fn print_facts(interpretations: &[Value]) {
+    let mut facts = Vec::new();
+    for interpretation in interpretations {
+        collect_facts(interpretation.get("context").unwrap_or(&Value::Null), "context", &mut facts);
+    }
+    if !facts.is_empty() {
+        output::line("facts:");
+    }
+    for (name, values) in facts {
+        output::line(format!("  {name} = {}", values.join(" and ")));
+    }
+}
+
+/// Flattens `value` into `facts`, which holds the distinct values of each dotted name.
+fn collect_facts(value: &Value, name: &str, facts: &mut Vec<(String, Vec<String>)>) {
+    if let Value::Object(fields) = value {
+        if name != "context.caller" {
+            for (field, value) in fields {
+                collect_facts(value, &format!("{name}.{field}"), facts);
+            }
         }
-        (_, Some((_, values))) => {
-            values.extend(Some(value.to_string()).filter(|value| !values.contains(value)))
-        }
-        (_, None) => all.push((name.to_owned(), vec![value.to_string()])),
+        return;
+    }
+    let value = value.to_string();
+    match facts.iter_mut().find(|(known, _)| known == name) {
+        Some((_, values)) if values.contains(&value) => {}
+        Some((_, values)) => values.push(value),
+        None => facts.push((name.to_owned(), vec![value])),
     }
 }

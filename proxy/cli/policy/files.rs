@@ -12,13 +12,13 @@ use super::print::print_rules;
 use crate::output::{self, count};
 
 /// The name and text of each policy file.
-pub type ConfigFiles = Vec<(String, String)>;
+pub type PolicyFiles = Vec<(String, String)>;
 
-/// Tells the person about each file that looks like a policy and is not used.
-pub fn read(folder: &Path) -> Result<ConfigFiles, CommandError> {
+/// Reads a folder's policy files, and warns about each file that looks like a policy but is not used.
+pub fn read(folder: &Path) -> Result<PolicyFiles, CommandError> {
     let PolicyFolder { files, skipped } = read_policies(folder)?;
-    for sentence in skipped {
-        output::note(sentence);
+    for warning in skipped {
+        output::note(warning);
     }
     if files.is_empty() {
         return Err(CommandError::refused(format!(
@@ -29,18 +29,18 @@ pub fn read(folder: &Path) -> Result<ConfigFiles, CommandError> {
     Ok(Vec::from_iter(files))
 }
 
-fn compile(files: &ConfigFiles) -> Result<Policies, Vec<Problem>> {
+fn compile(files: &PolicyFiles) -> Result<Policies, Vec<Problem>> {
     Policies::compile(files.iter().map(|(name, text)| (name.as_str(), text.as_str())))
 }
 
-fn invalid(problems: Vec<Problem>) -> CommandError {
-    let each: String = problems.iter().map(|problem| format!("{problem}\n")).collect();
-    CommandError::refused(format!("{each}{}", count(problems.len(), "problem")))
+fn problems_error(problems: Vec<Problem>) -> CommandError {
+    let lines: String = problems.iter().map(|problem| format!("{problem}\n")).collect();
+    CommandError::refused(format!("{lines}{}", count(problems.len(), "problem")))
 }
 
-/// The files as the gate would have them: together with any managed policies.
-pub fn as_in_the_gate(files: &ConfigFiles) -> Result<Policies, CommandError> {
-    let own = compile(files).map_err(invalid)?;
+/// Compiles the files as the gate would, together with any managed policies.
+pub fn compile_with_managed(files: &PolicyFiles) -> Result<Policies, CommandError> {
+    let own = compile(files).map_err(problems_error)?;
     Ok(match managed_policies()? {
         Some(managed) => own.with_managed(&managed),
         None => own,
@@ -58,8 +58,12 @@ pub fn check(folder: &Path, strict: bool, json: bool) -> Result<(), CommandError
             &json!({ "valid": compiled.is_ok(), "files": names, "problems": problems, "warnings": warnings }),
         );
     } else {
-        problems.iter().for_each(|problem| output::lines(&problem.to_string()));
-        warnings.iter().for_each(|warning| output::lines(&format!("warning: {warning}")));
+        for problem in problems {
+            output::lines(&problem.to_string());
+        }
+        for warning in &warnings {
+            output::lines(&format!("warning: {warning}"));
+        }
         if let Ok(policies) = &compiled {
             output::line(format!(
                 "Valid: {} in {}.",
@@ -68,21 +72,23 @@ pub fn check(folder: &Path, strict: bool, json: bool) -> Result<(), CommandError
             ));
         }
     }
-    let found = match (problems.len(), warnings.len()) {
-        (problems @ 1.., _) => count(problems, "problem"),
-        (_, warnings @ 1..) if strict => count(warnings, "warning"),
-        _ => return Ok(()),
+    let found = if !problems.is_empty() {
+        count(problems.len(), "problem")
+    } else if strict && !warnings.is_empty() {
+        count(warnings.len(), "warning")
+    } else {
+        return Ok(());
     };
     Err(CommandError::refused(format!("{found} in {}", folder.display())))
 }
 
 pub fn test(folder: &Path, strict: bool, json: bool) -> Result<(), CommandError> {
-    let policies = compile(&read(folder)?).map_err(invalid)?;
+    let policies = compile(&read(folder)?).map_err(problems_error)?;
     let found = Cases::find(folder)?;
-    for sentence in &found.skipped {
-        output::note(sentence);
+    for warning in &found.skipped {
+        output::note(warning);
     }
-    let report = TestReport::of(&policies, &Cases::read(&found)?.map_err(invalid)?);
+    let report = TestReport::of(&policies, &Cases::read(&found)?.map_err(problems_error)?);
     let TestReport { cases, untouched } = &report;
     if cases.is_empty() {
         return Err(CommandError::refused(format!(
@@ -91,8 +97,8 @@ pub fn test(folder: &Path, strict: bool, json: bool) -> Result<(), CommandError>
         )));
     }
     let failed: Vec<_> = cases.iter().filter(|case| !case.passed).collect();
+    let passed = cases.len() - failed.len();
     if json {
-        let passed = cases.len() - failed.len();
         output::json(
             &json!({ "passed": passed, "failed": failed.len(), "untouched": untouched, "cases": cases }),
         );
@@ -110,13 +116,13 @@ pub fn test(folder: &Path, strict: bool, json: bool) -> Result<(), CommandError>
         for rule in untouched {
             output::line(format!("{}:{}: no case touches {}", rule.file, rule.line, rule.name));
         }
-        output::line(format!("{} of {} passed.", cases.len() - failed.len(), count(cases.len(), "case")));
+        output::line(format!("{passed} of {} passed.", count(cases.len(), "case")));
     }
-    match (failed.len(), untouched.len()) {
-        (failed @ 1.., _) => Err(CommandError::refused(format!("{} failed", count(failed, "case")))),
-        (_, untouched @ 1..) if strict => {
-            Err(CommandError::refused(format!("no case touches {}", count(untouched, "rule"))))
-        }
-        _ => Ok(()),
+    if !failed.is_empty() {
+        return Err(CommandError::refused(format!("{} failed", count(failed.len(), "case"))));
     }
+    if strict && !untouched.is_empty() {
+        return Err(CommandError::refused(format!("no case touches {}", count(untouched.len(), "rule"))));
+    }
+    Ok(())
 }

@@ -3,7 +3,7 @@
 mod args;
 mod explain;
 mod files;
-mod past;
+mod history;
 mod print;
 
 use postern_daemon::CommandError;
@@ -16,12 +16,12 @@ pub async fn perform(
     command: PolicyCommand,
     json: bool,
 ) -> Result<(), CommandError> {
-    let own = daemon.home.policies();
+    let default_dir = daemon.home.policies();
     match command {
-        PolicyCommand::Check { dir, strict } => files::check(&dir.unwrap_or(own), strict, json),
-        PolicyCommand::Test { dir, strict } => files::test(&dir.unwrap_or(own), strict, json),
+        PolicyCommand::Check { dir, strict } => files::check(&dir.unwrap_or(default_dir), strict, json),
+        PolicyCommand::Test { dir, strict } => files::test(&dir.unwrap_or(default_dir), strict, json),
         PolicyCommand::Explain { call, dir } => explain::explain(daemon, call, dir, json).await,
-        PolicyCommand::Replay { dir, calls } => past::replay(daemon, &dir, calls, json).await,
-        PolicyCommand::Suggest { calls } => past::suggest(daemon, calls, json).await,
+        PolicyCommand::Replay { dir, calls } => history::replay(daemon, &dir, calls, json).await,
+        PolicyCommand::Suggest { calls } => history::suggest(daemon, calls, json).await,
     }
 }

@@ -20,7 +20,7 @@ enum Setting {
     Text(&'static str),
 }
 
-/// Those of npm and Cargo are needed only to outrank a proxy or roots in the user's files of settings.
+/// These are always set. Those of npm and Cargo only override a proxy or roots in the user's settings files.
 const ALWAYS: [(&str, Setting); 25] = [
     ("HTTPS_PROXY", Proxy),
     ("https_proxy", Proxy),

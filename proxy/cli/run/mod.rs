@@ -66,7 +66,7 @@ pub async fn run(
         never = keep_announcing(&home, task, pid) => match never {},
     };
     // A gateway that hangs must not keep the command's exit status from whoever waits for it.
-    let _ = tokio::time::timeout(Duration::from_secs(2), sum_up(&home)).await;
+    let _ = tokio::time::timeout(Duration::from_secs(2), print_refusals(&home)).await;
     Ok(ended.pass_on())
 }
 
@@ -101,8 +101,8 @@ async fn keep_announcing(home: &Home, task: Option<String>, pid: u32) -> std::co
     }
 }
 
-/// Some tools, such as pip, show nothing of a refusal.
-async fn sum_up(home: &Home) -> Option<()> {
+/// Prints a summary of the refused calls, because some tools, such as pip, show nothing of a refusal.
+async fn print_refusals(home: &Home) -> Option<()> {
     let refusals: Vec<RefusalCount> =
         Client::connect(home).await.ok()??.call(Operation::Refusals, None).await.ok()?;
     for RefusalCount { code, call, detail, count, .. } in refusals {

@@ -32,12 +32,12 @@ impl GroupSignalProbe {
             Self { shell: shell.env_clear().current_dir("/").spawn()?, socket: BufReader::new(ours) };
         drop(shell);
         signal_probe.seen()?;
-        // From now on, one that somebody has stopped must not hold a signal up.
+        // From now on, a shell that somebody has stopped must not delay a signal.
         signal_probe.socket.get_ref().set_read_timeout(Some(Duration::from_secs(2)))?;
         Ok(signal_probe)
     }
 
-    /// The signals that it has had since it was last asked.
+    /// Returns the signals that the shell has received since the last call.
     pub fn seen(&mut self) -> io::Result<Vec<i32>> {
         self.socket.get_mut().write_all(b"\n")?;
         let mut seen = Vec::new();
@@ -53,7 +53,7 @@ impl GroupSignalProbe {
 
 impl Drop for GroupSignalProbe {
     fn drop(&mut self) {
-        // One that died has been reaped with the orphans, and its PID is no longer ours to signal.
+        // A shell that died has been reaped with the orphans, and its PID is no longer ours to signal.
         if matches!(self.shell.try_wait(), Ok(None)) {
             let _ = self.shell.kill().and_then(|()| self.shell.wait());
         }

@@ -18,7 +18,7 @@ use super::signal_probe::GroupSignalProbe;
 const PASSED_ON: [i32; 9] = [SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH];
 
 /// `timeout` signals its child and then the group, and the command is to get one signal of the two.
-const GRACE: Duration = Duration::from_millis(25);
+const COALESCE_DELAY: Duration = Duration::from_millis(25);
 
 pub struct Child {
     pid: Pid,
@@ -33,7 +33,7 @@ pub enum Ended {
 
 impl Child {
     pub fn spawn(command: &mut Command) -> io::Result<Self> {
-        // So that a tool which the agent puts in the background stays in its session.
+        // This keeps a tool that the agent puts in the background in its session.
         #[cfg(target_os = "linux")]
         postern_os::adopt_orphans()?;
         // A handler would undo, for the child too, what `nohup` has set up.
@@ -73,13 +73,13 @@ impl Child {
         if arrived.iter().all(|origin| origin.signal == SIGCHLD) {
             return Vec::new();
         }
-        std::thread::sleep(GRACE);
-        // Until both have told of the same signals, or one would be left over for the next time.
+        std::thread::sleep(COALESCE_DELAY);
+        // Repeat until the probe and this process have seen the same signals, or one would be left for next time.
         let mut sent_to_group = Vec::new();
         for _ in 0..16 {
             match self.signal_probe.seen() {
                 Ok(seen) => sent_to_group.extend(seen),
-                Err(_) => self.replace_witness(),
+                Err(_) => self.restart_probe(),
             }
             let known = arrived.len();
             arrived.extend(self.signals.pending());
@@ -95,8 +95,8 @@ impl Child {
         signals
     }
 
-    /// Without a witness every signal is passed on: twice is better than never.
-    fn replace_witness(&mut self) {
+    /// Without a probe every signal is passed on, because a signal delivered twice is better than one lost.
+    fn restart_probe(&mut self) {
         if let Ok(signal_probe) = GroupSignalProbe::start(&PASSED_ON) {
             self.signal_probe = signal_probe;
         }

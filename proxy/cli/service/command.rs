@@ -46,7 +46,7 @@ fn status(service: &Service, home: &Home, json: bool) -> Result<(), CommandError
     let (state, pid) = service.state()?;
     if json {
         output::json(&serde_json::json!({
-            "state": state, "manager": Manager::OWN, "file": service.file.to_string_lossy(), "pid": pid,
+            "state": state, "manager": Manager::NATIVE, "file": service.file.to_string_lossy(), "pid": pid,
         }));
     } else {
         output::line(service.describe(state, pid));
@@ -68,19 +68,19 @@ async fn install(service: &Service, daemon: &mut DaemonClient) -> Result<(), Com
             service.advice(state, &daemon.home)
         )));
     }
-    Manager::OWN.reach()?;
-    let text = service.definition.text(Manager::OWN)?;
+    Manager::NATIVE.check_reachable()?;
+    let text = service.definition.text(Manager::NATIVE)?;
     if state != State::NotInstalled {
-        Manager::OWN.withdraw()?;
+        Manager::NATIVE.unload()?;
     }
     let write_error = |error| service.file_error("write", error);
     if let Some(folder) = service.file.parent() {
         std::fs::create_dir_all(folder).map_err(write_error)?;
     }
     file::replace(&service.file, text.as_bytes()).map_err(write_error)?;
-    Manager::OWN.enable(&service.file)?;
+    Manager::NATIVE.enable(&service.file)?;
     stop_other_gateway(&daemon.home).await?;
-    Manager::OWN.start(&service.file)?;
+    Manager::NATIVE.start(&service.file)?;
     let Status { proxy, .. } = daemon.await_service().await?;
     output::line(format!("Installed {}.", service.file.display()));
     output::line(format!("The gateway listens on {proxy}, locked; `postern unlock` lets calls through."));
@@ -93,8 +93,8 @@ fn uninstall(service: &Service) -> Result<(), CommandError> {
         return Ok(());
     }
     // Without a manager nothing is running. The file must still go, or the next login would start the service.
-    if Manager::OWN.reach().is_ok() {
-        Manager::OWN.withdraw()?;
+    if Manager::NATIVE.check_reachable().is_ok() {
+        Manager::NATIVE.unload()?;
     }
     std::fs::remove_file(&service.file).map_err(|error| service.file_error("remove", error))?;
     output::line(format!("Removed {}. The vault and the log are untouched.", service.file.display()));

@@ -20,7 +20,7 @@ pub struct Definition {
     diagnostics: String,
 }
 
-fn text(path: &Path) -> Result<String, CommandError> {
+fn plain_text(path: &Path) -> Result<String, CommandError> {
     path.to_str().filter(|text| printable(text) == *text).map(Into::into).ok_or_else(|| {
         let path = printable(&path.to_string_lossy()).into_owned();
         CommandError::failed(format!(
@@ -29,37 +29,39 @@ fn text(path: &Path) -> Result<String, CommandError> {
     })
 }
 
-/// One word of a unit file.
+/// Quotes one word of a unit file.
 fn quoted(word: &str) -> String {
     format!("\"{}\"", word.replace('\\', r"\\").replace('"', "\\\"").replace('%', "%%"))
 }
 
 impl Definition {
     pub fn new(program: &Path, home: &Home) -> Result<Self, CommandError> {
-        let base = |folder: &Path| text(folder.parent().unwrap_or(folder));
+        let base = |folder: &Path| plain_text(folder.parent().unwrap_or(folder));
         let variables = match home.variable() {
-            Some((name, folder)) => vec![(name, text(folder)?)],
+            Some((name, folder)) => vec![(name, plain_text(folder)?)],
             None => vec![
                 ("POSTERN_HOME", String::new()),
                 ("XDG_CONFIG_HOME", base(&home.config)?),
                 ("XDG_STATE_HOME", base(&home.state)?),
             ],
         };
-        Ok(Self { program: text(program)?, variables, diagnostics: text(&home.diagnostics())? })
+        Ok(Self { program: plain_text(program)?, variables, diagnostics: plain_text(&home.diagnostics())? })
     }
 
     pub fn text(&self, manager: Manager) -> Result<String, CommandError> {
         match manager {
             Manager::Launchd => self.launch_agent().map_err(CommandError::failed),
-            Manager::Systemd => Ok(format!("{UNIT}ExecStart={}\n{}", self.command_line(), self.settings())),
+            Manager::Systemd => {
+                Ok(format!("{UNIT}ExecStart={}\n{}", self.command_line(), self.environment_lines()))
+            }
         }
     }
 
-    /// Whether `installed` is for this home, whichever binary it runs.
-    pub fn has_home_of(&self, manager: Manager, installed: &str) -> bool {
+    /// Returns whether the text `installed` is for this home, whichever binary it runs.
+    pub fn is_for_same_home(&self, manager: Manager, installed: &str) -> bool {
         match manager {
             Manager::Launchd => environment_in(installed) == Some(self.environment()),
-            Manager::Systemd => installed.contains(&self.settings()),
+            Manager::Systemd => installed.contains(&self.environment_lines()),
         }
     }
 
@@ -69,27 +71,28 @@ impl Definition {
 
     fn launch_agent(&self) -> Result<String, plist::Error> {
         let mut job = Value::from_reader_xml(LAUNCH_AGENT.as_bytes())?.into_dictionary().unwrap_or_default();
-        let own = [
+        let entries = [
             ("ProgramArguments", Value::Array(vec![self.program.clone().into(), "serve".into()])),
             ("EnvironmentVariables", self.environment()),
             ("StandardOutPath", self.diagnostics.clone().into()),
             ("StandardErrorPath", self.diagnostics.clone().into()),
         ];
-        job.extend(own.map(|(key, value)| (key.to_owned(), value)));
+        job.extend(entries.map(|(key, value)| (key.to_owned(), value)));
         let mut bytes = Vec::new();
         Value::from(job).to_writer_xml(&mut bytes)?;
         Ok(format!("{}\n", String::from_utf8_lossy(&bytes)))
     }
 
     fn command_line(&self) -> String {
-        // systemd refuses these in a program's path however they are quoted, but not in an argument.
-        match self.program.contains(['"', '\'', '\\', '$']) {
-            true => format!(r#"/bin/sh -c 'exec "$$0" serve' {}"#, quoted(&self.program.replace('$', "$$"))),
-            false => format!("{} serve", quoted(&self.program)),
+        // systemd refuses these characters in a program's path however they are quoted, but not in an argument.
+        if self.program.contains(['"', '\'', '\\', '$']) {
+            format!(r#"/bin/sh -c 'exec "$$0" serve' {}"#, quoted(&self.program.replace('$', "$$")))
+        } else {
+            format!("{} serve", quoted(&self.program))
         }
     }
 
-    fn settings(&self) -> String {
+    fn environment_lines(&self) -> String {
         let line = |(name, value): &(_, _)| format!("Environment={}\n", quoted(&format!("{name}={value}")));
         self.variables.iter().map(line).collect()
     }
@@ -105,13 +108,13 @@ mod tests {
 
     #[test]
     fn a_service_is_known_by_its_home_and_not_by_its_binary() {
-        let of = |program: &str, home: &str| {
+        let definition = |program: &str, home: &str| {
             Definition::new(Path::new(program), &Home::at(Path::new(home))).unwrap()
         };
         for manager in [Manager::Launchd, Manager::Systemd] {
-            let installed = of("/old/postern", "/a & b").text(manager).unwrap();
-            assert!(of("/new/postern", "/a & b").has_home_of(manager, &installed));
-            assert!(!of("/old/postern", "/a").has_home_of(manager, &installed));
+            let installed = definition("/old/postern", "/a & b").text(manager).unwrap();
+            assert!(definition("/new/postern", "/a & b").is_for_same_home(manager, &installed));
+            assert!(!definition("/old/postern", "/a").is_for_same_home(manager, &installed));
         }
     }
 }

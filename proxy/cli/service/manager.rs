@@ -1,4 +1,4 @@
-//! Talking to launchd and to the user's systemd.
+//! Controls launchd and the user's systemd.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -28,9 +28,10 @@ fn job() -> String {
 }
 
 impl Manager {
-    pub const OWN: Self = if cfg!(target_os = "macos") { Self::Launchd } else { Self::Systemd };
+    /// The manager of the operating system that this binary was built for.
+    pub const NATIVE: Self = if cfg!(target_os = "macos") { Self::Launchd } else { Self::Systemd };
 
-    /// Where the definition is installed.
+    /// Returns the path where the service's definition is installed.
     pub fn file(self) -> Result<PathBuf, CommandError> {
         let home =
             std::env::home_dir().ok_or_else(|| CommandError::failed("no home folder is known; set HOME"))?;
@@ -41,60 +42,61 @@ impl Manager {
         })
     }
 
-    fn ask(self, arguments: &[&str]) -> Result<String, CommandError> {
+    /// Runs `launchctl` or `systemctl`, and returns its output.
+    fn run(self, arguments: &[&str]) -> Result<String, CommandError> {
         let (program, scope): (_, &[_]) = match self {
             Self::Launchd => ("/bin/launchctl", &[]),
             Self::Systemd => ("systemctl", &["--user"]),
         };
         let arguments = [scope, arguments].concat();
-        let failed = |why: &str| {
-            CommandError::failed(format!("`{program} {}` failed: {}", arguments.join(" "), why.trim()))
+        let failed = |reason: &str| {
+            CommandError::failed(format!("`{program} {}` failed: {}", arguments.join(" "), reason.trim()))
         };
         let output = Command::new(program).args(&arguments).stdin(Stdio::null()).output();
         let output = output.map_err(|error| failed(&error.to_string()))?;
-        match output.status.success() {
-            true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-            false => Err(failed(&String::from_utf8_lossy(&output.stderr))),
+        if !output.status.success() {
+            return Err(failed(&String::from_utf8_lossy(&output.stderr)));
         }
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 
     /// Fails where this user has no manager, as in a container, or on a Mac over SSH.
-    pub fn reach(self) -> Result<(), CommandError> {
-        let answer = match self {
-            Self::Launchd => self.ask(&["print", &domain()]),
-            Self::Systemd => self.ask(&["show", "--property=Version"]),
+    pub fn check_reachable(self) -> Result<(), CommandError> {
+        let result = match self {
+            Self::Launchd => self.run(&["print", &domain()]),
+            Self::Systemd => self.run(&["show", "--property=Version"]),
         };
-        answer.map(drop).map_err(|failure| {
+        result.map(drop).map_err(|error| {
             CommandError::failed(format!(
-                "{failure}. A service needs a login session; without one, `postern run` starts the gateway itself"
+                "{error}. A service needs a login session; without one, `postern run` starts the gateway itself"
             ))
         })
     }
 
-    /// The service's process, if it has one.
+    /// Returns the service's process, if it has one.
     pub fn pid(self) -> Option<u32> {
         let report = match self {
-            Self::Launchd => self.ask(&["print", &job()]),
-            Self::Systemd => self.ask(&["show", "--property=MainPID", UNIT]),
+            Self::Launchd => self.run(&["print", &job()]),
+            Self::Systemd => self.run(&["show", "--property=MainPID", UNIT]),
         };
-        pid_in(&report.ok()?)
+        parse_pid(&report.ok()?)
     }
 
-    /// Has it started at every login from now on.
+    /// Makes the manager start the service at every login.
     pub fn enable(self, file: &Path) -> Result<(), CommandError> {
         match self {
-            Self::Launchd => self.ask(&["enable", &job()]),
-            // By its path, since the manager need not share this shell's XDG_CONFIG_HOME.
-            Self::Systemd => self.ask(&["enable", "--force", &file.to_string_lossy()]),
+            Self::Launchd => self.run(&["enable", &job()]),
+            // The unit is named by its path, since the manager need not share this shell's XDG_CONFIG_HOME.
+            Self::Systemd => self.run(&["enable", "--force", &file.to_string_lossy()]),
         }
         .map(drop)
     }
 
     pub fn start(self, file: &Path) -> Result<(), CommandError> {
         match self {
-            Self::Launchd if self.ask(&["print", &job()]).is_ok() => self.ask(&["kickstart", &job()]),
-            Self::Launchd => self.ask(&["bootstrap", &domain(), &file.to_string_lossy()]),
-            Self::Systemd => self.ask(&["start", UNIT]),
+            Self::Launchd if self.run(&["print", &job()]).is_ok() => self.run(&["kickstart", &job()]),
+            Self::Launchd => self.run(&["bootstrap", &domain(), &file.to_string_lossy()]),
+            Self::Systemd => self.run(&["start", UNIT]),
         }
         .map(drop)
     }
@@ -103,31 +105,35 @@ impl Manager {
     pub fn stop(self) -> Result<(), CommandError> {
         match self {
             // launchd restarts a job that is kept alive for as long as the job is loaded.
-            Self::Launchd => self.withdraw(),
-            Self::Systemd => self.ask(&["stop", UNIT]).map(drop),
+            Self::Launchd => self.unload(),
+            Self::Systemd => self.run(&["stop", UNIT]).map(drop),
         }
     }
 
     /// Returns once the service has stopped and the manager has let go of its definition.
-    pub fn withdraw(self) -> Result<(), CommandError> {
+    pub fn unload(self) -> Result<(), CommandError> {
         if self == Self::Systemd {
-            self.ask(&["daemon-reload"])?;
+            self.run(&["daemon-reload"])?;
             // A unit that was never loaded cannot be stopped, and need not be.
-            let withdrawn = self.ask(&["stop", UNIT]).and_then(|_| self.ask(&["disable", UNIT]));
-            return withdrawn.map(drop).or_else(|failure| self.pid().map_or(Ok(()), |_| Err(failure)));
+            let unloaded = self.run(&["stop", UNIT]).and_then(|_| self.run(&["disable", UNIT]));
+            return match unloaded {
+                Err(error) if self.pid().is_some() => Err(error),
+                _ => Ok(()),
+            };
         }
         // This returns before the job has gone, and fails for one that is not loaded.
-        let (asked, began) = (self.ask(&["bootout", &job()]), Instant::now());
-        while self.ask(&["print", &job()]).is_ok() {
-            if began.elapsed() > GATEWAY_TIMEOUT {
-                return asked.and(Err(CommandError::failed(format!("launchd has not stopped {LABEL}"))));
+        let bootout = self.run(&["bootout", &job()]);
+        let started = Instant::now();
+        while self.run(&["print", &job()]).is_ok() {
+            if started.elapsed() > GATEWAY_TIMEOUT {
+                return bootout.and(Err(CommandError::failed(format!("launchd has not stopped {LABEL}"))));
             }
             std::thread::sleep(Duration::from_millis(100));
         }
         Ok(())
     }
 
-    /// Where a service that does not start says why.
+    /// Names the place where a service that fails to start leaves its error.
     pub fn diagnostics(self, home: &Home) -> String {
         match self {
             Self::Launchd => home.diagnostics().display().to_string(),
@@ -136,7 +142,7 @@ impl Manager {
     }
 }
 
-fn pid_in(report: &str) -> Option<u32> {
+fn parse_pid(report: &str) -> Option<u32> {
     let mut lines = report.lines().map(str::trim);
     let pid = lines.find_map(|line| line.strip_prefix("MainPID=").or(line.strip_prefix("pid = ")))?;
     pid.parse().ok().filter(|pid| *pid != 0)
@@ -148,8 +154,8 @@ mod tests {
 
     #[test]
     fn only_a_running_job_has_a_pid() {
-        assert_eq!(pid_in("gui/501/job = {\n\tstate = running\n\truns = 1\n\tpid = 812\n}\n"), Some(812));
-        assert_eq!(pid_in("gui/501/job = {\n\tstate = spawn scheduled\n\tlast exit code = 2\n}\n"), None);
-        assert_eq!((pid_in("MainPID=43\n"), pid_in("MainPID=0\n")), (Some(43), None));
+        assert_eq!(parse_pid("gui/501/job = {\n\tstate = running\n\truns = 1\n\tpid = 812\n}\n"), Some(812));
+        assert_eq!(parse_pid("gui/501/job = {\n\tstate = spawn scheduled\n\tlast exit code = 2\n}\n"), None);
+        assert_eq!((parse_pid("MainPID=43\n"), parse_pid("MainPID=0\n")), (Some(43), None));
     }
 }

@@ -32,7 +32,7 @@ pub enum State {
     Running,
 }
 
-/// This user's service, as it bears on one home.
+/// This user's service, as seen from one home.
 pub struct Service {
     file: PathBuf,
     definition: Definition,
@@ -40,13 +40,14 @@ pub struct Service {
 
 impl Service {
     pub fn of(home: &Home) -> Result<Self, CommandError> {
-        Ok(Self { file: Manager::OWN.file()?, definition: Definition::new(&program::path()?, home)? })
+        Ok(Self { file: Manager::NATIVE.file()?, definition: Definition::new(&program::path()?, home)? })
     }
 
     fn file_error(&self, verb: &str, error: std::io::Error) -> CommandError {
         CommandError::failed(format!("cannot {verb} {}: {error}", self.file.display()))
     }
 
+    /// Returns the service's state, and its process if it has one for this home.
     pub fn state(&self) -> Result<(State, Option<u32>), CommandError> {
         let installed = match file::read_text(&self.file, 1 << 20) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
@@ -54,11 +55,11 @@ impl Service {
             }
             read => read.map_err(|error| self.file_error("read", error))?,
         };
-        if !self.definition.has_home_of(Manager::OWN, &installed) {
+        if !self.definition.is_for_same_home(Manager::NATIVE, &installed) {
             return Ok((State::OtherHome, None));
         }
-        Ok(match Manager::OWN.pid() {
-            pid if installed != self.definition.text(Manager::OWN)? => (State::Outdated, pid),
+        Ok(match Manager::NATIVE.pid() {
+            pid if installed != self.definition.text(Manager::NATIVE)? => (State::Outdated, pid),
             None => (State::Stopped, None),
             pid => (State::Running, pid),
         })
@@ -80,7 +81,7 @@ impl Service {
         }
     }
 
-    /// How to get from `state` to a running service.
+    /// Says how to get from `state` to a running service.
     pub fn advice(&self, state: State, home: &Home) -> String {
         match state {
             State::OtherHome => {
@@ -88,21 +89,22 @@ impl Service {
             }
             State::Stopped => format!(
                 "run `postern service install` to start it; {} says why it stopped",
-                Manager::OWN.diagnostics(home)
+                Manager::NATIVE.diagnostics(home)
             ),
             _ => "run `postern service install` to have this binary's gateway started at every login".into(),
         }
     }
 
-    /// Starts the service if it is this home's, since a gateway beside it would keep it from starting.
-    pub fn wake(home: &Home) -> bool {
+    /// Starts the service if it is installed for this home, and returns whether it did. A gateway that was
+    /// started beside it would keep it from starting.
+    pub fn start_if_installed(home: &Home) -> bool {
         Self::of(home).is_ok_and(|service| {
             matches!(service.state(), Ok((State::Stopped | State::Running, _)))
-                && Manager::OWN.start(&service.file).is_ok()
+                && Manager::NATIVE.start(&service.file).is_ok()
         })
     }
 
-    /// Whether this home's service runs as the process `pid`.
+    /// Returns whether this home's service runs as the process `pid`.
     pub fn runs_as(home: &Home, pid: u32) -> bool {
         Self::of(home).and_then(|service| service.state()).is_ok_and(|(_, running)| running == Some(pid))
     }

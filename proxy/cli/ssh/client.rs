@@ -15,11 +15,11 @@ use postern_types::file;
 use super::wrappers::real_client;
 use super::{for_ssh, options};
 
-/// Takes the wishes from the wrapper, which sees the command line, to the ProxyCommand, which does not.
-const WISHES: &str = "POSTERN_SSH_WISHES";
+/// Carries the client's options from the wrapper, which sees the command line, to the ProxyCommand, which does not.
+const OPTIONS_VARIABLE: &str = "POSTERN_SSH_WISHES";
 const SYSTEM_SETTINGS: &str = "/etc/ssh/ssh_config";
 /// The options of `ssh` that take a value.
-const VALUED: &[u8] = b"BDEFIJLOPQRSWbceilmopw";
+const OPTIONS_WITH_VALUE: &[u8] = b"BDEFIJLOPQRSWbceilmopw";
 
 fn user_settings() -> PathBuf {
     std::env::home_dir().unwrap_or_default().join(".ssh/config")
@@ -34,12 +34,15 @@ struct Arguments {
 
 impl Arguments {
     fn read(arguments: &[OsString]) -> Self {
-        let (mut rest, mut kept, mut has_identity, mut has_host) =
-            (arguments.iter(), Vec::new(), false, false);
+        let mut rest = arguments.iter();
+        let mut kept = Vec::new();
+        let mut has_identity = false;
+        let mut has_host = false;
         while let Some(argument) = rest.next() {
             let word = argument.as_bytes();
             let is_option = word.len() > 1 && word.starts_with(b"-");
-            let valued = word.iter().position(|letter| VALUED.contains(letter)).filter(|_| is_option);
+            let valued =
+                word.iter().position(|letter| OPTIONS_WITH_VALUE.contains(letter)).filter(|_| is_option);
             let Some((flags, [letter, attached @ ..])) = valued.map(|at| word.split_at(at)) else {
                 kept.push(argument.clone());
                 // Options may follow the host, and end where the command starts.
@@ -51,7 +54,8 @@ impl Arguments {
             let value = if attached.is_empty() { rest.next() } else { None };
             has_identity |= *letter == b'i';
             match letter {
-                b'J' | b'S' => kept.extend((flags != b"-").then(|| OsStr::from_bytes(flags).to_owned())),
+                b'J' | b'S' if flags == b"-" => {}
+                b'J' | b'S' => kept.push(OsStr::from_bytes(flags).to_owned()),
                 _ => kept.extend([argument].into_iter().chain(value).cloned()),
             }
         }
@@ -70,16 +74,16 @@ fn read_client_options(ssh: &Path, arguments: &[OsString]) -> Result<ClientOptio
         .map_err(CommandError::failed)?;
     let mut asking = Command::new(ssh);
     asking.args(["-G", "-F"]).arg(settings.path()).args(arguments).stdin(Stdio::null());
-    let meant = asking.output().map_err(CommandError::failed)?.stdout;
-    let meant = String::from_utf8_lossy(&meant);
-    let values = |name| meant.lines().filter_map(move |line| line.strip_prefix(name)?.strip_prefix(' '));
+    let resolved = asking.output().map_err(CommandError::failed)?.stdout;
+    let resolved = String::from_utf8_lossy(&resolved);
+    let values = |name| resolved.lines().filter_map(move |line| line.strip_prefix(name)?.strip_prefix(' '));
 
-    let insists = Arguments::read(arguments).has_identity || values("identitiesonly").eq(["yes"]);
+    let has_explicit_keys = Arguments::read(arguments).has_identity || values("identitiesonly").eq(["yes"]);
     Ok(ClientOptions {
         jump: values("proxyjump")
             .chain(values("proxycommand"))
             .any(|way| way != "none" && !way.contains(" ssh-proxy ")),
-        keys: values("identityfile").filter(|_| insists).filter_map(public_key).collect(),
+        keys: values("identityfile").filter(|_| has_explicit_keys).filter_map(public_key).collect(),
     })
 }
 
@@ -96,7 +100,7 @@ fn public_key(identity: &str) -> Option<String> {
 
 /// For the ProxyCommand: what the wrapper found or, without one, what the user's settings say of `alias`.
 pub(super) fn client_options_for(home: &Home, alias: &str) -> Result<ClientOptions, CommandError> {
-    match (std::env::var(WISHES), real_client(home, "ssh")) {
+    match (std::env::var(OPTIONS_VARIABLE), real_client(home, "ssh")) {
         (Ok(found), _) => serde_json::from_str(&found).map_err(CommandError::failed),
         (_, Some(ssh)) => read_client_options(&ssh, &["--".into(), alias.into()]),
         _ => Ok(ClientOptions::default()),
@@ -107,7 +111,7 @@ pub(super) fn client_options_for(home: &Home, alias: &str) -> Result<ClientOptio
 pub fn client(home: &Home, ssh: &Path, arguments: Vec<OsString>) -> Result<(), CommandError> {
     let mut command = Command::new(ssh);
     command.env(
-        WISHES,
+        OPTIONS_VARIABLE,
         serde_json::to_string(&read_client_options(ssh, &arguments)?).map_err(CommandError::failed)?,
     );
     // Coming first on the command line, these win over any later `-o` and any file of settings.

@@ -65,6 +65,8 @@ pub fn print_config(home: &Home) -> Result<(), CommandError> {
     output::line("# Put this first in ~/.ssh/config, and name the hosts that are to go through Postern.");
     output::line("# It takes the place of their ProxyJump: give those credentials a --jump.");
     output::line("Host *");
-    options(home)?.iter().for_each(|(name, value)| output::line(format!("    {name} {value}")));
+    for (name, value) in options(home)? {
+        output::line(format!("    {name} {value}"));
+    }
     Ok(())
 }

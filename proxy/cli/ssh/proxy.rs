@@ -12,29 +12,31 @@ use postern_daemon::ssh::Destination;
 use super::client::client_options_for;
 
 pub async fn proxy(home: &Home, host: String, port: u16, alias: Option<String>) -> Result<(), CommandError> {
-    let absent = || {
+    let no_gateway = || {
         CommandError::failed(
             "no gateway is running; ask the user to start one with `postern approvals`. Do not try to go around Postern.",
         )
     };
-    let mut client = Client::connect(home).await?.ok_or_else(absent)?;
+    let mut client = Client::connect(home).await?.ok_or_else(no_gateway)?;
     let alias = alias.unwrap_or_else(|| host.clone());
     let options = client_options_for(home, &alias)?;
     client.call::<()>(Operation::Ssh(Destination { host, port, alias, options }), None).await?;
 
-    let carry = || {
+    let relay = || {
         let (socket, unread) = client.into_socket()?;
         // Unbuffered, or packets would wait for a newline.
         let [input, mut output] =
             [io::stdin().as_fd().try_clone_to_owned()?, io::stdout().as_fd().try_clone_to_owned()?]
                 .map(File::from);
-        let up = socket.try_clone()?;
+        let to_gateway = socket.try_clone()?;
         // A client that has left bytes unread ends its input with an error, and has gone all the same.
-        std::thread::spawn(move || pour(input, &up).and(up.shutdown(std::net::Shutdown::Write)));
+        std::thread::spawn(move || {
+            copy(input, &to_gateway).and(to_gateway.shutdown(std::net::Shutdown::Write))
+        });
         output.write_all(&unread)?;
-        pour(socket, output)
+        copy(socket, output)
     };
-    match carry() {
+    match relay() {
         Err(error) if !matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => {
             Err(CommandError::failed(error))
         }
@@ -42,8 +44,8 @@ pub async fn proxy(home: &Home, host: String, port: u16, alias: Option<String>) 
     }
 }
 
-/// Not `io::copy`: its `splice` holds a pipe's lock while it waits, which stalls the other end.
-fn pour(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+/// This avoids `io::copy`, whose `splice` holds a pipe's lock while it waits and so stalls the other end.
+fn copy(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
     let mut buffer = vec![0; 256 << 10];
     while let length @ 1.. = from.read(&mut buffer)? {
         to.write_all(buffer.split_at(length).0)?;

@@ -10,9 +10,9 @@ use postern_types::text::shorten;
 use postern_workbench::{CallHistory, Change, Group, PastCall, Period, PolicySetup, Replay};
 use serde_json::{Value, json};
 
-use super::args::CallRuntime;
+use super::args::CallSelection;
 use super::files;
-use crate::audit::insist_intact;
+use crate::audit::ensure_intact;
 use crate::daemon_client::DaemonClient;
 use crate::output::{self, count};
 
@@ -24,52 +24,54 @@ const CHANGES: [(Change, &str); 5] = [
     (Change::Uncertain, "Uncertain"),
 ];
 
-/// Hands `each` the calls among the events that `operation` yields.
-pub async fn read(
+/// Passes `on_call` each call among the events that `operation` yields.
+pub async fn read_calls(
     daemon: &mut DaemonClient,
     operation: Operation,
     history: &mut CallHistory,
-    mut each: impl FnMut(PastCall),
+    mut on_call: impl FnMut(PastCall),
 ) -> Result<(), CommandError> {
-    let take = |text: &str| {
-        history
-            .push(serde_json::from_str(text).map_err(CommandError::failed)?)
-            .into_iter()
-            .for_each(&mut each);
+    let on_entry = |text: &str| {
+        let entry = serde_json::from_str(text).map_err(CommandError::failed)?;
+        if let Some(call) = history.push(entry) {
+            on_call(call);
+        }
         Ok(())
     };
-    insist_intact(&daemon.stream(operation, take).await?)?;
-    history.rest().for_each(each);
+    ensure_intact(&daemon.stream(operation, on_entry).await?)?;
+    for call in history.rest() {
+        on_call(call);
+    }
     Ok(())
 }
 
-/// Returns how many calls had to be left out.
-async fn read_period(
+/// Passes `on_call` each selected call. Returns how many calls were skipped for lack of facts.
+async fn read_selected_calls(
     daemon: &mut DaemonClient,
-    calls: CallRuntime,
-    each: impl FnMut(PastCall),
+    calls: CallSelection,
+    on_call: impl FnMut(PastCall),
 ) -> Result<usize, CommandError> {
-    let CallRuntime { session, since, until } = calls;
-    let (filter, mut history) =
-        (Filter { session, ..Filter::default() }, CallHistory::of(Period { since, until }));
-    read(daemon, Operation::Log { filter, follow: false }, &mut history, each).await?;
+    let CallSelection { session, since, until } = calls;
+    let filter = Filter { session, ..Filter::default() };
+    let mut history = CallHistory::of(Period { since, until });
+    read_calls(daemon, Operation::Log { filter, follow: false }, &mut history, on_call).await?;
     Ok(history.skipped)
 }
 
-async fn in_force(daemon: &mut DaemonClient) -> Result<Policies, CommandError> {
-    files::as_in_the_gate(&daemon.call::<PolicySetup>(Operation::Policies).await?.files)
+async fn policies_in_force(daemon: &mut DaemonClient) -> Result<Policies, CommandError> {
+    files::compile_with_managed(&daemon.call::<PolicySetup>(Operation::Policies).await?.files)
 }
 
 pub async fn replay(
     daemon: &mut DaemonClient,
     folder: &Path,
-    calls: CallRuntime,
+    calls: CallSelection,
     json: bool,
 ) -> Result<(), CommandError> {
-    let draft = files::as_in_the_gate(&files::read(folder)?)?;
-    let in_force = in_force(daemon).await?;
+    let draft = files::compile_with_managed(&files::read(folder)?)?;
+    let in_force = policies_in_force(daemon).await?;
     let mut replay = Replay::new(&in_force, &draft);
-    let skipped = read_period(daemon, calls, |call| replay.add(call)).await?;
+    let skipped = read_selected_calls(daemon, calls, |call| replay.add(call)).await?;
     if json {
         let counts = [("calls", replay.calls), ("unchanged", replay.unchanged), ("skipped", skipped)];
         let counts = counts.map(|(name, count)| (name, json!(count)));
@@ -83,7 +85,9 @@ pub async fn replay(
         if calls > 0 {
             output::line(format!("{heading}: {}", count(calls, "call")));
         }
-        replay.groups(change).for_each(print_group);
+        for group in replay.groups(change) {
+            print_group(group);
+        }
     }
     output::line(format!(
         "Replayed {} against the policies in force and the files in {}: {} unchanged.",
@@ -101,7 +105,8 @@ pub async fn replay(
 }
 
 fn print_group(Group { key, calls, sent, examples }: &Group) {
-    let (host, rules) = (&key.host, key.rules.join(", "));
+    let host = &key.host;
+    let rules = key.rules.join(", ");
     output::line(format!(
         "  {host}: {} -> {}, {} ({sent} sent); {rules}",
         key.before,
@@ -114,18 +119,24 @@ fn print_group(Group { key, calls, sent, examples }: &Group) {
             key.masked.join(" and ")
         ));
     }
-    examples.iter().for_each(|example| {
-        output::line(format!("    {}  {}", example.call_id, shorten(&example.call, 160)))
-    });
+    for example in examples {
+        output::line(format!("    {}  {}", example.call_id, shorten(&example.call, 160)));
+    }
 }
 
-pub async fn suggest(daemon: &mut DaemonClient, calls: CallRuntime, json: bool) -> Result<(), CommandError> {
-    let (in_force, mut suggestion, mut sent) = (in_force(daemon).await?, Suggestion::default(), 0);
+pub async fn suggest(
+    daemon: &mut DaemonClient,
+    calls: CallSelection,
+    json: bool,
+) -> Result<(), CommandError> {
+    let in_force = policies_in_force(daemon).await?;
+    let mut suggestion = Suggestion::default();
+    let mut sent = 0;
     let add = |call: PastCall| {
         call.add_to(&mut suggestion, &in_force);
         sent += usize::from(call.sent_under.is_some());
     };
-    let skipped = read_period(daemon, calls, add).await?;
+    let skipped = read_selected_calls(daemon, calls, add).await?;
     if sent == 0 {
         return Err(CommandError::refused("the log has no call that was sent in that session or period"));
     }
