@@ -8,7 +8,7 @@ use zeroize::Zeroizing;
 use crate::dotenv::{self, Statement};
 use crate::{Error, Secret};
 
-/// The names are those of `credential_process`.
+/// An AWS access key. Its serialized names are those that a `credential_process` prints.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct AwsKey {
@@ -33,12 +33,12 @@ fn several_keys() -> Error {
 }
 
 impl AwsKey {
-    /// JSON, variables, or a `credentials` file in which one profile has a key.
+    /// Parses JSON, variable assignments, or a `credentials` file in which one profile has a key.
     pub fn parse(text: &str) -> Result<Self, Error> {
         Self::parse_with(text, Secret::token)
     }
 
-    /// As [`AwsKey::parse`], with `read_part` to check and clean each part of the key.
+    /// Works like [`AwsKey::parse`], and has `read_part` check and clean each part of the key.
     pub(crate) fn parse_with(
         text: &str,
         read_part: impl Fn(&str) -> Result<Secret, Error>,
@@ -50,7 +50,7 @@ impl AwsKey {
         } else {
             Self::from_variables(text)?
         };
-        key.session_token.take_if(|token| token.is_empty());
+        key.session_token = key.session_token.take().filter(|token| !token.is_empty());
         if key.access_key_id.is_empty() || key.secret_access_key.is_empty() {
             return Err(unreadable());
         }
@@ -67,7 +67,7 @@ impl AwsKey {
         Ok(key)
     }
 
-    /// Refuses a session token that cannot belong to the key, and the lack of one that must. Only the ids that
+    /// Refuses a long-term key with a session token, and a temporary key without one. Only the ids that
     /// AWS itself issues tell which kind of key they name.
     pub(crate) fn check_session_token(&self) -> Result<(), Error> {
         const AWS_ID_LENGTH: usize = 20;
@@ -123,7 +123,7 @@ impl AwsKey {
         Ok(key)
     }
 
-    /// A second value for any part would have to come from another key.
+    /// Sets the part that the variable `name` stands for. A second value for any part would have to come from another key.
     fn set(&mut self, name: &str, value: &str) -> Result<(), Error> {
         let part: &mut String = match name.to_ascii_uppercase().as_str() {
             _ if value.is_empty() => return Ok(()),

@@ -16,10 +16,12 @@ use crate::{Credential, Error, Secret};
 pub struct Managed {
     /// The last set that was valid, so that a broken file drops no `forbid` even across a restart.
     pub files: BTreeMap<String, String>,
-    /// Why what is in the folder now was not taken.
+    /// Why the folder's current files were rejected, if they were.
     pub problem: Option<String>,
 }
 
+/// The credentials, keys and settings in the vault.
+///
 /// A person's change to these raises the generation. Managed policies and renewed refresh tokens do not.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Contents {
@@ -38,9 +40,19 @@ pub struct Contents {
 }
 
 impl Contents {
+    /// Creates contents that have a CA and nothing else.
     pub fn new(listen: SocketAddr, ca_certificate: String, ca_key: Zeroizing<String>) -> Self {
-        let (files, managed, passkeys, agents, credentials, secrets) = Default::default();
-        Self { files, managed, passkeys, listen, agents, ca_certificate, ca_key, credentials, secrets }
+        Self {
+            files: BTreeMap::new(),
+            managed: Managed::default(),
+            passkeys: Vec::new(),
+            listen,
+            agents: Vec::new(),
+            ca_certificate,
+            ca_key,
+            credentials: Vec::new(),
+            secrets: BTreeMap::new(),
+        }
     }
 
     /// The CA's certificate and private key, in PEM.
@@ -49,7 +61,8 @@ impl Contents {
     }
 
     pub fn set_ca(&mut self, certificate: String, key: Zeroizing<String>) {
-        (self.ca_certificate, self.ca_key) = (certificate, key);
+        self.ca_certificate = certificate;
+        self.ca_key = key;
     }
 
     pub fn credentials(&self) -> &[Credential] {
@@ -65,36 +78,15 @@ impl Contents {
     pub fn credential_mut(&mut self, name: &str) -> Result<&mut Credential, Error> {
         self.credentials
             .iter_mut()
-            .find(|one| one.is_named(name))
+            .find(|credential| credential.is_named(name))
             .ok_or_else(|| Error::NoCredential(name.into()))
     }
 
+    /// Adds a credential. Fails if it is not valid, conflicts with another, or names a jump host that is not there.
     pub fn add(&mut self, credential: Credential, secret: Secret) -> Result<(), Error> {
         credential.check()?;
-        let label = &credential.label;
         for other in &self.credentials {
-            if other.label == *label || other.id == credential.id {
-                let message = format!(
-                    "a credential {label} exists; `postern credential rotate {label}` replaces its secret"
-                );
-                return Err(Error::Invalid(message));
-            }
-            if credential.sites().is_empty() && other.binding() == credential.binding() {
-                return Err(Error::Invalid(format!(
-                    "the credential {} already logs in to {}",
-                    other.label,
-                    other.binding()
-                )));
-            }
-            let theirs = other.variables();
-            if let Some((name, _)) =
-                credential.variables().iter().find(|(name, _)| theirs.iter().any(|(taken, _)| taken == name))
-            {
-                return Err(Error::Invalid(format!(
-                    "the variable {name} already belongs to the credential {}",
-                    other.label
-                )));
-            }
+            check_no_conflict(&credential, other)?;
         }
         // A jump host must exist before the credentials behind it, so there can be no loop.
         if let Some(jump) = credential.ssh().and_then(|access| access.jump)
@@ -107,30 +99,48 @@ impl Contents {
         Ok(())
     }
 
+    /// Stores a credential's secret. Fails if the secret contains one of this vault's placeholders.
     pub fn set_secret(&mut self, id: CredentialId, secret: Secret) -> Result<(), Error> {
-        if self
-            .credentials
-            .iter()
-            .filter_map(Credential::placeholder)
-            .any(|placeholder| secret.0.contains(placeholder.as_str()))
-        {
+        let mut placeholders = self.credentials.iter().filter_map(Credential::placeholder);
+        if placeholders.any(|placeholder| secret.0.contains(placeholder.as_str())) {
             return Err(Error::Invalid("that is one of Postern's placeholders, not a secret".into()));
         }
         self.secrets.insert(id, secret.0);
         Ok(())
     }
 
+    /// Removes a credential and its secret. Fails if it is the jump host of another.
     pub fn remove(&mut self, id: CredentialId) -> Result<(), Error> {
-        if let Some(behind) =
+        if let Some(dependent) =
             self.credentials.iter().find(|other| other.ssh().is_some_and(|access| access.jump == Some(id)))
         {
             return Err(Error::Invalid(format!(
                 "it is the jump host of {}; remove that first, or disable this one",
-                behind.label
+                dependent.label
             )));
         }
         self.credentials.retain(|credential| credential.id != id);
         self.secrets.remove(&id);
         Ok(())
     }
+}
+
+/// Two credentials may not share a label, an id, a login or a variable.
+fn check_no_conflict(new: &Credential, existing: &Credential) -> Result<(), Error> {
+    let existing_variables = existing.variables();
+    let shared_variable = new
+        .variables()
+        .into_iter()
+        .find(|(name, _)| existing_variables.iter().any(|(taken, _)| taken == name));
+    let message = if existing.label == new.label || existing.id == new.id {
+        let label = &new.label;
+        format!("a credential {label} exists; `postern credential rotate {label}` replaces its secret")
+    } else if new.sites().is_empty() && existing.binding() == new.binding() {
+        format!("the credential {} already logs in to {}", existing.label, existing.binding())
+    } else if let Some((name, _)) = shared_variable {
+        format!("the variable {name} already belongs to the credential {}", existing.label)
+    } else {
+        return Ok(());
+    };
+    Err(Error::Invalid(message))
 }

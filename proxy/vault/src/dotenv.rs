@@ -8,29 +8,30 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use zeroize::Zeroizing;
 
-use crate::redact::pattern;
+use crate::pattern::pattern;
 
 /// A noncharacter, which no text has a use for. It marks each `$` that was escaped here.
-const MARK: &str = "\u{fdd0}";
+const DOLLAR_MARKER: &str = "\u{fdd0}";
 
 /// A backslash and what it escapes, or else a `$`.
 static DOLLAR: LazyLock<Regex> = LazyLock::new(|| pattern(r"\\.|\$"));
 /// A marked `$` that was outside single quotes, with the name that follows it.
 static REFERENCE: LazyLock<Regex> =
-    LazyLock::new(|| pattern(&format!(r"{MARK}\$(?:\{{([A-Za-z0-9_.]+)\}}|([A-Za-z0-9_]+))")));
+    LazyLock::new(|| pattern(&format!(r"{DOLLAR_MARKER}\$(?:\{{([A-Za-z0-9_.]+)\}}|([A-Za-z0-9_]+))")));
 
 /// One statement of a file.
 pub enum Statement {
     /// A reference to a variable that the file has not set stays in the value as it was written.
     Assignment { name: String, value: Zeroizing<String> },
-    /// Only the place is given, because the text may hold a secret.
+    /// Only the line numbers are given, because the text may hold a secret.
     Unreadable { first_line: usize, last_line: usize },
 }
 
+/// Parses the text of a `.env` file. The environment of this process is never read.
 pub fn parse(text: &str) -> Vec<Statement> {
     let text = Zeroizing::new(format!("{}\n", text.replace("\r\n", "\n").replace('\r', "\n")));
     let escape = |found: &Captures| match &found[0] {
-        "$" => format!(r"{MARK}\$"),
+        "$" => format!(r"{DOLLAR_MARKER}\$"),
         escaped => escaped.to_owned(),
     };
     let text = Zeroizing::new(DOLLAR.replace_all(&text, escape).into_owned());
@@ -38,7 +39,7 @@ pub fn parse(text: &str) -> Vec<Statement> {
     for pair in dotenvy::from_read_iter(text.as_bytes()) {
         match pair {
             Ok((name, value)) => {
-                let value = fill_in(&Zeroizing::new(value), &statements);
+                let value = expand_references(&Zeroizing::new(value), &statements);
                 statements.push(Statement::Assignment { name, value });
             }
             Err(dotenvy::Error::LineParse(quoted, _)) => {
@@ -53,9 +54,9 @@ pub fn parse(text: &str) -> Vec<Statement> {
     statements
 }
 
-fn fill_in(value: &str, earlier: &[Statement]) -> Zeroizing<String> {
+fn expand_references(value: &str, earlier: &[Statement]) -> Zeroizing<String> {
     // References that double a value on each line would otherwise use up the memory.
-    let mut room = crate::Secret::MAX_LENGTH as usize;
+    let mut remaining_bytes = crate::Secret::MAX_LENGTH as usize;
     let resolve = |found: &Captures| {
         let wanted = found.get(1).or(found.get(2)).map(|name| name.as_str());
         let known = earlier.iter().rev().find_map(|statement| match statement {
@@ -63,15 +64,19 @@ fn fill_in(value: &str, earlier: &[Statement]) -> Zeroizing<String> {
             _ => None,
         });
         match known {
-            Some(known) if known.len() <= room => {
-                room -= known.len();
+            Some(known) if known.len() <= remaining_bytes => {
+                remaining_bytes -= known.len();
                 known.to_string()
             }
             _ => found[0].to_owned(),
         }
     };
     // Within single quotes, dotenvy has kept the backslash that was added.
-    REFERENCE.replace_all(value, resolve).replace(&format!(r"{MARK}\"), "").replace(MARK, "").into()
+    REFERENCE
+        .replace_all(value, resolve)
+        .replace(&format!(r"{DOLLAR_MARKER}\"), "")
+        .replace(DOLLAR_MARKER, "")
+        .into()
 }
 
 #[cfg(test)]

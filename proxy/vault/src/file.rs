@@ -7,10 +7,8 @@ use std::path::{Path, PathBuf};
 use argon2::{Algorithm, Argon2, Params, Version};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use chacha20poly1305::aead::{Aead, Payload};
-use chacha20poly1305::{KeyInit, XChaCha20Poly1305};
 use postern_audit::{Checkpoint, PublicKeys};
-use postern_types::{file, format_version, random, sha256_hex};
+use postern_types::{aead, file, format_version, random, sha256_hex};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use zeroize::Zeroizing;
@@ -28,7 +26,7 @@ pub struct VaultHeader {
     pub log: PublicKeys,
     /// How far the log had been signed, at most a second ago.
     pub checkpoint: Checkpoint,
-    /// A copy of the sealed generation, by which `audit verify` tells an older vault. Version 0.1.0 wrote none.
+    /// A copy of the sealed generation, by which `audit verify` detects a rollback. Version 0.1.0 wrote none.
     #[serde(default)]
     pub generation: Option<u64>,
     pub ca_certificate: String,
@@ -46,41 +44,42 @@ pub enum UnlockKey<'a> {
 
 /// The vault's key, sealed under a key that Argon2id derives from the passphrase.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Wrapping {
+pub(crate) struct WrappedKey {
     memory_kib: u32,
     passes: u32,
     #[serde(with = "hex")]
     salt: [u8; 16],
     #[serde(with = "hex")]
     wrapped_key: Vec<u8>,
-    /// The same key, sealed under one that the login Keychain holds. Empty without Touch ID.
+    /// The same key, sealed under one that the login Keychain holds. It is empty without Touch ID.
     #[serde(default, with = "hex", skip_serializing_if = "Vec::is_empty")]
     for_keychain: Vec<u8>,
 }
 
-impl Wrapping {
+impl WrappedKey {
     pub fn new(passphrase: &Passphrase, key: &Key) -> Result<Self, Error> {
-        // RFC 9106's choice for machines without gigabytes to spare.
-        let mut wrapping = Self {
+        // These costs are RFC 9106's choice for machines without gigabytes to spare.
+        let mut wrapped = Self {
             memory_kib: 64 << 10,
             passes: 3,
             salt: random(),
             wrapped_key: Vec::new(),
             for_keychain: Vec::new(),
         };
-        let derived = wrapping
-            .derive(&passphrase.spelling_to_seal())
+        let derived = wrapped
+            .derive_key(&passphrase.spelling_to_seal())
             .ok_or_else(|| Error::Invalid("cannot derive a key from the passphrase".into()))?;
-        wrapping.wrapped_key = seal(&derived, &**key, &[])?;
-        Ok(wrapping)
+        wrapped.wrapped_key = seal(&derived, &**key, &[])?;
+        Ok(wrapped)
     }
 
-    fn derive(&self, passphrase: &str) -> Option<Key> {
+    fn derive_key(&self, passphrase: &str) -> Option<Key> {
         // The costs come from a file that the agent can edit, and must not exhaust the machine.
         let params = Params::new(self.memory_kib.min(1 << 20), self.passes.min(16), 4, None).ok()?;
         let mut key = Key::default();
         let argon2 = Argon2::new(Algorithm::Argon2id, Version::V0x13, params);
-        argon2.hash_password_into(passphrase.as_bytes(), &self.salt, &mut *key).ok().map(|()| key)
+        argon2.hash_password_into(passphrase.as_bytes(), &self.salt, &mut *key).ok()?;
+        Some(key)
     }
 
     pub fn opens_with(&self, passphrase: &Passphrase) -> bool {
@@ -92,40 +91,37 @@ impl Wrapping {
     }
 
     pub fn set_keychain(&mut self, keychain_key: Option<&Key>, key: &Key) -> Result<(), Error> {
-        self.for_keychain =
-            keychain_key.map(|outer| seal(outer, &**key, &[])).transpose()?.unwrap_or_default();
+        self.for_keychain = match keychain_key {
+            Some(keychain_key) => seal(keychain_key, &**key, &[])?,
+            None => Vec::new(),
+        };
         Ok(())
     }
 
-    fn unwrap_key(&self, opener: UnlockKey<'_>) -> Option<Key> {
-        let key = match opener {
+    fn unwrap_key(&self, unlock_key: UnlockKey<'_>) -> Option<Key> {
+        let key = match unlock_key {
             UnlockKey::Passphrase(passphrase) => passphrase
                 .spellings()
                 .iter()
-                .find_map(|spelling| unseal(&self.derive(spelling)?, &self.wrapped_key, &[])),
-            UnlockKey::Keychain(outer) => unseal(outer, &self.for_keychain, &[]),
+                .find_map(|spelling| unseal(&self.derive_key(spelling)?, &self.wrapped_key, &[])),
+            UnlockKey::Keychain(keychain_key) => unseal(keychain_key, &self.for_keychain, &[]),
         };
         key?.as_slice().try_into().ok().map(Zeroizing::new)
     }
 }
 
-fn seal(key: &Key, msg: &[u8], aad: &[u8]) -> Result<Vec<u8>, Error> {
-    let nonce = random::<24>();
-    let sealed = XChaCha20Poly1305::new((&**key).into()).encrypt(&nonce.into(), Payload { msg, aad });
-    Ok([&nonce[..], &sealed.map_err(|_| Error::Invalid("the vault is too large to seal".into()))?].concat())
+fn seal(key: &Key, plaintext: &[u8], associated_data: &[u8]) -> Result<Vec<u8>, Error> {
+    aead::seal(key, plaintext, associated_data)
+        .ok_or_else(|| Error::Invalid("the vault is too large to seal".into()))
 }
 
-fn unseal(key: &Key, sealed: &[u8], aad: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
-    let (nonce, msg) = sealed.split_first_chunk::<24>()?;
-    XChaCha20Poly1305::new((&**key).into())
-        .decrypt(nonce.into(), Payload { msg, aad })
-        .ok()
-        .map(Zeroizing::new)
+fn unseal(key: &Key, sealed: &[u8], associated_data: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
+    aead::open(key, sealed, associated_data).map(Zeroizing::new)
 }
 
 #[derive(Serialize, Deserialize)]
-struct Header {
-    passphrase: Wrapping,
+struct StoredHeader {
+    passphrase: WrappedKey,
     #[serde(flatten)]
     public: VaultHeader,
 }
@@ -135,7 +131,7 @@ struct Envelope {
     format: u32,
     header: Box<RawValue>,
     body: String,
-    /// Tells damage from a wrong passphrase. It is no defence against an edit; the seal is.
+    /// This checksum distinguishes damage from a wrong passphrase. Only the seal protects against an edit.
     sha256: String,
 }
 
@@ -147,15 +143,16 @@ fn checksum(header: &RawValue, body: &str) -> String {
 pub struct SealedVault {
     pub public: VaultHeader,
     pub(crate) path: PathBuf,
-    pub(crate) wrapping: Wrapping,
+    pub(crate) wrapped: WrappedKey,
     envelope: Envelope,
 }
 
 impl SealedVault {
+    /// Reads the file and checks its format and checksum. The header is not authenticated until the vault is opened.
     pub fn read(path: &Path) -> Result<Self, Error> {
         let damaged = |cause| Error::Damaged { path: path.to_owned(), cause };
         let text = file::read_text(path, MAX_FILE_BYTES).map_err(|cause| match cause.kind() {
-            io::ErrorKind::NotFound if spare_of(path).exists() => damaged("it is missing"),
+            io::ErrorKind::NotFound if spare_path(path).exists() => damaged("it is missing"),
             io::ErrorKind::NotFound => Error::Missing(path.to_owned()),
             io::ErrorKind::InvalidData => damaged("it is not text"),
             _ => Error::Io { path: path.to_owned(), cause },
@@ -170,35 +167,38 @@ impl SealedVault {
         if envelope.sha256 != checksum(&envelope.header, &envelope.body) {
             return Err(damaged("its checksum does not match"));
         }
-        let Header { passphrase, public } =
+        let StoredHeader { passphrase, public } =
             serde_json::from_str(envelope.header.get()).map_err(unreadable)?;
-        Ok(Self { public, path: path.to_owned(), wrapping: passphrase, envelope })
+        Ok(Self { public, path: path.to_owned(), wrapped: passphrase, envelope })
     }
 
+    /// Whether a key from the login Keychain can open this vault.
     pub fn has_keychain(&self) -> bool {
-        self.wrapping.has_keychain()
+        self.wrapped.has_keychain()
     }
 
-    pub(crate) fn unseal(&self, opener: UnlockKey<'_>) -> Result<(Key, Zeroizing<Vec<u8>>), Error> {
-        let key = self.wrapping.unwrap_key(opener).ok_or(Error::WrongPassphrase)?;
+    pub(crate) fn unseal(&self, unlock_key: UnlockKey<'_>) -> Result<(Key, Zeroizing<Vec<u8>>), Error> {
+        let key = self.wrapped.unwrap_key(unlock_key).ok_or(Error::WrongPassphrase)?;
         let sealed = BASE64_STANDARD.decode(&self.envelope.body).unwrap_or_default();
         let body = unseal(&key, &sealed, self.envelope.header.get().as_bytes());
         Ok((key, body.ok_or(Error::Damaged { path: self.path.clone(), cause: "its seal does not hold" })?))
     }
 }
 
-pub(crate) fn spare_of(path: &Path) -> PathBuf {
+/// The spare is a copy of the vault as of its last change, from which a person can restore a damaged one.
+pub(crate) fn spare_path(path: &Path) -> PathBuf {
     path.with_added_extension("spare")
 }
 
+/// Seals `body`, and returns the bytes of the whole vault file.
 pub(crate) fn encode(
     key: &Key,
-    wrapping: &Wrapping,
+    wrapped: &WrappedKey,
     public: &VaultHeader,
     body: &[u8],
 ) -> Result<Vec<u8>, Error> {
     let invalid = |error: serde_json::Error| Error::Invalid(error.to_string());
-    let header = Header { passphrase: wrapping.clone(), public: public.clone() };
+    let header = StoredHeader { passphrase: wrapped.clone(), public: public.clone() };
     let header = serde_json::value::to_raw_value(&header).map_err(invalid)?;
     let body = BASE64_STANDARD.encode(seal(key, body, header.get().as_bytes())?);
     serde_json::to_vec(&Envelope { format: FORMAT, sha256: checksum(&header, &body), header, body })
@@ -214,26 +214,26 @@ mod tests {
     const MIXED: &str = "cr\u{e8}me bru\u{302}l\u{e9}e";
 
     /// Wraps a key under exactly these bytes, as version 0.1.0 did, but at the lowest cost.
-    fn sealed_with(spelling: &str) -> Wrapping {
-        let mut wrapping = Wrapping {
+    fn sealed_with(spelling: &str) -> WrappedKey {
+        let mut wrapped = WrappedKey {
             memory_kib: 32,
             passes: 1,
             salt: [0; 16],
             wrapped_key: Vec::new(),
             for_keychain: Vec::new(),
         };
-        wrapping.wrapped_key = seal(&wrapping.derive(spelling).unwrap(), &[7; 32], &[]).unwrap();
-        wrapping
+        wrapped.wrapped_key = seal(&wrapped.derive_key(spelling).unwrap(), &[7; 32], &[]).unwrap();
+        wrapped
     }
 
     #[test]
     fn a_passphrase_opens_the_vault_however_its_accents_are_composed() {
         for set in [COMPOSED, DECOMPOSED, MIXED] {
-            let wrapping = sealed_with(&Passphrase::new(set).spelling_to_seal());
+            let wrapped = sealed_with(&Passphrase::new(set).spelling_to_seal());
             for typed in [COMPOSED, DECOMPOSED, MIXED] {
-                assert!(wrapping.opens_with(&Passphrase::new(typed)), "{set:?} and {typed:?}");
+                assert!(wrapped.opens_with(&Passphrase::new(typed)), "{set:?} and {typed:?}");
             }
-            assert!(!wrapping.opens_with(&Passphrase::new("creme brulee")));
+            assert!(!wrapped.opens_with(&Passphrase::new("creme brulee")));
         }
     }
 

@@ -9,37 +9,46 @@ mod contents;
 mod credential;
 pub mod dotenv;
 mod file;
-mod live;
 mod mask;
+mod names;
 mod passphrase;
 mod paste;
+mod pattern;
 pub mod presets;
 mod redact;
+mod refresh;
 mod rotation;
 mod secret;
+mod site;
 mod source;
 mod ssh;
+mod token_cache;
+mod unsealed;
 mod vault;
 
 use std::path::PathBuf;
 
 pub use aws::AwsKey;
 pub use contents::{Contents, Managed};
-pub use credential::{Access, Credential, Label, Place, Placeholder, Site, Variable};
+pub use credential::{Access, Credential};
 pub use file::{SealedVault, UnlockKey, VaultHeader};
-pub use live::RefreshGuard;
 pub use mask::Masker;
+pub use names::{Label, Placeholder, Variable};
 pub use passphrase::Passphrase;
 pub use paste::Reading;
+pub use refresh::RefreshGuard;
 pub use rotation::Rotation;
-pub use secret::{Secret, Secrets, UnsealedSecret};
+pub use secret::Secret;
+pub use site::{Place, Site};
 pub use source::{Endpoint, Oauth, OauthSecrets, SecretCommand, Source};
 pub use ssh::{HostKey, SshAccess};
+pub use unsealed::{Secrets, UnsealedSecret};
 pub use vault::{Keys, LogCursors, Vault};
 
 /// The version of the vault file.
 pub const FORMAT: u32 = 1;
 
+/// Why the vault cannot be opened, changed or saved. Each message is written for a person.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("there is no vault at {}; create one with `postern init`", .0.display())]

@@ -4,12 +4,12 @@ use serde::{Deserialize, Serialize};
 use unicode_normalization::{UnicodeNormalization, is_nfd};
 use zeroize::Zeroizing;
 
-/// It is `Serialize` for the control socket alone, and has no `Debug` or `Display`.
+/// The vault's passphrase. It is `Serialize` only for the control socket, and has no `Debug` or `Display`.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Passphrase(Zeroizing<String>);
 
 impl Passphrase {
-    /// A line ending, as an editor or `echo` leaves one, is no part of a passphrase.
+    /// Removes any line ending from `text`, as an editor or `echo` leaves one.
     pub fn new(text: &str) -> Self {
         Self(Zeroizing::new(text.trim_end_matches(['\r', '\n']).to_owned()))
     }

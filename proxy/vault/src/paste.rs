@@ -1,7 +1,7 @@
 //! Secrets as people paste them: in quotes, after `NAME=` or `Bearer`, or with invisible characters.
 //!
-//! Every way of giving Postern a token goes through here. What is certainly no part of the secret is removed.
-//! What may or may not be is refused with its cause, and no message repeats the text.
+//! Every way of giving Postern a token goes through here. Whatever is certainly not part of the secret is
+//! removed. If that is uncertain, the text is refused with a reason. No message repeats the text.
 
 use std::sync::LazyLock;
 
@@ -9,7 +9,7 @@ use regex::Regex;
 use zeroize::Zeroizing;
 
 use crate::dotenv::{self, Statement};
-use crate::redact::pattern;
+use crate::pattern::pattern;
 use crate::{AwsKey, Credential, Error, OauthSecrets, Place, Secret, Source};
 
 /// Zero-width and other format characters, and the markers that a terminal puts around a paste.
@@ -18,7 +18,7 @@ static INVISIBLE: LazyLock<Regex> =
 /// What word processors and chat programs put in place of quotes, hyphens and spaces.
 static TYPOGRAPHIC: LazyLock<Regex> = LazyLock::new(|| pattern("[\u{a0}\u{2000}-\u{202f}\u{2212}\u{fffd}]"));
 /// `NAME=` as shells and `.env` files have it, or `NAME: ` as YAML, JSON and HTTP do.
-static NAME: LazyLock<Regex> = LazyLock::new(|| {
+static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"^(?<keyword>(?i-u:export +|set +|\$env:))?",
         r#"(?:(?<name>[A-Za-z_][A-Za-z0-9_.-]{0,63})|"(?<quoted>[A-Za-z0-9_.-]{1,64})")"#,
@@ -28,7 +28,7 @@ static NAME: LazyLock<Regex> = LazyLock::new(|| {
 static VARIABLE_NAME: LazyLock<Regex> = LazyLock::new(|| pattern("^[A-Z][A-Z0-9]*(_[A-Z0-9]+)+$"));
 static SECRET_NAME: LazyLock<Regex> =
     LazyLock::new(|| pattern("^.{0,32}(?i-u:key|token|secret|password|authorization)$"));
-static SCHEME: LazyLock<Regex> = LazyLock::new(|| pattern("^(?i-u:bearer|token):? +"));
+static AUTH_SCHEME: LazyLock<Regex> = LazyLock::new(|| pattern("^(?i-u:bearer|token):? +"));
 static CLIENT_SECRET_LINE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"(?i-u:client_?secret)"? *[=:]"#));
 
 /// Texts that stand in for a secret, each with what to say about it.
@@ -53,6 +53,9 @@ static STAND_INS: LazyLock<[(Regex, &str); 6]> = LazyLock::new(|| {
     .map(|(shape, message)| (pattern(shape), message))
 });
 
+/// How many layers, such as quotes or `NAME=`, are removed from a paste. No real paste has this many.
+const MAX_WRAPPINGS: usize = 8;
+
 const QUOTES: [(char, char); 7] =
     [('"', '"'), ('\'', '\''), ('`', '`'), ('“', '”'), ('‘', '’'), ('„', '“'), ('«', '»')];
 
@@ -61,13 +64,13 @@ const QUOTES: [(char, char); 7] =
 pub enum Reading {
     /// What surrounds a pasted secret is removed, and a doubtful text is refused.
     Pasted,
-    /// Only blank space around it is removed.
+    /// Only the whitespace around the text is removed.
     Verbatim,
 }
 
 /// What a secret can look like, which depends on where it is sent.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Shape {
+enum SecretShape {
     /// A service made it, and it has no spaces or quotes.
     Token,
     /// The whole value of a header such as `X-Api-Key`.
@@ -80,7 +83,7 @@ enum Shape {
     Password,
 }
 
-impl Shape {
+impl SecretShape {
     fn of(credential: &Credential) -> Self {
         let mut shape = Self::Password;
         for site in credential.sites() {
@@ -98,13 +101,14 @@ impl Shape {
     }
 }
 
+/// The error for a text that is probably not the secret. It says how to store the text anyway.
 fn doubtful(cause: &str) -> Error {
     Error::Invalid(format!(
         "{cause}. If the secret really is like that, give it to `postern credential add` or `rotate` with --verbatim"
     ))
 }
 
-/// Refuses a text that is no secret of any kind, such as an encrypted value or a reference to a variable.
+/// Refuses a text that only stands in for a secret, such as an encrypted value or a reference to a variable.
 fn refuse_stand_in(text: &str) -> Result<(), Error> {
     match STAND_INS.iter().find(|(shape, _)| shape.is_match(text.trim())) {
         Some((_, message)) => Err(doubtful(message)),
@@ -113,14 +117,14 @@ fn refuse_stand_in(text: &str) -> Result<(), Error> {
 }
 
 /// Finds one secret in a pasted text.
-struct Cleaner {
-    shape: Shape,
+struct SecretExtractor {
+    shape: SecretShape,
     /// The credential's own variables and headers.
-    names: Vec<String>,
+    own_names: Vec<String>,
 }
 
-impl Cleaner {
-    fn new(credential: &Credential, shape: Shape) -> Self {
+impl SecretExtractor {
+    fn new(credential: &Credential, shape: SecretShape) -> Self {
         let mut names: Vec<_> = credential.variables().iter().map(|(name, _)| name.to_string()).collect();
         for site in credential.sites() {
             match &site.place {
@@ -129,7 +133,7 @@ impl Cleaner {
                 _ => {}
             }
         }
-        Self { shape, names }
+        Self { shape, own_names: names }
     }
 
     fn read(&self, text: &str, reading: Reading) -> Result<Secret, Error> {
@@ -137,18 +141,18 @@ impl Cleaner {
             return Secret::token(text);
         }
         let secret = self.extract(text)?;
-        match self.doubt(&secret.0) {
+        match self.problem_with(&secret.0) {
             Some(cause) => Err(doubtful(cause)),
             None => Ok(secret),
         }
     }
 
+    /// Removes what surrounds the secret. Any character may belong to a password, so that is refused instead.
     fn extract(&self, text: &str) -> Result<Secret, Error> {
         let mut secret = Zeroizing::new(text.trim().to_owned());
-        // Each step shortens the text. The limit is more than any real paste needs.
-        for _ in 0..8 {
+        for _ in 0..MAX_WRAPPINGS {
             let Some((inner, cause)) = self.strip_once(&secret) else { break };
-            if self.shape == Shape::Password {
+            if self.shape == SecretShape::Password {
                 return Err(doubtful(&format!("the password {cause}; give the password alone")));
             }
             secret = Zeroizing::new(inner.trim().to_owned());
@@ -158,7 +162,7 @@ impl Cleaner {
         Ok(checked)
     }
 
-    /// The text without its outermost wrapping, and the words for that wrapping.
+    /// Returns the text without its outermost wrapping, and a description of that wrapping.
     fn strip_once(&self, text: &str) -> Option<(String, &'static str)> {
         if INVISIBLE.is_match(text) {
             return Some((INVISIBLE.replace_all(text, "").into_owned(), "has an invisible character"));
@@ -172,26 +176,26 @@ impl Cleaner {
         if let Some(value) = self.value_after_name(text) {
             return Some((value, "starts with a name, as in NAME=VALUE"));
         }
-        if matches!(self.shape, Shape::Token | Shape::Password) && SCHEME.is_match(text) {
-            return Some((SCHEME.replace(text, "").into_owned(), "starts with `Bearer` or `token`"));
+        if matches!(self.shape, SecretShape::Token | SecretShape::Password) && AUTH_SCHEME.is_match(text) {
+            return Some((AUTH_SCHEME.replace(text, "").into_owned(), "starts with `Bearer` or `token`"));
         }
         None
     }
 
     /// A token may hold `=` or `:` itself, so what comes before one counts as a name only if it looks like one.
     fn value_after_name(&self, text: &str) -> Option<String> {
-        let parts = NAME.captures(text)?;
+        let parts = ASSIGNMENT.captures(text)?;
         let name = parts.name("name").or(parts.name("quoted"))?.as_str();
         let separator = parts.name("separator")?.as_str();
         let value = parts.name("value")?.as_str();
-        let is_own = self.names.iter().any(|own| own.eq_ignore_ascii_case(name));
+        let is_own = self.own_names.iter().any(|own| own.eq_ignore_ascii_case(name));
         let is_name = if is_own || parts.name("keyword").is_some() || parts.name("quoted").is_some() {
             true
-        } else if separator == ":" || value.starts_with('=') || self.shape == Shape::Cookie {
+        } else if separator == ":" || value.starts_with('=') || self.shape == SecretShape::Cookie {
             false
         } else {
             VARIABLE_NAME.is_match(name)
-                || SECRET_NAME.is_match(name) && !value.is_empty() && self.shape != Shape::Authorization
+                || SECRET_NAME.is_match(name) && !value.is_empty() && self.shape != SecretShape::Authorization
         };
         if !is_name {
             return None;
@@ -205,22 +209,25 @@ impl Cleaner {
         Some(value.to_owned())
     }
 
-    fn doubt(&self, secret: &str) -> Option<&'static str> {
+    /// Says why an extracted secret still looks wrong for its shape, if it does.
+    fn problem_with(&self, secret: &str) -> Option<&'static str> {
         let is_quote =
             |character: char| QUOTES.iter().any(|(open, close)| [*open, *close].contains(&character));
         match self.shape {
-            Shape::Password => None,
+            SecretShape::Password => None,
             _ if TYPOGRAPHIC.is_match(secret) => Some(
                 "the secret has a typographic dash, quote or space; copy it again from where it was issued",
             ),
-            Shape::Token if secret.starts_with('{') => Some("the secret is JSON; give the token in it alone"),
-            Shape::Token if secret.contains(char::is_whitespace) => {
+            SecretShape::Token if secret.starts_with('{') => {
+                Some("the secret is JSON; give the token in it alone")
+            }
+            SecretShape::Token if secret.contains(char::is_whitespace) => {
                 Some("the secret has a space in it; give the token alone")
             }
-            Shape::HeaderValue if SCHEME.is_match(secret) => Some(
+            SecretShape::HeaderValue if AUTH_SCHEME.is_match(secret) => Some(
                 "the secret starts with `Bearer` or `token`, which would be sent too; give the key alone",
             ),
-            Shape::Token | Shape::HeaderValue
+            SecretShape::Token | SecretShape::HeaderValue
                 if secret.starts_with(is_quote) || secret.ends_with(is_quote) =>
             {
                 Some("the secret has a quote at one end; give the token alone")
@@ -230,7 +237,7 @@ impl Cleaner {
     }
 }
 
-/// What is between a pair of quotes, which source code may follow with a comma or a semicolon.
+/// Returns what is between a pair of quotes, which source code may follow with a comma or a semicolon.
 fn unquote(text: &str) -> Option<&str> {
     let text = text.trim_end_matches([',', ';']);
     QUOTES.iter().find_map(|(open, close)| {
@@ -240,16 +247,16 @@ fn unquote(text: &str) -> Option<&str> {
 }
 
 impl Secret {
-    /// The secret for `credential` in a text that a person gave: a token, a password, an AWS key or the secrets
+    /// Finds the secret for `credential` in a text that a person gave: a token, a password, an AWS key or the secrets
     /// of an OAuth grant. It is not for private keys.
     pub fn from_person(credential: &Credential, text: &str, reading: Reading) -> Result<Self, Error> {
-        let tokens = Cleaner::new(credential, Shape::Token);
+        let token_extractor = SecretExtractor::new(credential, SecretShape::Token);
         if credential.signs() {
             let text = match reading {
                 Reading::Pasted => Zeroizing::new(INVISIBLE.replace_all(text, "").into_owned()),
                 Reading::Verbatim => Zeroizing::new(text.to_owned()),
             };
-            let key = AwsKey::parse_with(&text, |part| tokens.read(part, reading))?;
+            let key = AwsKey::parse_with(&text, |part| token_extractor.read(part, reading))?;
             if reading == Reading::Pasted {
                 key.check_session_token()?;
             }
@@ -263,10 +270,10 @@ impl Secret {
                 ));
             }
             return Self::of_parts(&OauthSecrets::parse(text, oauth.refreshes, |line| {
-                tokens.read(line, reading)
+                token_extractor.read(line, reading)
             })?);
         }
-        Cleaner::new(credential, Shape::of(credential)).read(text, reading)
+        SecretExtractor::new(credential, SecretShape::of(credential)).read(text, reading)
     }
 
     /// Refuses a text that [`Secret::from_person`] would refuse whatever the credential is. A text of several
@@ -275,23 +282,25 @@ impl Secret {
         if text.trim().contains('\n') || text.trim_start().starts_with('{') {
             return Ok(());
         }
-        let cleaner = Cleaner { shape: Shape::Authorization, names: Vec::new() };
+        let extractor = SecretExtractor { shape: SecretShape::Authorization, own_names: Vec::new() };
         match reading {
-            Reading::Pasted => cleaner.extract(text).map(drop),
-            Reading::Verbatim => Self::token(text).map(drop),
-        }
+            Reading::Pasted => extractor.extract(text)?,
+            Reading::Verbatim => Self::token(text)?,
+        };
+        Ok(())
     }
 
     /// Checks what a command printed for `credential`. The gateway sends such output as it is, so whatever
     /// would be removed from a paste is refused here.
     pub fn check_command_output(credential: &Credential, output: &str) -> Result<(), Error> {
-        let cleaner = Cleaner::new(credential, Shape::of(credential));
+        let extractor = SecretExtractor::new(credential, SecretShape::of(credential));
         if !credential.signs()
-            && let Some((_, cause)) = cleaner.strip_once(output.trim())
+            && let Some((_, cause)) = extractor.strip_once(output.trim())
         {
             return Err(doubtful(&format!("it {cause}; have the command print the secret alone")));
         }
-        Self::from_person(credential, output, Reading::Pasted).map(drop)
+        Self::from_person(credential, output, Reading::Pasted)?;
+        Ok(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! What is known of common services. The data is in `presets.toml`.
+//! Builds credentials from what is known about common services. The data is in `presets.toml`.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -11,6 +11,7 @@ use crate::{Access, Credential, Error, Label, Place, Placeholder, Site, Source, 
 static PRESETS: LazyLock<BTreeMap<String, Preset>> =
     LazyLock::new(|| toml::from_str(include_str!("presets.toml")).expect("the presets are valid"));
 
+/// One service. The comment at the top of `presets.toml` explains the fields.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Preset {
@@ -19,8 +20,8 @@ pub struct Preset {
     pub elsewhere: Vec<Variable>,
     #[serde(default)]
     pub safe_to_repeat: bool,
-    placeholder: Shape,
-    sites: Vec<SiteText>,
+    placeholder: PlaceholderFormat,
+    sites: Vec<SiteEntry>,
     #[serde(default)]
     git: Vec<String>,
     #[serde(default)]
@@ -29,13 +30,13 @@ pub struct Preset {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Shape {
+struct PlaceholderFormat {
     prefix: String,
     length: usize,
 }
 
 #[derive(Deserialize)]
-struct SiteText {
+struct SiteEntry {
     url: String,
     #[serde(flatten)]
     place: Place,
@@ -54,6 +55,7 @@ impl Preset {
         authority.parse().is_ok_and(|host| self.sites().iter().flatten().any(|site| site.covers_host(&host)))
     }
 
+    /// Creates a credential for this service, with a new placeholder.
     pub fn credential(&self, label: Label) -> Result<Credential, Error> {
         let access = Access::Http {
             sites: self.sites()?,
@@ -69,7 +71,22 @@ impl Preset {
     }
 }
 
-/// Each with its name, in the order of the alphabet.
+impl Credential {
+    /// Creates a credential for these URLs, with a new placeholder. An AWS key gets the `aws` preset's variables.
+    pub fn for_urls(label: Label, urls: &[String], place: &Place) -> Result<Self, Error> {
+        let sites = urls.iter().map(|url| Site::new(url, place.clone())).collect::<Result<Vec<_>, _>>()?;
+        if sites.is_empty() {
+            return Err(Error::Invalid("say where the secret may be sent, with a URL".into()));
+        }
+        let (placeholder, variables) = match named("aws") {
+            Some(aws) if *place == Place::Aws => (aws.placeholder(), aws.variables.clone()),
+            _ => (Placeholder::random(), Vec::new()),
+        };
+        Ok(Self::new(label, Access::Http { sites, placeholder, variables, source: Source::Vault }))
+    }
+}
+
+/// Returns every preset with its name, in alphabetical order.
 pub fn all() -> impl Iterator<Item = (&'static str, &'static Preset)> {
     PRESETS.iter().map(|(name, preset)| (name.as_str(), preset))
 }

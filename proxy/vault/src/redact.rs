@@ -1,16 +1,13 @@
-//! Finding tokens that Postern does not hold, such as a webhook's, in text that is bound for the log.
+//! Masks tokens that Postern does not hold, such as a webhook's, in text that will be logged.
 
 use std::sync::LazyLock;
 
 use regex::{Captures, Regex};
 
-/// How much of a token is kept: enough to tell what kind it is.
-const KEPT: usize = 4;
+use crate::pattern::pattern;
 
-#[expect(clippy::expect_used, reason = "constant patterns, which the tests compile")]
-pub(crate) fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("valid")
-}
+/// How much of a token is kept: enough to tell what kind it is.
+const VISIBLE_PREFIX_LENGTH: usize = 4;
 
 static WORD: LazyLock<Regex> = LazyLock::new(|| pattern("[A-Za-z0-9_-]{16,}"));
 static KNOWN_PREFIX: LazyLock<Regex> = LazyLock::new(|| {
@@ -23,8 +20,8 @@ static OBJECT_NAME: LazyLock<Regex> = LazyLock::new(|| {
     pattern("^([0-9a-f]{40}|[0-9a-f]{64}|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12})$")
 });
 
-/// What commands put before a password, however little that looks like one.
-static ANNOUNCED: LazyLock<Regex> = LazyLock::new(|| {
+/// A value that a command labels as a password, whether or not it looks like one.
+static LABELLED_PASSWORD: LazyLock<Regex> = LazyLock::new(|| {
     let name = "(?i-u:pass|pwd|secret|token|api[_-]?key|access[_-]?key|private[_-]?key|credential|auth)";
     let before = [
         format!("{name}[A-Za-z0-9_-]*[\"']?[=:] *((?i-u:bearer|basic|token) +)?"),
@@ -52,11 +49,12 @@ fn looks_random(word: &str) -> bool {
     word.split(['-', '_']).any(is_mixed) || word.len() >= 20 && changes.count() * 4 >= word.len()
 }
 
+/// Masks all but the start of each word that looks like a token.
 pub(crate) fn tokens(text: &str) -> String {
     let mask = |found: &Captures| {
         let word = &found[0];
         if KNOWN_PREFIX.is_match(word) || looks_random(word) && !OBJECT_NAME.is_match(word) {
-            format!("{word:.KEPT$}{}", "*".repeat(word.len() - KEPT))
+            format!("{word:.VISIBLE_PREFIX_LENGTH$}{}", "*".repeat(word.len() - VISIBLE_PREFIX_LENGTH))
         } else {
             word.to_owned()
         }
@@ -64,11 +62,12 @@ pub(crate) fn tokens(text: &str) -> String {
     WORD.replace_all(text, mask).into_owned()
 }
 
-/// As [`tokens`], and also without what follows `PASSWORD=`, `--token` and the like.
+/// Masks what [`tokens`] does, and also what follows `PASSWORD=`, `--token` and the like.
 pub(crate) fn command(text: &str) -> String {
     let mut masked = text.to_owned();
-    for found in
-        ANNOUNCED.captures_iter(text).filter_map(|found| found.name("secret").or(found.name("in_url")))
+    for found in LABELLED_PASSWORD
+        .captures_iter(text)
+        .filter_map(|found| found.name("secret").or(found.name("in_url")))
     {
         masked.replace_range(found.range(), &"*".repeat(found.len()));
     }

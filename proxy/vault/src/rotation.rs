@@ -12,13 +12,13 @@ pub struct Rotation {
 }
 
 impl Rotation {
-    /// The parts that the credential has now and would not have afterwards, in words. None holds a secret.
+    /// Describes each part that the credential has now and would not have afterwards. No description holds a secret.
     pub fn losses(&self) -> &[String] {
         &self.losses
     }
 }
 
-fn parts<T: DeserializeOwned>(secret: &str) -> Option<T> {
+fn parse_parts<T: DeserializeOwned>(secret: &str) -> Option<T> {
     serde_json::from_str(secret).ok()
 }
 
@@ -44,7 +44,7 @@ impl Contents {
         match (old.source(), credential.source()) {
             (Source::Command { .. }, Source::Command { .. }) => {
                 if let (Some(old), Some(new)) =
-                    (parts::<SecretCommand>(old_secret), parts::<SecretCommand>(&secret.0))
+                    (parse_parts::<SecretCommand>(old_secret), parse_parts::<SecretCommand>(&secret.0))
                 {
                     let dropped = old.environment.keys().filter(|name| !new.environment.contains_key(*name));
                     losses.extend(dropped.map(|name| format!("the command's variable {name}")));
@@ -55,15 +55,16 @@ impl Contents {
             }
             (Source::Oauth(_), Source::Oauth(_)) => {
                 if let (Some(old), Some(mut new)) =
-                    (parts::<OauthSecrets>(old_secret), parts::<OauthSecrets>(&secret.0))
+                    (parse_parts::<OauthSecrets>(old_secret), parse_parts::<OauthSecrets>(&secret.0))
                 {
                     new.client_secret = new.client_secret.or(old.client_secret);
                     secret = Secret::of_parts(&new)?;
                 }
             }
             (Source::Vault, Source::Vault) if credential.signs() => {
-                let has_token =
-                    |secret: &str| parts::<AwsKey>(secret).is_some_and(|key| key.session_token.is_some());
+                let has_token = |secret: &str| {
+                    parse_parts::<AwsKey>(secret).is_some_and(|key| key.session_token.is_some())
+                };
                 if has_token(old_secret) && !has_token(&secret.0) {
                     losses.push("the AWS session token, which is for the old key".into());
                 }
@@ -73,7 +74,7 @@ impl Contents {
         Ok(Rotation { credential, secret, losses })
     }
 
-    /// Returns the credential as it is afterwards.
+    /// Carries out a planned rotation, and returns the credential as it is afterwards.
     pub fn rotate(&mut self, Rotation { credential, secret, .. }: Rotation) -> Result<Credential, Error> {
         self.set_secret(credential.id, secret)?;
         self.credential_mut(credential.label.as_str())?.clone_from(&credential);

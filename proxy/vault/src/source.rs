@@ -9,7 +9,7 @@ use zeroize::Zeroizing;
 
 use crate::{Error, Place, Secret, Site};
 
-/// None of this is secret: `credential list` shows it.
+/// Where the secret that is sent comes from. None of this is itself secret: `credential list` shows it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(tag = "from", rename_all = "snake_case")]
 pub enum Source {
@@ -50,24 +50,26 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// A secret goes there, so the rules for any binding hold.
+    /// Parses the URL. A secret is sent there, so it must meet the same rules as a [`Site`].
     pub fn new(url: &str) -> Result<Self, Error> {
         Site::new(url, Place::Bearer).map(|site| Self { origin: site.origin, path: site.prefix })
     }
 }
 
+/// How to obtain an access token from an OAuth server.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Oauth {
     pub endpoint: Endpoint,
-    /// The grant is a refresh token, and not the client's credentials alone.
+    /// Whether the grant is a refresh token, rather than the client's credentials alone.
     pub refreshes: bool,
     pub client_id: String,
-    /// The client's secret goes into the form, and not into Basic authentication.
+    /// Whether the client's secret goes into the form, rather than into Basic authentication.
     pub secret_in_form: bool,
-    /// More of the form, such as `scope`.
+    /// Further fields of the form, such as `scope`.
     pub fields: Vec<(String, String)>,
 }
 
+/// What the vault stores for an OAuth credential.
 #[derive(Serialize, Deserialize)]
 pub struct OauthSecrets {
     pub refresh_token: Option<Zeroizing<String>>,
@@ -75,7 +77,7 @@ pub struct OauthSecrets {
 }
 
 impl OauthSecrets {
-    /// One secret a line: the refresh token if the grant has one, then the client's secret.
+    /// Reads one secret from each line: the refresh token if the grant has one, then the client's secret.
     pub(crate) fn parse(
         text: &str,
         refreshes: bool,
@@ -83,6 +85,7 @@ impl OauthSecrets {
     ) -> Result<Self, Error> {
         let lines = text.lines().filter(|line| !line.trim().is_empty());
         let mut lines = lines.map(|line| read_line(line).map(|secret| secret.0));
+        // Without any line, the error is the usual one for an empty secret.
         let first = lines.next().unwrap_or_else(|| Secret::token("").map(|secret| secret.0))?;
         match (refreshes, lines.next().transpose()?, lines.next()) {
             (true, client_secret, None) => Ok(Self { refresh_token: Some(first), client_secret }),
@@ -109,6 +112,7 @@ impl SecretCommand {
         words.into_iter().find(|word| word != "env" && !word.contains('=')).unwrap_or_else(|| "sh".into())
     }
 
+    /// Builds the process, which runs in `/` with no variables but the stored ones.
     pub fn to_process(&self) -> std::process::Command {
         let mut command = std::process::Command::new("/bin/sh");
         command.args(["-c", &self.line]).env_clear().current_dir("/");

@@ -8,13 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
+/// A public key that identifies an SSH host, or a certificate authority for hosts.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct HostKey {
-    /// In OpenSSH's form, without a comment.
+    /// The key in OpenSSH's form, without a comment.
     pub key: String,
-    /// Its type and SHA-256.
+    /// The key's type and SHA-256 digest.
     pub fingerprint: String,
-    /// It signs host certificates, and is not a host's own.
+    /// Whether the key signs host certificates, rather than being a host's own key.
     pub is_authority: bool,
 }
 
@@ -24,6 +25,7 @@ impl fmt::Display for HostKey {
     }
 }
 
+/// An account on an SSH host. It is parsed from, and displayed as, `USER@HOST[:PORT]`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SshAccess {
     pub user: String,
@@ -33,7 +35,7 @@ pub struct SshAccess {
     pub jump: Option<CredentialId>,
     pub public_key: String,
     pub certificate: Option<String>,
-    /// Empty until a person has confirmed one.
+    /// The pinned host keys. There are none until a person has confirmed one.
     pub host_keys: Vec<HostKey>,
 }
 
@@ -49,7 +51,7 @@ impl SshAccess {
         }
     }
 
-    /// `USER@HOST[:PORT]`.
+    /// Formats `USER@HOST[:PORT]`, leaving out the default port.
     pub fn address(user: &str, host: &Host, port: u16) -> String {
         if port == 22 {
             format!("{user}@{}", host.in_url())
@@ -68,11 +70,10 @@ impl FromStr for SshAccess {
             .ok_or_else(|| Error::Invalid("expected USER@HOST or USER@HOST:PORT".into()))?;
         Self::check_user(user)?;
         let (host, port) = Host::with_port(host).map_err(|error| Error::Invalid(error.to_string()))?;
-        let (user, port) = (user.to_owned(), port.unwrap_or(22));
         Ok(Self {
-            user,
+            user: user.to_owned(),
             host,
-            port,
+            port: port.unwrap_or(22),
             jump: None,
             public_key: String::new(),
             certificate: None,

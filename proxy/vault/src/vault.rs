@@ -9,12 +9,12 @@ use postern_types::{CredentialId, LogId, file, random};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
-use crate::file::{Key, Wrapping, encode, spare_of};
-use crate::live::Live;
+use crate::file::{Key, WrappedKey, encode, spare_path};
 use crate::mask::KnownSecrets;
+use crate::token_cache::TokenCache;
 use crate::{Contents, Credential, Error, Managed, Passphrase, SealedVault, Secrets, UnlockKey, VaultHeader};
 
-/// The gateway's places in the log. They move without a person, and without raising the generation.
+/// The gateway's positions in the log. They move without a person, and without raising the generation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogCursors {
     /// Where an unlock starts to read, to learn about earlier sessions and calls.
@@ -24,10 +24,11 @@ pub struct LogCursors {
     /// The collector has taken or refused every event up to this one. Without it, the export repeats some.
     #[serde(default)]
     pub answered_through: u64,
-    /// From the first event that the collector refused for good to the last.
+    /// The range from the first to the last event that the collector refused permanently.
     pub refused: Option<postern_audit::Range>,
 }
 
+/// The sealed part of the vault file. The names under which its fields are stored are part of the format.
 #[derive(Clone, Serialize, Deserialize)]
 struct Body {
     generation: u64,
@@ -37,17 +38,20 @@ struct Body {
     reading_seed: Key,
     fingerprint_key: Key,
     contents: Contents,
-    marks: LogCursors,
+    #[serde(rename = "marks")]
+    cursors: LogCursors,
 }
 
-/// The key that seals the vault, and its wrapping under the passphrase.
+/// The key that seals the vault, in the clear and wrapped under the passphrase.
 pub struct Keys {
     key: Key,
-    wrapping: Wrapping,
+    wrapped: WrappedKey,
 }
 
 impl Keys {
-    /// With a new key, since an earlier copy of the vault and its passphrase would give away the old one.
+    /// Generates a key and wraps it under `passphrase`, which needs at least 8 characters.
+    ///
+    /// The key is always new, because an earlier copy of the vault and its passphrase would give away the old one.
     pub fn new(passphrase: &Passphrase) -> Result<Self, Error> {
         if passphrase.character_count() < 8 {
             let message =
@@ -55,14 +59,15 @@ impl Keys {
             return Err(Error::Invalid(message.into()));
         }
         let key = Zeroizing::new(random());
-        Ok(Self { wrapping: Wrapping::new(passphrase, &key)?, key })
+        Ok(Self { wrapped: WrappedKey::new(passphrase, &key)?, key })
     }
 }
 
+/// An unlocked vault. Its secrets are in memory until it is dropped.
 pub struct Vault {
     path: PathBuf,
     keys: Keys,
-    live: BTreeMap<CredentialId, Arc<Live>>,
+    token_caches: BTreeMap<CredentialId, Arc<TokenCache>>,
     known: Arc<KnownSecrets>,
     body: Body,
     checkpoint: Checkpoint,
@@ -75,24 +80,22 @@ fn log_keys(log_id: LogId, body: &Body) -> Result<Arc<LogKeys>, Error> {
 }
 
 impl Vault {
-    /// A vault with new keys, at generation 0. It reaches the disk with its first change.
+    /// Creates a vault with new keys, at generation 0. It reaches the disk with its first change.
     pub fn new(path: &Path, passphrase: &Passphrase, contents: Contents) -> Result<Self, Error> {
-        let [identity_seed, reading_seed, fingerprint_key] = [(); 3].map(|()| Zeroizing::new(random()));
-        let marks = LogCursors::default();
         let body = Body {
             generation: 0,
             last_change: None,
-            identity_seed,
-            reading_seed,
-            fingerprint_key,
+            identity_seed: Zeroizing::new(random()),
+            reading_seed: Zeroizing::new(random()),
+            fingerprint_key: Zeroizing::new(random()),
             contents,
-            marks,
+            cursors: LogCursors::default(),
         };
         let log_keys = log_keys(LogId::random(), &body)?;
         Ok(Self {
             path: path.to_owned(),
             keys: Keys::new(passphrase)?,
-            live: BTreeMap::new(),
+            token_caches: BTreeMap::new(),
             known: Arc::default(),
             body,
             checkpoint: log_keys.first_checkpoint(),
@@ -100,18 +103,18 @@ impl Vault {
         })
     }
 
-    /// Takes as long as Argon2id does.
-    pub fn open(sealed: SealedVault, opener: UnlockKey<'_>) -> Result<Self, Error> {
-        let (key, body) = sealed.unseal(opener)?;
-        let SealedVault { public, path, wrapping, .. } = sealed;
+    /// Decrypts the vault and authenticates its header. With a passphrase, this blocks while Argon2id runs.
+    pub fn open(sealed: SealedVault, unlock_key: UnlockKey<'_>) -> Result<Self, Error> {
+        let (key, body) = sealed.unseal(unlock_key)?;
+        let SealedVault { public, path, wrapped, .. } = sealed;
         let Ok(body) = serde_json::from_slice::<Body>(&body) else {
             return Err(Error::Damaged { path, cause: "its contents cannot be parsed" });
         };
         Ok(Self {
             log_keys: log_keys(public.log.log_id, &body)?,
             path,
-            keys: Keys { key, wrapping },
-            live: body.contents.secrets.keys().map(|id| (*id, Arc::default())).collect(),
+            keys: Keys { key, wrapped },
+            token_caches: body.contents.secrets.keys().map(|id| (*id, Arc::default())).collect(),
             known: Arc::default(),
             body,
             checkpoint: public.checkpoint,
@@ -120,35 +123,38 @@ impl Vault {
 
     /// A test of the passphrase that does not touch the disk, and can run without holding the vault.
     pub fn passphrase_check(&self) -> impl FnOnce(&Passphrase) -> bool + use<> {
-        let wrapping = self.keys.wrapping.clone();
-        move |passphrase| wrapping.opens_with(passphrase)
+        let wrapped = self.keys.wrapped.clone();
+        move |passphrase| wrapped.opens_with(passphrase)
     }
 
     pub fn contents(&self) -> &Contents {
         &self.body.contents
     }
 
+    /// A number that rises with each change that a person makes.
     pub fn generation(&self) -> u64 {
         self.body.generation
     }
 
+    /// The event that describes the change to the current generation.
     pub fn last_change(&self) -> Option<&Event> {
         self.body.last_change.as_ref()
     }
 
     pub fn cursors(&self) -> LogCursors {
-        self.body.marks
+        self.body.cursors
     }
 
     pub fn log_keys(&self) -> Arc<LogKeys> {
         self.log_keys.clone()
     }
 
+    /// The part of the vault that is stored in the clear.
     pub fn public(&self) -> VaultHeader {
-        self.public_of(&self.body, self.checkpoint)
+        self.header_for(&self.body, self.checkpoint)
     }
 
-    fn public_of(&self, body: &Body, checkpoint: Checkpoint) -> VaultHeader {
+    fn header_for(&self, body: &Body, checkpoint: Checkpoint) -> VaultHeader {
         let contents = &body.contents;
         VaultHeader {
             log: self.log_keys.public(),
@@ -161,21 +167,26 @@ impl Vault {
         }
     }
 
+    /// Copies the current secrets for the gate. Tokens and masking state stay shared with the vault.
     pub fn secrets(&self) -> Secrets {
         let contents = &self.body.contents;
         let all = contents.credentials().iter().filter_map(|credential| {
-            Some((credential, contents.secrets.get(&credential.id)?, self.live.get(&credential.id)?.clone()))
+            Some((
+                credential,
+                contents.secrets.get(&credential.id)?,
+                self.token_caches.get(&credential.id)?.clone(),
+            ))
         });
         Secrets::new(all, &self.known, &*self.body.fingerprint_key)
     }
 
     pub fn has_keychain(&self) -> bool {
-        self.keys.wrapping.has_keychain()
+        self.keys.wrapped.has_keychain()
     }
 
     /// Lets this key open the vault too, in place of any earlier one.
     pub fn set_keychain(&mut self, keychain_key: Option<&Key>) -> Result<(), Error> {
-        self.keys.wrapping.set_keychain(keychain_key, &self.keys.key)?;
+        self.keys.wrapped.set_keychain(keychain_key, &self.keys.key)?;
         self.save_with_spare(self.body.clone())
     }
 
@@ -186,11 +197,11 @@ impl Vault {
             file::remove_temporary_files(folder)
                 .map_err(|cause| Error::Io { path: folder.to_owned(), cause })?;
         }
-        let path = spare_of(&self.path);
+        let path = spare_path(&self.path);
         file::remove(&path).map_err(|cause| Error::Io { path, cause })
     }
 
-    /// Returns the keys that it had. The new ones reach the disk with the next change.
+    /// Replaces the keys and returns the old ones. The new ones reach the disk with the next change.
     pub fn replace_keys(&mut self, keys: Keys) -> Keys {
         std::mem::replace(&mut self.keys, keys)
     }
@@ -200,20 +211,19 @@ impl Vault {
         // A token does not outlive the secret that it was obtained with. The same command may print a new one.
         let is_rotated =
             |id| matches!(&event, Event::CredentialRotated(change) if change.credential_id == id);
-        let live = contents.secrets.iter().map(|(id, secret)| {
-            let kept = self
-                .live
-                .get(id)
-                .filter(|_| self.body.contents.secrets.get(id) == Some(secret) && !is_rotated(*id));
-            (*id, kept.cloned().unwrap_or_default())
-        });
-        let live = live.collect();
+        let mut token_caches = BTreeMap::new();
+        for (id, secret) in &contents.secrets {
+            let is_unchanged = self.body.contents.secrets.get(id) == Some(secret) && !is_rotated(*id);
+            let cache = self.token_caches.get(id).filter(|_| is_unchanged);
+            token_caches.insert(*id, cache.cloned().unwrap_or_default());
+        }
         self.save_with_spare(Body { generation, last_change: Some(event), contents, ..self.body.clone() })?;
-        self.live = live;
+        self.token_caches = token_caches;
         Ok(())
     }
 
-    /// Root's doing, and so no change of generation. It holds in memory even if it cannot be saved yet.
+    /// Stores the managed policies. Root changed them, so the generation stays. They take effect in memory even
+    /// if they cannot be saved yet.
     pub fn set_managed(&mut self, managed: Managed) -> Result<(), Error> {
         self.body.contents.managed = managed;
         self.save_with_spare(self.body.clone())
@@ -221,7 +231,7 @@ impl Vault {
 
     /// Saves the refresh tokens that servers have replaced. No person did that, so the generation stays.
     pub fn save_renewals(&mut self) -> Result<(), Error> {
-        let renewed = self.live.iter().filter_map(|(id, live)| Some((*id, live.renewed()?)));
+        let renewed = self.token_caches.iter().filter_map(|(id, cache)| Some((*id, cache.renewed()?)));
         let unsaved: Vec<_> =
             renewed.filter(|(id, secret)| self.body.contents.secrets.get(id) != Some(secret)).collect();
         if unsaved.is_empty() {
@@ -236,13 +246,16 @@ impl Vault {
     pub fn is_renewing(&self) -> bool {
         let mut renewable =
             self.contents().credentials().iter().filter(|credential| credential.source().may_renew());
-        renewable.any(|credential| self.live.get(&credential.id).is_some_and(|live| live.is_busy()))
+        renewable.any(|credential| {
+            self.token_caches.get(&credential.id).is_some_and(|cache| cache.is_refreshing())
+        })
     }
 
     fn save_with_spare(&mut self, body: Body) -> Result<(), Error> {
         let bytes = self.save(body, self.checkpoint)?;
-        // The change has been made. A spare that is behind would still hold what the change took away.
-        let spare = spare_of(&self.path);
+        // The change is saved, so nothing below may fail it. An outdated spare is removed, because it would still
+        // hold what the change took away.
+        let spare = spare_path(&self.path);
         if let Err(error) = file::replace(&spare, &bytes) {
             tracing::warn!("cannot write {}: {error}", spare.display());
             if let Err(error) = file::remove(&spare) {
@@ -252,20 +265,22 @@ impl Vault {
         Ok(())
     }
 
-    /// Seals the log's newest checkpoint, and the marks, unless they are sealed already.
-    pub fn set_cursors(&mut self, checkpoint: Checkpoint, marks: LogCursors) -> Result<(), Error> {
-        if (checkpoint, marks) != (self.checkpoint, self.body.marks) {
-            self.save(Body { marks, ..self.body.clone() }, checkpoint)?;
+    /// Seals the log's newest checkpoint, and the cursors, unless they are sealed already.
+    pub fn set_cursors(&mut self, checkpoint: Checkpoint, cursors: LogCursors) -> Result<(), Error> {
+        if (checkpoint, cursors) != (self.checkpoint, self.body.cursors) {
+            self.save(Body { cursors, ..self.body.clone() }, checkpoint)?;
         }
         Ok(())
     }
 
     fn save(&mut self, body: Body, checkpoint: Checkpoint) -> Result<Vec<u8>, Error> {
-        let plain =
+        let plaintext =
             Zeroizing::new(serde_json::to_vec(&body).map_err(|error| Error::Invalid(error.to_string()))?);
-        let bytes = encode(&self.keys.key, &self.keys.wrapping, &self.public_of(&body, checkpoint), &plain)?;
+        let bytes =
+            encode(&self.keys.key, &self.keys.wrapped, &self.header_for(&body, checkpoint), &plaintext)?;
         file::replace(&self.path, &bytes).map_err(|cause| Error::Io { path: self.path.clone(), cause })?;
-        (self.body, self.checkpoint) = (body, checkpoint);
+        self.body = body;
+        self.checkpoint = checkpoint;
         Ok(bytes)
     }
 }

@@ -11,12 +11,12 @@ use parking_lot::Mutex;
 use postern_types::{CredentialId, Host};
 use zeroize::Zeroizing;
 
-use super::forms::{Form, forms_of};
+use super::encodings::{Encoding, encodings_of};
 use super::matcher::Matcher;
 use crate::{Credential, Source};
 
 /// How many stored secrets of one credential are remembered, and how many tokens.
-const REMEMBERED: usize = 64;
+const MAX_REMEMBERED: usize = 64;
 
 /// Tokens are counted apart, so that they never displace the secret that they were obtained with.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,15 +25,15 @@ pub(crate) enum SecretKind {
     Obtained,
 }
 
-struct Remembered {
+struct KnownSecret {
     secret: Zeroizing<String>,
-    forms: Vec<Arc<Form>>,
+    encodings: Vec<Arc<Encoding>>,
 }
 
 struct Entry {
     credential: Credential,
-    /// Oldest first.
-    secrets: BTreeMap<SecretKind, VecDeque<Remembered>>,
+    /// Each queue has its oldest secret first.
+    secrets: BTreeMap<SecretKind, VecDeque<KnownSecret>>,
 }
 
 impl Entry {
@@ -51,7 +51,7 @@ impl Entry {
 #[derive(Default)]
 struct State {
     entries: BTreeMap<CredentialId, Entry>,
-    /// One for each set of credentials that has been asked for since the last change.
+    /// There is one matcher for each set of credentials that has been asked for since the last change.
     matchers: BTreeMap<Vec<CredentialId>, Arc<Matcher>>,
 }
 
@@ -60,7 +60,7 @@ impl State {
         let matcher = self.matchers.entry(ids).or_insert_with_key(|ids| {
             let entries = ids.iter().filter_map(|id| self.entries.get(id));
             let secrets = entries.flat_map(|entry| entry.secrets.values().flatten());
-            Arc::new(Matcher::new(secrets.flat_map(|secret| secret.forms.iter().cloned()).collect()))
+            Arc::new(Matcher::new(secrets.flat_map(|secret| secret.encodings.iter().cloned()).collect()))
         });
         matcher.clone()
     }
@@ -76,7 +76,7 @@ pub(super) struct HostSecrets {
 #[derive(Default)]
 pub(crate) struct KnownSecrets {
     state: Mutex<State>,
-    /// Rises with each change, so that a response which is under way can learn of a new secret.
+    /// This rises with each change, so that a response which is under way can learn of a new secret.
     version: AtomicU64,
 }
 
@@ -96,11 +96,12 @@ impl KnownSecrets {
             let position = known.iter().position(|known| known.secret == secret);
             let earlier = position.and_then(|position| known.remove(position));
             has_changed |= earlier.is_none();
-            known.push_back(
-                earlier
-                    .unwrap_or_else(|| Remembered { forms: forms_of(&secret, credential.sites()), secret }),
-            );
-            if known.len() > REMEMBERED {
+            let newest = earlier.unwrap_or_else(|| KnownSecret {
+                encodings: encodings_of(&secret, credential.sites()),
+                secret,
+            });
+            known.push_back(newest);
+            if known.len() > MAX_REMEMBERED {
                 known.pop_front();
             }
         }
@@ -114,10 +115,11 @@ impl KnownSecrets {
         self.version.load(Ordering::Acquire)
     }
 
-    /// None if no credential concerns `host`.
+    /// Returns the secrets to mask in responses from `host`, or `None` if no credential concerns `host`.
     pub(super) fn of_host(&self, host: &Host) -> Option<HostSecrets> {
         let mut state = self.state.lock();
-        let (mut ids, mut are_signing_keys) = (Vec::new(), true);
+        let mut ids = Vec::new();
+        let mut are_signing_keys = true;
         for entry in state.entries.values().filter(|entry| entry.concerns(host)) {
             ids.push(entry.credential.id);
             are_signing_keys &= entry.credential.signs();
@@ -136,6 +138,6 @@ impl KnownSecrets {
             state.matcher_for(ids)
         };
         let found = matcher.scan(bytes).found;
-        super::fill(bytes, &found);
+        super::mask_ranges(bytes, &found);
     }
 }

@@ -1,6 +1,6 @@
 //! Masks secrets, at equal length, in bytes that arrive piece by piece.
 
-mod forms;
+mod encodings;
 mod known;
 mod matcher;
 mod prefilter;
@@ -12,7 +12,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use forms::{OPENING, forms_of};
+use encodings::{PREFIX_LENGTH, encodings_of};
 pub(crate) use known::{KnownSecrets, SecretKind};
 use matcher::Matcher;
 use postern_types::Host;
@@ -24,7 +24,7 @@ fn is_masked(byte: u8) -> bool {
     byte == MASK || unescape::is_dropped(byte)
 }
 
-fn fill(bytes: &mut [u8], ranges: &[Range<usize>]) {
+fn mask_ranges(bytes: &mut [u8], ranges: &[Range<usize>]) {
     for range in ranges {
         for byte in bytes.get_mut(range.clone()).unwrap_or_default() {
             if !is_masked(*byte) {
@@ -50,11 +50,12 @@ pub struct Masker {
     has_only_signing_keys: bool,
     /// The end of the stream so far, where it may be the start of a secret.
     tail: Vec<u8>,
-    /// The same, with the secrets that were complete in it masked.
+    /// A copy of `tail`, with the secrets that were complete in it masked.
     masked_tail: Vec<u8>,
     /// How much of `tail` has been passed on already.
     released: usize,
-    tail_has_opening: bool,
+    /// Whether `tail` holds the whole prefix of an encoding, which is unlikely to be chance.
+    tail_has_prefix: bool,
     has_found_secret: bool,
 }
 
@@ -67,14 +68,16 @@ impl Masker {
             tail: Vec::new(),
             masked_tail: Vec::new(),
             released: 0,
-            tail_has_opening: false,
+            tail_has_prefix: false,
             has_found_secret: false,
         }
     }
 
     /// Returns a masker for secrets that belong to no site.
     pub fn of<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Self {
-        Self::new(Matcher::new(secrets.into_iter().flat_map(|secret| forms_of(secret, &[])).collect()).into())
+        Self::new(
+            Matcher::new(secrets.into_iter().flat_map(|secret| encodings_of(secret, &[])).collect()).into(),
+        )
     }
 
     pub(crate) fn for_host(known: &Arc<KnownSecrets>, host: &Host) -> Option<Self> {
@@ -92,7 +95,7 @@ impl Masker {
 
     /// Returns a masker for a new stream, with the secrets that both have now.
     pub fn union(&self, other: &Self) -> Self {
-        Self::new(Matcher::new([self.matcher.forms(), other.matcher.forms()].concat()).into())
+        Self::new(Matcher::new([self.matcher.encodings(), other.matcher.encodings()].concat()).into())
     }
 
     /// Whether all of its secrets are AWS keys, which sign requests and are not sent in them.
@@ -100,7 +103,7 @@ impl Masker {
         self.has_only_signing_keys
     }
 
-    fn learn_new_secrets(&mut self) {
+    fn update_matcher(&mut self) {
         if let Some(subscription) = &mut self.subscription
             && subscription.version != subscription.known.version()
             && let Some(secrets) = subscription.known.of_host(&subscription.host)
@@ -112,9 +115,9 @@ impl Masker {
 
     /// Masks a value that is complete, such as a header. Returns whether it held a secret.
     pub fn mask_whole(&mut self, bytes: &mut [u8]) -> bool {
-        self.learn_new_secrets();
+        self.update_matcher();
         let found = self.matcher.scan(bytes).found;
-        fill(bytes, &found);
+        mask_ranges(bytes, &found);
         !found.is_empty()
     }
 
@@ -125,28 +128,29 @@ impl Masker {
 
     /// Takes the next piece, and returns what is safe to pass on. A borrowed result is a part of `piece`.
     pub fn push<'a>(&mut self, piece: &'a [u8]) -> Cow<'a, [u8]> {
-        self.learn_new_secrets();
+        self.update_matcher();
         let mut bytes = if self.tail.is_empty() {
             Cow::Borrowed(piece)
         } else {
             Cow::Owned([&self.tail, piece].concat())
         };
         let scan = self.matcher.scan(&bytes);
-        let safe = scan.unfinished.unwrap_or(bytes.len());
-        self.tail = bytes.split_at(safe).1.to_vec();
-        self.tail_has_opening = scan.has_opening;
+        let safe_length = scan.unfinished.unwrap_or(bytes.len());
+        self.tail = bytes.split_at(safe_length).1.to_vec();
+        self.tail_has_prefix = scan.has_prefix;
         self.has_found_secret |= !scan.found.is_empty();
         if !self.masked_tail.is_empty() || !scan.found.is_empty() {
             let bytes = bytes.to_mut();
             bytes.split_at_mut(self.masked_tail.len()).0.copy_from_slice(&self.masked_tail);
-            fill(bytes, &scan.found);
+            mask_ranges(bytes, &scan.found);
         }
-        self.masked_tail = bytes.split_at(safe).1.to_vec();
+        self.masked_tail = bytes.split_at(safe_length).1.to_vec();
 
         // The end of a line may be the end of an event, which must not wait because of a chance letter.
-        let end = if piece.ends_with(b"\n") && !self.holds_likely_secret() { bytes.len() } else { safe };
+        let end =
+            if piece.ends_with(b"\n") && !self.holds_likely_secret() { bytes.len() } else { safe_length };
         let passed = self.released.min(end)..end;
-        self.released = self.released.max(end) - safe;
+        self.released = self.released.max(end) - safe_length;
         match bytes {
             Cow::Borrowed(bytes) => Cow::Borrowed(bytes.get(passed).unwrap_or_default()),
             Cow::Owned(mut bytes) => {
@@ -169,7 +173,8 @@ impl Masker {
 
     /// Whether the stream so far ends with more of a secret's start than chance would explain.
     pub fn holds_likely_secret(&self) -> bool {
-        self.tail_has_opening && self.masked_tail.iter().filter(|byte| !is_masked(**byte)).count() >= OPENING
+        self.tail_has_prefix
+            && self.masked_tail.iter().filter(|byte| !is_masked(**byte)).count() >= PREFIX_LENGTH
     }
 
     /// Whether a few bytes are held that [`Masker::release`] would give up.
@@ -177,13 +182,15 @@ impl Masker {
         self.held() > 0 && !self.holds_likely_secret()
     }
 
-    /// For a stream that has gone quiet. A message may end with the first bytes of a secret by chance,
+    /// Returns the held bytes of a stream that has gone quiet, unless they are likely to start a secret.
+    ///
+    /// A message may end with the first bytes of a secret by chance,
     /// and its reader must not wait for ever. If the rest of the secret does follow, that is masked.
     pub fn release(&mut self) -> Vec<u8> {
         if self.can_release() { self.finish() } else { Vec::new() }
     }
 
-    /// What was held back when the stream, or one of its messages, ended. If the rest of a secret follows
+    /// Returns the held bytes when the stream or one of its messages ends. If the rest of a secret follows
     /// in the next message, that is masked.
     pub fn finish(&mut self) -> Vec<u8> {
         let released = std::mem::replace(&mut self.released, self.tail.len());

@@ -1,26 +1,27 @@
-//! Finds the few places at which a form can start, so that most bytes are never looked at one by one.
+//! Finds the few places at which an encoding can start, so that most bytes are never looked at one by one.
 //!
-//! Either a form begins with a long stretch that has no escape, or it has an escape early on. The first kind
-//! is found by sampling: four bytes out of every stride are looked up among the forms' own groups of four.
+//! Either an encoding begins with a long stretch that has no escape, or it has an escape early on. The first kind
+//! is found by sampling: four bytes out of every stride are looked up among the encodings' own groups of four.
 //! The second kind is found by going from escape to escape, and looking at what comes before each.
-//! Both are skipped in a block that has no run of characters as long as a form, as in compressed data.
+//! Both are skipped in a block that has no run of characters as long as an encoding, as in compressed data.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::forms::Form;
+use super::encodings::Encoding;
 use super::unescape::{first_byte_of_escape, is_dropped, starts_escape};
 
-const GRAM: usize = 4;
-/// How much of each form is sampled. More would lengthen the stride, and the search after each hit.
+/// A gram is a group of this many bytes in a row, which is the unit of sampling.
+const GRAM_LENGTH: usize = 4;
+/// How much of each encoding is sampled. More would lengthen the stride, and the search after each hit.
 const MAX_SAMPLED: usize = 32;
-/// How many bytes in a row are tested to tell whether they can be part of a form.
-const PROBE: usize = 6;
+/// How many bytes in a row are tested to tell whether they can be part of an encoding.
+const PROBE_LENGTH: usize = 6;
 const PROBES_PER_BLOCK: usize = 48;
 /// Four characters take up no more than this in UTF-16 with a line break among them.
 const MAX_GRAM_BYTES: usize = 14;
 /// The most bytes that one character may take up. Twice escaped with `\u` and then in UTF-16, it has 72.
-pub(super) const MAX_SPELLING: usize = 128;
+pub(super) const MAX_BYTES_PER_CHARACTER: usize = 128;
 /// The most bytes that follow the start of an escape, when that is escaped again, before another starts.
 const MAX_ESCAPE_TAIL: usize = 32;
 
@@ -43,7 +44,7 @@ impl BitSet {
     }
 }
 
-fn pair(first: u8, second: u8) -> usize {
+fn pair_index(first: u8, second: u8) -> usize {
     u16::from_be_bytes([first, second]).into()
 }
 
@@ -53,34 +54,39 @@ fn repeats_backslash(bytes: &[u8], index: usize) -> bool {
 }
 
 pub(super) struct Prefilter {
-    /// The bytes that can be part of a form, escaped or not.
+    /// The bytes that can be part of an encoding, escaped or not.
     alphabet: [bool; 256],
-    /// The pairs of bytes with which a form can start.
+    /// The pairs of bytes with which an encoding can start.
     pairs: BitSet,
-    /// Hashes of each four bytes in a row among the first `sampled` of a form.
+    /// Hashes of each four bytes in a row among the first `sampled_length` of an encoding.
     grams: BitSet,
     gram_bits: u32,
-    sampled: usize,
+    sampled_length: usize,
 }
 
 impl Prefilter {
-    /// No form may be shorter than `shortest`.
-    pub fn new(forms: &[Arc<Form>], shortest: usize) -> Self {
-        let sampled = shortest.min(MAX_SAMPLED);
+    /// No encoding may be shorter than `shortest`.
+    pub fn new(encodings: &[Arc<Encoding>], shortest: usize) -> Self {
+        let sampled_length = shortest.min(MAX_SAMPLED);
         // About one sample in a hundred is then a false hit.
-        let gram_bits = (forms.len() * sampled * 128).next_power_of_two().ilog2().clamp(12, 24);
-        let (alphabet, pairs, grams) = ([false; 256], BitSet::new(16), BitSet::new(gram_bits));
-        let mut filter = Self { alphabet, pairs, grams, gram_bits, sampled };
+        let gram_bits = (encodings.len() * sampled_length * 128).next_power_of_two().ilog2().clamp(12, 24);
+        let mut filter = Self {
+            alphabet: [false; 256],
+            pairs: BitSet::new(16),
+            grams: BitSet::new(gram_bits),
+            gram_bits,
+            sampled_length,
+        };
         for byte in (0..=u8::MAX).filter(u8::is_ascii_alphanumeric).chain(*b"-_.~+/=%\\&#;\0\r\n") {
             filter.add_to_alphabet(byte);
         }
-        for form in forms {
-            filter.insert(&form.text);
-            filter.insert(&form.written);
+        for encoding in encodings {
+            filter.insert(&encoding.text);
+            filter.insert(&encoding.written);
         }
         for second in 0..=u8::MAX {
             for first in *b"%\\&" {
-                filter.pairs.insert(pair(first, second));
+                filter.pairs.insert(pair_index(first, second));
             }
         }
         filter
@@ -93,17 +99,17 @@ impl Prefilter {
         match *text {
             [first, second, ..] => {
                 for second in [second, b'%', b'\\', b'&', 0, b'\r', b'\n'] {
-                    self.pairs.insert(pair(first, second));
+                    self.pairs.insert(pair_index(first, second));
                 }
             }
             [first] => {
                 for second in 0..=u8::MAX {
-                    self.pairs.insert(pair(first, second));
+                    self.pairs.insert(pair_index(first, second));
                 }
             }
             [] => {}
         }
-        for gram in text.get(..self.sampled).unwrap_or(text).array_windows() {
+        for gram in text.get(..self.sampled_length).unwrap_or(text).array_windows() {
             self.grams.insert(self.hash(*gram));
         }
     }
@@ -114,7 +120,7 @@ impl Prefilter {
         }
     }
 
-    fn hash(&self, gram: [u8; GRAM]) -> usize {
+    fn hash(&self, gram: [u8; GRAM_LENGTH]) -> usize {
         (u32::from_le_bytes(gram).wrapping_mul(0x9e37_79b1) >> (32 - self.gram_bits)) as usize
     }
 
@@ -122,11 +128,11 @@ impl Prefilter {
         self.alphabet.get(usize::from(byte)) == Some(&true)
     }
 
-    /// Calls `found` for each place in `range` at which the next two bytes, or the last one, can start a form.
+    /// Calls `found` for each place in `range` at which the next two bytes, or the last one, can start an encoding.
     pub fn each_start_in(&self, bytes: &[u8], range: Range<usize>, found: &mut impl FnMut(usize)) {
         for start in range {
             let Some(first) = bytes.get(start) else { return };
-            if self.pairs.contains(pair(*first, bytes.get(start + 1).copied().unwrap_or(0)))
+            if self.pairs.contains(pair_index(*first, bytes.get(start + 1).copied().unwrap_or(0)))
                 && !repeats_backslash(bytes, start)
             {
                 found(start);
@@ -134,16 +140,16 @@ impl Prefilter {
         }
     }
 
-    /// Calls `found` for at least each place at which a whole form starts, in no particular order.
+    /// Calls `found` for at least each place at which a whole encoding starts, in no particular order.
     pub fn each_likely_start(&self, bytes: &[u8], found: &mut impl FnMut(usize)) {
-        if self.sampled < GRAM {
+        if self.sampled_length < GRAM_LENGTH {
             return self.each_start_in(bytes, 0..bytes.len(), found);
         }
-        if self.sampled < 2 * PROBE {
+        if self.sampled_length < 2 * PROBE_LENGTH {
             return self.search_block(bytes, 0..bytes.len(), found);
         }
-        // A form that starts anywhere in a stride covers the probe that begins with the stride's last byte.
-        let stride = self.sampled - PROBE + 1;
+        // An encoding that starts anywhere in a stride covers the probe that begins with the stride's last byte.
+        let stride = self.sampled_length - PROBE_LENGTH + 1;
         for start in (0..bytes.len()).step_by(stride * PROBES_PER_BLOCK) {
             let block = start..bytes.len().min(start + stride * PROBES_PER_BLOCK);
             let mut probes = block.clone().step_by(stride);
@@ -154,20 +160,22 @@ impl Prefilter {
     }
 
     fn is_probe_in_alphabet(&self, bytes: &[u8], index: usize) -> bool {
-        let Some(probe) = bytes.get(index..).and_then(<[u8]>::first_chunk::<PROBE>) else { return false };
+        let Some(probe) = bytes.get(index..).and_then(<[u8]>::first_chunk::<PROBE_LENGTH>) else {
+            return false;
+        };
         // Testing all of them without a branch is faster than stopping at the first that fails.
-        probe.iter().fold(*probe != [0; PROBE], |all, byte| all & self.is_in_alphabet(*byte))
+        probe.iter().fold(*probe != [0; PROBE_LENGTH], |all, byte| all & self.is_in_alphabet(*byte))
     }
 
-    /// Calls `found` for at least each place in `block` at which a whole form starts.
+    /// Calls `found` for at least each place in `block` at which a whole encoding starts.
     fn search_block(&self, bytes: &[u8], block: Range<usize>, found: &mut impl FnMut(usize)) {
-        let stride = self.sampled - GRAM + 1;
+        let stride = self.sampled_length - GRAM_LENGTH + 1;
         let mut start = block.start;
         while start < block.end
             && let Some(rest) = bytes.get(start + stride - 1..)
             && let Some(gram) = rest.first_chunk()
         {
-            if self.is_sample_in_form(*gram, rest) {
+            if self.is_sample_in_encoding(*gram, rest) {
                 self.each_start_in(bytes, start..start + stride, found);
             }
             start += stride;
@@ -182,12 +190,12 @@ impl Prefilter {
         }
     }
 
-    /// The most bytes that the sampled part of a form takes up if it has no escape.
+    /// The most bytes that the sampled part of an encoding takes up if it has no escape.
     fn sampled_bytes(&self) -> usize {
-        2 * self.sampled + MAX_GRAM_BYTES
+        2 * self.sampled_length + MAX_GRAM_BYTES
     }
 
-    fn is_sample_in_form(&self, mut gram: [u8; GRAM], rest: &[u8]) -> bool {
+    fn is_sample_in_encoding(&self, mut gram: [u8; GRAM_LENGTH], rest: &[u8]) -> bool {
         // Tests all four bytes at once for one below 0x0e, as those that are dropped are.
         let word = u32::from_le_bytes(gram);
         if word.wrapping_sub(0x0e0e_0e0e) & !word & 0x8080_8080 != 0 {
@@ -205,7 +213,7 @@ impl Prefilter {
         self.grams.contains(self.hash(gram))
     }
 
-    /// Where a form can start whose first escape is at `escape`.
+    /// Returns where an encoding can start if its first escape is at `escape`.
     fn starts_before_escape(&self, bytes: &[u8], escape: usize) -> Option<Range<usize>> {
         let (before, rest) = bytes.split_at(escape);
         if !self.is_in_alphabet(*rest.get(1)?) || repeats_backslash(bytes, escape) {
@@ -213,12 +221,13 @@ impl Prefilter {
         }
         let end = match first_byte_of_escape(rest) {
             Some(byte) if !self.is_in_alphabet(byte) => return None,
-            Some(byte) if !self.pairs.contains(pair(byte, 0)) => escape,
+            Some(byte) if !self.pairs.contains(pair_index(byte, 0)) => escape,
             _ => escape + 1,
         };
         let mut kept =
             before.iter().enumerate().rev().take(MAX_GRAM_BYTES).filter(|(_, byte)| !is_dropped(**byte));
-        let (mut gram, mut start) = ([0; GRAM], escape);
+        let mut gram = [0; GRAM_LENGTH];
+        let mut start = escape;
         for slot in gram.iter_mut().rev() {
             match kept.next() {
                 Some((index, byte)) if self.is_in_alphabet(*byte) && !starts_escape(*byte) => {
@@ -235,11 +244,12 @@ impl Prefilter {
         Some(start..end)
     }
 
-    /// The earliest place at which a form of up to `longest` characters can start and not end within `bytes`.
+    /// The earliest place at which an encoding of up to `longest` characters can start and not end within `bytes`.
     /// This depends on the kinds of the bytes, and not on whether they are those of a secret.
     pub fn earliest_unfinished(&self, bytes: &[u8], longest: usize) -> usize {
-        let earliest = bytes.len().saturating_sub(longest * MAX_SPELLING);
-        let (mut allowance, mut following) = (longest + MAX_ESCAPE_TAIL, None);
+        let earliest = bytes.len().saturating_sub(longest * MAX_BYTES_PER_CHARACTER);
+        let mut allowance = longest + MAX_ESCAPE_TAIL;
+        let mut following = None;
         for (index, byte) in bytes.iter().enumerate().skip(earliest).rev() {
             let is_escape = starts_escape(*byte);
             let decoded = if is_escape { first_byte_of_escape(bytes.split_at(index).1) } else { None };

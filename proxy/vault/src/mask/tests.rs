@@ -53,8 +53,8 @@ fn check_real_encoders(secret: &str) {
         }
         for pieces in cuts {
             let cut = in_pieces(masker.clone(), pieces);
-            // Less than an opening is passed on at once when a piece ends with a line break.
-            let allowed = if encoded.contains(&b'\n') { OPENING - 1 } else { 0 };
+            // Less than a prefix is passed on at once when a piece ends with a line break.
+            let allowed = if encoded.contains(&b'\n') { PREFIX_LENGTH - 1 } else { 0 };
             let differences = cut.iter().zip(&whole).filter(|(a, b)| a != b).count();
             assert!(cut.len() == whole.len() && differences <= allowed, "{name}: {}", cut.escape_ascii());
         }
@@ -83,12 +83,12 @@ fn a_short_password_is_masked_as_real_encoders_write_it() {
 
 #[test]
 fn a_secret_is_masked_wherever_the_stream_is_cut() {
-    for form in [SECRET, "sk-9f%252FZq%252B7%2520x%253DLm%25260Tt", r"sk-9f\\\/Zq&#43;7 x=Lm\\u00260Tt"] {
-        let text = format!("sk-9 s{form}{form}, then\\n{form} sk-");
+    for encoding in [SECRET, "sk-9f%252FZq%252B7%2520x%253DLm%25260Tt", r"sk-9f\\\/Zq&#43;7 x=Lm\\u00260Tt"] {
+        let text = format!("sk-9 s{encoding}{encoding}, then\\n{encoding} sk-");
         for cut in 0..text.len() {
             let (start, end) = text.as_bytes().split_at(cut);
             let masked = String::from_utf8(in_pieces(masker(), [start, end])).unwrap();
-            assert_eq!(masked, text.replace(form, &"*".repeat(form.len())));
+            assert_eq!(masked, text.replace(encoding, &"*".repeat(encoding.len())));
         }
     }
 }

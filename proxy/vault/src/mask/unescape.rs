@@ -29,7 +29,7 @@ static ENTITIES: LazyLock<BTreeMap<&[u8], String>> = LazyLock::new(|| {
     let ascii = ASCII_ENTITIES.split(' ').filter_map(|entry| entry.split_once('='));
     let ascii = ascii.map(|(name, text)| (name.as_bytes(), text.to_owned()));
     let latin1 = LATIN1_ENTITIES.split(' ').zip('\u{a0}'..);
-    ascii.chain(latin1.map(|(name, letter)| (name.as_bytes(), letter.to_string()))).collect()
+    ascii.chain(latin1.map(|(name, character)| (name.as_bytes(), character.to_string()))).collect()
 });
 
 pub(super) fn starts_escape(byte: u8) -> bool {
@@ -54,7 +54,7 @@ pub(super) fn first_byte_of_escape(bytes: &[u8]) -> Option<u8> {
     };
     let byte = match parse_escape(bytes.get(..length)?) {
         Escape::Byte(byte) => byte,
-        Escape::Char(letter) => letter.encode_utf8(&mut [0; 4]).bytes().next()?,
+        Escape::Char(character) => character.encode_utf8(&mut [0; 4]).bytes().next()?,
         Escape::Text(text) => text.bytes().next()?,
         Escape::Incomplete | Escape::Invalid | Escape::Surrogate(_) => return None,
     };
@@ -81,21 +81,21 @@ enum Escape {
     Surrogate(u16),
 }
 
-fn number(digits: &[u8], radix: u32) -> Option<u32> {
+fn parse_number(digits: &[u8], radix: u32) -> Option<u32> {
     digits
         .iter()
         .try_fold(0u32, |sum, digit| sum.checked_mul(radix)?.checked_add(char::from(*digit).to_digit(radix)?))
 }
 
 fn parse_escape(bytes: &[u8]) -> Escape {
-    let hex = |digits: &[u8], length: usize, complete: fn(u32) -> Escape| match number(digits, 16) {
+    let hex = |digits: &[u8], length: usize, complete: fn(u32) -> Escape| match parse_number(digits, 16) {
         Some(value) if digits.len() == length => complete(value),
         Some(_) if digits.len() < length => Escape::Incomplete,
         _ => Escape::Invalid,
     };
     let reference = |digits: &[u8], radix| {
-        let letter = number(digits, radix).filter(|code| *code != 0).and_then(char::from_u32);
-        letter.map_or(Escape::Invalid, Escape::Char)
+        let character = parse_number(digits, radix).filter(|code| *code != 0).and_then(char::from_u32);
+        character.map_or(Escape::Invalid, Escape::Char)
     };
     match bytes {
         [b'%', digits @ ..] | [b'\\', b'x', digits @ ..] => hex(digits, 2, |byte| Escape::Byte(byte as u8)),
@@ -204,10 +204,10 @@ impl Unescaper {
             Escape::Incomplete => return,
             Escape::Invalid => return self.settle(),
             Escape::Byte(byte) => &[byte],
-            Escape::Char(letter) => letter.encode_utf8(&mut buffer).as_bytes(),
+            Escape::Char(character) => character.encode_utf8(&mut buffer).as_bytes(),
             Escape::Text(text) => text.as_bytes(),
-            Escape::Surrogate(unit) => match self.pair_with(unit) {
-                Some(letter) => letter.encode_utf8(&mut buffer).as_bytes(),
+            Escape::Surrogate(unit) => match self.combine_surrogates(unit) {
+                Some(character) => character.encode_utf8(&mut buffer).as_bytes(),
                 None => &[],
             },
         };
@@ -217,7 +217,7 @@ impl Unescaper {
         }
     }
 
-    fn pair_with(&mut self, unit: u16) -> Option<char> {
+    fn combine_surrogates(&mut self, unit: u16) -> Option<char> {
         let high = self.high_surrogate.replace(unit)?;
         char::decode_utf16([high, unit]).next()?.ok()
     }

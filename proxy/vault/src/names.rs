@@ -1,0 +1,80 @@
+//! The validated names that belong to a credential: its label, its variables and its placeholder.
+
+use std::fmt;
+use std::str::FromStr;
+
+use postern_types::random;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
+/// Defines a string type that can be made only by parsing. `$rule` is the error for text that is not valid.
+macro_rules! validated_string {
+    ($(#[$doc:meta])* $name:ident, $rule:literal, $is_valid:expr) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
+        pub struct $name(String);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = &'static str;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                let is_valid: fn(&str) -> bool = $is_valid;
+                if is_valid(text) { Ok(Self(text.to_owned())) } else { Err($rule) }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+/// Whether `text` has 1 to 128 characters, each an ASCII letter, a digit or one of `punctuation`.
+pub(crate) fn is_word(text: &str, punctuation: &str) -> bool {
+    (1..=128).contains(&text.len())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+validated_string!(
+    /// What people and policies call a credential.
+    Label,
+    "a label has up to 128 letters, digits, `-`, `_` and `.`, and starts with a letter or digit",
+    |text| is_word(text, "-_.") && text.starts_with(|c: char| c.is_ascii_alphanumeric())
+);
+
+validated_string!(
+    /// The environment variable that carries a placeholder to the agent.
+    Variable,
+    "a variable's name has letters, digits and `_`, and does not start with a digit",
+    |text| is_word(text, "_") && !text.starts_with(|c: char| c.is_ascii_digit())
+);
+
+validated_string!(
+    /// What the agent holds instead of a secret. It chooses among credentials and grants nothing.
+    Placeholder,
+    "a placeholder has letters, digits, `-` and `_`",
+    |text| is_word(text, "-_")
+);
+
+impl Placeholder {
+    /// Generates a placeholder in Postern's own format.
+    pub fn random() -> Self {
+        Self(format!("postern_placeholder_{}", hex::encode(random::<10>())))
+    }
+
+    /// Generates a placeholder that looks like a service's own tokens, and still has `POSTERN` in it.
+    pub(crate) fn shaped(prefix: &str, length: usize) -> Self {
+        const ALPHABET: &[u8; 32] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZ234567";
+        let letters = random::<128>()
+            .into_iter()
+            .filter_map(|byte| ALPHABET.get(usize::from(byte % 32)).copied().map(char::from));
+        Self(prefix.chars().chain("POSTERN".chars().chain(letters).take(length)).collect())
+    }
+}

@@ -1,0 +1,163 @@
+//! Where a secret may be sent, and in which part of a request.
+
+use std::fmt;
+
+use postern_types::{Host, Origin, RequestPath, Scheme};
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::names::is_word;
+
+/// The one place in a request where a secret goes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "place", rename_all = "snake_case")]
+pub enum Place {
+    /// The secret follows `Bearer` in the `Authorization` header.
+    Bearer,
+    /// The secret is the whole value of this header.
+    Header { name: String },
+    /// The secret is this user's password in Basic authentication.
+    Basic { user: String },
+    /// The secret is the value of this query parameter.
+    Query { name: String },
+    /// No secret is sent: the request is signed anew, with AWS Signature Version 4.
+    Aws,
+}
+
+impl Place {
+    /// The name by which policy and the log know this place.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Bearer => "bearer",
+            Self::Header { .. } => "header",
+            Self::Basic { .. } => "basic",
+            Self::Query { .. } => "query",
+            Self::Aws => "aws",
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), String> {
+        /// These headers route or frame a request, or end at the proxy.
+        const RESERVED_HEADERS: [&str; 11] = [
+            "accept-encoding",
+            "connection",
+            "content-length",
+            "expect",
+            "host",
+            "keep-alive",
+            "proxy-authorization",
+            "te",
+            "trailer",
+            "transfer-encoding",
+            "upgrade",
+        ];
+        match self {
+            Self::Header { name } if !is_word(name, "-_.") => {
+                Err("give only the header's name, such as X-Api-Key".into())
+            }
+            Self::Header { name } if RESERVED_HEADERS.contains(&name.to_ascii_lowercase().as_str()) => {
+                Err(format!("the header {name} steers the request itself and cannot carry a secret"))
+            }
+            Self::Query { name } if !is_word(name, "-_.") => {
+                Err("give only the query field's name, such as api_key".into())
+            }
+            Self::Basic { user } if user.contains(|c: char| c == ':' || c.is_control()) => {
+                Err("give only the user's name, without a colon; the password is read as the secret".into())
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// URLs that a secret may be sent to, and how.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Site {
+    pub origin: Origin,
+    /// Whether the site covers the subdomains of the origin's host instead of that host itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub subdomains: bool,
+    pub prefix: RequestPath,
+    #[serde(flatten)]
+    pub place: Place,
+}
+
+impl Site {
+    /// Parses an `https` URL prefix. Only a site for AWS may have a host that starts with `*.`.
+    pub fn new(url: &str, place: Place) -> Result<Self, Error> {
+        let (url, subdomains) = match url.trim().split_once("://*.") {
+            Some((scheme, rest)) => (format!("{scheme}://{rest}"), true),
+            None => (url.trim().to_owned(), false),
+        };
+        let (origin, prefix) = postern_types::origin_and_path(&url)
+            .map_err(|reason| Error::Invalid(format!("the URL cannot be used: {reason}")))?;
+        let site = Self { origin, subdomains, prefix, place };
+        site.check()?;
+        Ok(site)
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if self.origin.scheme != Scheme::Https {
+            return Err(Error::Invalid(
+                "a secret is sent only over verified TLS, so the URL must start with https://".into(),
+            ));
+        }
+        if self.subdomains && self.place != Place::Aws {
+            return Err(Error::Invalid("a secret is sent only to hosts that are named; give each with a --url of its own, without a wildcard".into()));
+        }
+        self.place.check().map_err(Error::Invalid)
+    }
+
+    pub(crate) fn covers_host(&self, host: &Host) -> bool {
+        if self.subdomains {
+            host.domains().skip(1).any(|domain| self.origin.host.domains().next() == Some(domain))
+        } else {
+            self.origin.host == *host
+        }
+    }
+
+    /// Whether the secret may be sent to this origin and path.
+    pub fn covers(&self, origin: &Origin, path: &RequestPath) -> bool {
+        (self.origin.scheme, self.origin.port) == (origin.scheme, origin.port)
+            && self.covers_host(&origin.host)
+            && path.is_under(&self.prefix)
+    }
+}
+
+impl fmt::Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let wildcard = if self.subdomains { "*." } else { "" };
+        write!(f, "{}://{wildcard}{}{}", self.origin.scheme, self.origin.authority(), self.prefix)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_site_covers_its_scheme_host_port_and_prefix_only() {
+        let site = Site::new("https://API.test/v1", Place::Bearer).unwrap();
+        let covers = |origin: &str, path: &str| site.covers(&origin.parse().unwrap(), &path.parse().unwrap());
+        assert!(covers("https://api.test:443", "/v1/users"));
+        assert!(!covers("http://api.test:443", "/v1/users"));
+        assert!(!covers("https://api.test:8443", "/v1/users"));
+        assert!(!covers("https://x.api.test", "/v1/users"));
+        assert!(!covers("https://api.test", "/v10"));
+    }
+
+    #[test]
+    fn unusable_bindings_are_refused_without_repeating_them() {
+        for url in [
+            "http://a.test",
+            "a.test",
+            "https://me:hunter2@a.test",
+            "https://a.test/?key=hunter2",
+            "https://*.test",
+        ] {
+            assert!(!Site::new(url, Place::Bearer).unwrap_err().to_string().contains("hunter2"), "{url}");
+        }
+        for name in ["Host", "X-Key: abc", ""] {
+            assert!(Site::new("https://a.test", Place::Header { name: name.into() }).is_err(), "{name}");
+        }
+    }
+}
