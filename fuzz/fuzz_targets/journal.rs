@@ -13,7 +13,7 @@ static LOG: LazyLock<(PathBuf, TrustAnchors)> = LazyLock::new(|| {
     let folder = tempfile::tempdir().unwrap().keep();
     let keys = Arc::new(LogKeys::from_seeds(LogId::random(), &[1; 32], &[2; 32]).unwrap());
     let log = Log::open(&folder, keys.public(), keys.first_checkpoint(), BootId::random()).unwrap();
-    log.attest(keys.clone(), None).unwrap();
+    log.start_signing(keys.clone(), None).unwrap();
     log.append(Event::GatewayStopped {});
     log.flush().unwrap();
     let checkpoint = log.health().borrow().checkpoint;
