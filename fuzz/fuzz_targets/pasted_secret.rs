@@ -1,7 +1,7 @@
 //! No pasted text makes reading a secret or a `.env` file panic, and a plain token is always taken.
 #![no_main]
 
-use postern_vault::{Credential, Place, Reading, Secret, dotenv};
+use postern_vault::{Credential, Place, InputMode, Secret, dotenv};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     dotenv::parse(text);
@@ -9,7 +9,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     for place in [Place::Bearer, Place::Basic { user: "me".into() }, Place::Aws] {
         let credential =
             Credential::for_urls("api".parse().unwrap(), &["https://a.test".into()], &place).unwrap();
-        let secret = Secret::from_person(&credential, text, Reading::Pasted);
+        let secret = Secret::from_person(&credential, text, InputMode::Pasted);
         assert!(secret.is_ok() || !is_plain || place == Place::Aws);
     }
 });

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use postern_types::Origin;
-use postern_vault::{Label, Reading, SshAccess, Variable};
+use postern_vault::{InputMode, Label, SshAccess, Variable};
 
 #[derive(Subcommand)]
 pub enum CredentialCommand {
@@ -148,8 +148,8 @@ pub struct SecretArguments {
 }
 
 impl SecretArguments {
-    pub fn reading(&self) -> Reading {
-        if self.verbatim { Reading::Verbatim } else { Reading::Pasted }
+    pub fn input_mode(&self) -> InputMode {
+        if self.verbatim { InputMode::Verbatim } else { InputMode::Pasted }
     }
 }
 

@@ -7,7 +7,7 @@ use postern_daemon::control::{CredentialEdit, NewSecret, Operation, Status, Vaul
 use postern_types::file;
 use postern_vault::dotenv::{self, Statement};
 use postern_vault::presets::{self, Preset};
-use postern_vault::{AwsKey, Credential, Reading, Secret};
+use postern_vault::{AwsKey, Credential, InputMode, Secret};
 use serde_json::json;
 use zeroize::Zeroizing;
 
@@ -94,7 +94,8 @@ fn secret_of(preset: &Preset, credential: &Credential, lines: &[Line]) -> Result
         aws_key(&preset_lines)?
     } else if let Some(other) = preset_lines.iter().find(|other| other.value != first.value) {
         // Two encrypted copies of one value also differ. The encryption is then the better cause to report.
-        Secret::from_person(credential, &first.value, Reading::Pasted).map_err(|error| error.to_string())?;
+        Secret::from_person(credential, &first.value, InputMode::Pasted)
+            .map_err(|error| error.to_string())?;
         return Err(format!(
             "{} and {} differ; add the right one with `credential add {}`",
             first.name, other.name, credential.label
@@ -102,7 +103,7 @@ fn secret_of(preset: &Preset, credential: &Credential, lines: &[Line]) -> Result
     } else {
         first.value.clone()
     };
-    Secret::from_person(credential, &secret, Reading::Pasted).map_err(|error| error.to_string())?;
+    Secret::from_person(credential, &secret, InputMode::Pasted).map_err(|error| error.to_string())?;
 
     let names_other_host = |line: &&Line| {
         preset.elsewhere.iter().any(|other| other.as_str() == line.name)

@@ -58,7 +58,7 @@ impl PipedSecret {
     /// takes only for the passphrase, and this much can be told before that is asked for.
     pub fn check(&self, arguments: &SecretArguments) -> Result<(), CommandError> {
         match &self.0 {
-            Some(text) => Ok(Secret::check_for_any_credential(text, arguments.reading())?),
+            Some(text) => Ok(Secret::check_for_any_credential(text, arguments.input_mode())?),
             None => Ok(()),
         }
     }
@@ -142,7 +142,7 @@ async fn test_command(
     let command = SecretCommand { line: line.to_owned().into(), environment };
 
     let result =
-        unless_interrupted(postern_daemon::try_secret_command(&command, credential, arguments.reading()))
+        unless_interrupted(postern_daemon::try_secret_command(&command, credential, arguments.input_mode()))
             .await;
     result.map_err(CommandError::failed)?.map_err(|reason| {
         CommandError::refused(format!(

@@ -35,7 +35,7 @@ pub use file::{SealedVault, UnlockKey, VaultHeader};
 pub use mask::Masker;
 pub use names::{Label, Placeholder, Variable};
 pub use passphrase::Passphrase;
-pub use paste::Reading;
+pub use paste::InputMode;
 pub use refresh::RefreshGuard;
 pub use rotation::Rotation;
 pub use secret::Secret;

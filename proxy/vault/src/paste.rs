@@ -59,9 +59,9 @@ const MAX_WRAPPINGS: usize = 8;
 const QUOTES: [(char, char); 7] =
     [('"', '"'), ('\'', '\''), ('`', '`'), ('“', '”'), ('‘', '’'), ('„', '“'), ('«', '»')];
 
-/// How the text that a person gave is taken.
+/// Whether the text that a person gave is cleaned up or stored as it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reading {
+pub enum InputMode {
     /// What surrounds a pasted secret is removed, and a doubtful text is refused.
     Pasted,
     /// Only the whitespace around the text is removed.
@@ -136,8 +136,8 @@ impl SecretExtractor {
         Self { shape, own_names: names }
     }
 
-    fn read(&self, text: &str, reading: Reading) -> Result<Secret, Error> {
-        if reading == Reading::Verbatim {
+    fn read(&self, text: &str, input_mode: InputMode) -> Result<Secret, Error> {
+        if input_mode == InputMode::Verbatim {
             return Secret::token(text);
         }
         let secret = self.extract(text)?;
@@ -249,43 +249,43 @@ fn unquote(text: &str) -> Option<&str> {
 impl Secret {
     /// Finds the secret for `credential` in a text that a person gave: a token, a password, an AWS key or the secrets
     /// of an OAuth grant. It is not for private keys.
-    pub fn from_person(credential: &Credential, text: &str, reading: Reading) -> Result<Self, Error> {
+    pub fn from_person(credential: &Credential, text: &str, input_mode: InputMode) -> Result<Self, Error> {
         let token_extractor = SecretExtractor::new(credential, SecretShape::Token);
         if credential.signs() {
-            let text = match reading {
-                Reading::Pasted => Zeroizing::new(INVISIBLE.replace_all(text, "").into_owned()),
-                Reading::Verbatim => Zeroizing::new(text.to_owned()),
+            let text = match input_mode {
+                InputMode::Pasted => Zeroizing::new(INVISIBLE.replace_all(text, "").into_owned()),
+                InputMode::Verbatim => Zeroizing::new(text.to_owned()),
             };
-            let key = AwsKey::parse_with(&text, |part| token_extractor.read(part, reading))?;
-            if reading == Reading::Pasted {
+            let key = AwsKey::parse_with(&text, |part| token_extractor.read(part, input_mode))?;
+            if input_mode == InputMode::Pasted {
                 key.check_session_token()?;
             }
             return Self::of_parts(&key);
         }
         if let Source::Oauth(oauth) = credential.source() {
             let first_line = text.trim().lines().next().unwrap_or_default();
-            if oauth.refreshes && reading == Reading::Pasted && CLIENT_SECRET_LINE.is_match(first_line) {
+            if oauth.refreshes && input_mode == InputMode::Pasted && CLIENT_SECRET_LINE.is_match(first_line) {
                 return Err(doubtful(
                     "the first line is named as the client secret; give the refresh token first",
                 ));
             }
             return Self::of_parts(&OauthSecrets::parse(text, oauth.refreshes, |line| {
-                token_extractor.read(line, reading)
+                token_extractor.read(line, input_mode)
             })?);
         }
-        SecretExtractor::new(credential, SecretShape::of(credential)).read(text, reading)
+        SecretExtractor::new(credential, SecretShape::of(credential)).read(text, input_mode)
     }
 
     /// Refuses a text that [`Secret::from_person`] would refuse whatever the credential is. A text of several
     /// lines may be a key, and is let through.
-    pub fn check_for_any_credential(text: &str, reading: Reading) -> Result<(), Error> {
+    pub fn check_for_any_credential(text: &str, input_mode: InputMode) -> Result<(), Error> {
         if text.trim().contains('\n') || text.trim_start().starts_with('{') {
             return Ok(());
         }
         let extractor = SecretExtractor { shape: SecretShape::Authorization, own_names: Vec::new() };
-        match reading {
-            Reading::Pasted => extractor.extract(text)?,
-            Reading::Verbatim => Self::token(text)?,
+        match input_mode {
+            InputMode::Pasted => extractor.extract(text)?,
+            InputMode::Verbatim => Self::token(text)?,
         };
         Ok(())
     }
@@ -299,7 +299,7 @@ impl Secret {
         {
             return Err(doubtful(&format!("it {cause}; have the command print the secret alone")));
         }
-        Self::from_person(credential, output, Reading::Pasted)?;
+        Self::from_person(credential, output, InputMode::Pasted)?;
         Ok(())
     }
 }
@@ -326,7 +326,7 @@ mod tests {
     }
 
     fn read(place: Place, text: &str) -> Result<String, String> {
-        match Secret::from_person(&credential(place), text, Reading::Pasted) {
+        match Secret::from_person(&credential(place), text, InputMode::Pasted) {
             Ok(secret) => Ok(secret.0.to_string()),
             Err(error) => Err(error.to_string()),
         }
@@ -406,7 +406,7 @@ mod tests {
         ] {
             let message = read(place.clone(), text).unwrap_err();
             assert!(message.contains(cause) && !message.contains("hunter2"), "{text}: {message}");
-            assert_eq!(*Secret::from_person(&credential(place), text, Reading::Verbatim).unwrap().0, text);
+            assert_eq!(*Secret::from_person(&credential(place), text, InputMode::Verbatim).unwrap().0, text);
         }
     }
 

@@ -4,7 +4,7 @@ use postern_audit::{Change, CredentialChange, Event, PresenceEvidence};
 use postern_gate::CommandError;
 use postern_gate::snapshot::CommandFailure;
 use postern_ssh::keys;
-use postern_vault::{Access, Contents, Credential, HostKey, Reading, Secret, Source, presets};
+use postern_vault::{Access, Contents, Credential, HostKey, InputMode, Secret, Source, presets};
 use zeroize::Zeroizing;
 
 use super::VaultService;
@@ -96,8 +96,8 @@ fn pin(credential: &mut Credential, host_keys: Vec<HostKey>) -> Result<(), Comma
 /// Checks a new secret for `credential`, and notes there what may be known of it.
 fn secret_for(credential: &mut Credential, new: NewSecret) -> Result<Secret, CommandError> {
     match (new, &mut credential.access) {
-        (NewSecret::Text(text), _) => secret_in_text(credential, text, Reading::Pasted),
-        (NewSecret::Verbatim(text), _) => secret_in_text(credential, text, Reading::Verbatim),
+        (NewSecret::Text(text), _) => secret_in_text(credential, text, InputMode::Pasted),
+        (NewSecret::Verbatim(text), _) => secret_in_text(credential, text, InputMode::Verbatim),
         (NewSecret::GeneratedKey, Access::Ssh(access)) => {
             let key = keys::generate()?;
             keys::describe(access, &key)?;
@@ -120,7 +120,7 @@ fn secret_for(credential: &mut Credential, new: NewSecret) -> Result<Secret, Com
 fn secret_in_text(
     credential: &mut Credential,
     text: Zeroizing<String>,
-    reading: Reading,
+    input_mode: InputMode,
 ) -> Result<Secret, CommandError> {
     match &mut credential.access {
         Access::Ssh(access) => {
@@ -135,7 +135,7 @@ fn secret_in_text(
         Access::Http { source: source @ Source::Command { .. }, .. } => *source = Source::Vault,
         Access::Http { .. } | Access::Proxy { .. } => {}
     }
-    Ok(Secret::from_person(credential, &text, reading)?)
+    Ok(Secret::from_person(credential, &text, input_mode)?)
 }
 
 type EventFor = fn(CredentialChange) -> Event;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use postern_types::file;
-use postern_vault::{AwsKey, Credential, Reading, Secret, SecretCommand};
+use postern_vault::{AwsKey, Credential, InputMode, Secret, SecretCommand};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
@@ -122,7 +122,7 @@ fn readable_stderr(stderr: &[u8], output: &[u8]) -> Zeroizing<String> {
 pub async fn try_secret_command(
     command: &SecretCommand,
     credential: &Credential,
-    reading: Reading,
+    input_mode: InputMode,
 ) -> Result<(), String> {
     let mut output = Zeroizing::new(Vec::new());
     let pass_on = |chunk: &[u8]| {
@@ -130,11 +130,11 @@ pub async fn try_secret_command(
     };
     execute(command, &mut output, pass_on).await?;
     parse_token(&output, credential.signs())?;
-    match reading {
-        Reading::Pasted => {
+    match input_mode {
+        InputMode::Pasted => {
             Secret::check_command_output(credential, &decode_output(&output)?).map_err(unusable)
         }
-        Reading::Verbatim => Ok(()),
+        InputMode::Verbatim => Ok(()),
     }
 }
 
