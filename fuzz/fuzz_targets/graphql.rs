@@ -2,7 +2,7 @@
 #![no_main]
 
 use postern_inspect::graphql::operations;
-use postern_types::GraphqlOperation;
+use postern_types::{Graphql, GraphqlOperation};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     operations(text, "", b"");
@@ -12,9 +12,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     }
     if operations("", "application/graphql", text.as_bytes()).is_some() {
         let more = operations("", "application/graphql", format!("{text}\nmutation {{ a: b }}").as_bytes());
-        let is_added = |one: &postern_policy::Graphql| {
-            one.operation == GraphqlOperation::Mutation && one.fields.contains("b")
-        };
+        let is_added =
+            |found: &Graphql| found.operation == GraphqlOperation::Mutation && found.fields.contains("b");
         assert!(more.is_none_or(|all| all.iter().any(is_added)));
     }
 });
