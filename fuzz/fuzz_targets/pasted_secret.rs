@@ -1,7 +1,7 @@
 //! No pasted text makes reading a secret or a `.env` file panic, and a plain token is always taken.
 #![no_main]
 
-use postern_vault::{Credential, Place, InputMode, Secret, dotenv};
+use postern_vault::{Credential, InputMode, Place, Secret, dotenv};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     dotenv::parse(text);
