@@ -249,9 +249,10 @@ fn no_index_is_saved_of_what_was_read_from_a_journal() {
 #[test]
 fn without_a_journal_commits_go_to_the_file() {
     let mut fixture = Fixture::start();
-    fs::create_dir_all(fixture.journal()).unwrap();
+    // The folder is not empty, or the writer would remove it and take its name.
+    fs::create_dir_all(fixture.journal().join("obstacle")).unwrap();
     fixture.commit("awaited", Destination::Journal).unwrap();
-    fs::remove_dir(fixture.journal()).unwrap();
+    fs::remove_dir_all(fixture.journal()).unwrap();
     let report = verified(&fixture.crashed(), vec![fixture.writer.checkpoint()]);
     assert_eq!((report.state, report.last_seq), (State::Intact, 1));
 }
