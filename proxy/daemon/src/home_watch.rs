@@ -50,10 +50,10 @@ async fn next_change(services: &Arc<Services>, socket: FileId) -> Finding {
         match services.blocking(move |services| inspect(services, socket)).await {
             Ok(Finding::Unchanged) => was_failing = false,
             Ok(finding) => return finding,
-            Err(failure) => {
+            Err(error) => {
                 if !was_failing {
                     tracing::error!(
-                        "`postern lock` could not reach this gateway, so it locks itself: {failure}"
+                        "`postern lock` could not reach this gateway, so it locks itself: {error}"
                     );
                 }
                 was_failing = true;
@@ -72,9 +72,9 @@ fn inspect(services: &Services, socket: FileId) -> Result<Finding, CommandError>
         return Ok(Finding::HomeLost(loss));
     }
     if LastBoot::live_process(home).is_none_or(|process| process.pid != std::process::id())
-        && let Err(failure) = LastBoot::write(home, &services.gate, false)
+        && let Err(error) = LastBoot::write(home, &services.gate, false)
     {
-        tracing::debug!("cannot restore the record of this gateway's process: {failure}");
+        tracing::debug!("cannot restore the record of this gateway's process: {error}");
     }
     if Socket::id_in(home).is_ok_and(|found| found == socket) {
         return Ok(Finding::Unchanged);

@@ -45,7 +45,8 @@ impl Biometrics for Arc<Mutex<Mac>> {
 #[test]
 fn only_a_fingerprint_with_the_keychains_key_unlocks_and_the_passphrase_always_does() {
     let folder = tempfile::tempdir().unwrap();
-    let (home, settings) = (Home::at(folder.path()), folder.path().join("config.toml"));
+    let home = Home::at(folder.path());
+    let settings = folder.path().join("config.toml");
     let typed = || Proof { passphrase: Passphrase::new("long enough"), from_file: false };
     std::fs::write(&settings, "[sessions]\nagents = []\n").unwrap();
     crate::init(&home, || Ok::<_, CommandError>(typed())).unwrap();
@@ -68,7 +69,7 @@ fn only_a_fingerprint_with_the_keychains_key_unlocks_and_the_passphrase_always_d
         services.vault.lock(LockCause::Command);
         services
             .presence
-            .prove(&requester(proof))
+            .verify(&requester(proof))
             .and_then(|presence| services.vault.unlock(presence, None))
             .map_err(|failure| failure.kind)
     };
@@ -96,12 +97,12 @@ fn only_a_fingerprint_with_the_keychains_key_unlocks_and_the_passphrase_always_d
     unlock(None).unwrap();
 
     std::fs::write(&settings, "[sessions]\nagents = []\n[presence]\ntouch_id = false\n").unwrap();
-    let touched = || services.presence.prove(&requester(None)).unwrap();
-    let (keys, _) = services.vault.open_evidence(&touched()).unwrap();
+    let touched = || services.presence.verify(&requester(None)).unwrap();
+    let (keys, _) = services.vault.open_log(&touched()).unwrap();
     services.vault.apply(touched(), &services.vault.draft(&touched()).unwrap().digest).unwrap();
     assert!(
         mac.lock().key.is_none()
-            && services.presence.prove(&requester(None)).is_err()
+            && services.presence.verify(&requester(None)).is_err()
             && unlock(None).is_err()
     );
 

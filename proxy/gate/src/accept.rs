@@ -37,7 +37,7 @@ pub async fn next_tcp(listener: &TcpListener) -> Accepted {
 }
 
 /// Calls `accept` until it gives a connection.
-pub(crate) async fn next<T, F: Future<Output = io::Result<T>>>(mut accept: impl FnMut() -> F) -> T {
+pub async fn next<T, F: Future<Output = io::Result<T>>>(mut accept: impl FnMut() -> F) -> T {
     loop {
         match accept().await {
             Ok(connection) => return connection,

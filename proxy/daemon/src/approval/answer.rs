@@ -1,4 +1,4 @@
-//! A person's answer to a prompt, and what it changes for good.
+//! A person's answer to a card, and what it changes permanently.
 
 use postern_audit::{Assertion, DenialCause, Method, PresenceEvidence};
 use postern_gate::CommandError;
@@ -15,113 +15,126 @@ pub(crate) struct Statement {
     card_sha256: String,
 }
 
-/// Fails if the card has gone, or has changed since it was shown.
+/// Returns the statement for an answer. Fails if the card has gone, or has changed since it was shown.
 pub(crate) fn statement_for(authority: &AuthState, given: CardAnswer) -> Result<Statement, CommandError> {
     let (approval, card) = authority.to_be_signed(given)?;
     let card_sha256 = json_digest(&card);
-    let text = passkey::statement(
-        approval.approval_id,
-        approval.session_id,
-        approval.call_id,
-        approval.scope,
-        &card_sha256,
-    );
-    Ok(Statement { text, card_sha256 })
+    Ok(Statement { text: passkey::approval_statement(&approval, &card_sha256), card_sha256 })
+}
+
+/// Returns true for "always" and "never", which add a rule to the policy.
+fn is_permanent(answer: Answer) -> bool {
+    matches!(answer, Answer::Always | Answer::Never)
 }
 
 impl Approvals {
-    /// Finds out who answers, with no more proof than the answer needs. `click` is that of an open console.
-    pub(crate) fn ask_for_answer(
+    /// Takes an answer, demanding no more proof than it needs, and returns the card without its details.
+    ///
+    /// `click` is the evidence of an open console, if the answer came from one.
+    pub(crate) fn answer(
         &self,
         requester: Requester,
         click: Option<PresenceEvidence>,
         given: CardAnswer,
     ) -> Result<Card, CommandError> {
-        let CardAnswer { approval_id: id, answer, .. } = given;
+        let CardAnswer { approval_id, answer, .. } = given;
         let pid = requester.process.pid;
-        let deny = |cause| {
-            self.gate
-                .with_authority(|authority| authority.deny(id, cause, pid))
-                .map_err(|_| CommandError::locked())?
-        };
-        if click.is_none() && answer == Answer::Deny {
-            return deny(DenialCause::Command).map(|card| Card { details: None, ..card });
-        }
+        let deny = |cause| self.with_authority(|authority| authority.deny(approval_id, cause, pid));
         if click.is_none() {
+            // Anyone may deny, since that only narrows authority.
+            if answer == Answer::Deny {
+                return Ok(Card { details: None, ..deny(DenialCause::Command)? });
+            }
             self.presence.refuse_agents(&requester)?;
         }
-        let found = self.gate.with_authority(|authority| {
-            Ok::<_, CommandError>((authority.answered_card(given)?, statement_for(authority, given)?))
-        });
-        let (card, statement) = found.map_err(|_| CommandError::locked())??;
-        let is_enough = requester.proof.is_none()
-            && requester.signed.is_none()
-            && (!card.needs_verified || answer.is_denial());
-        if let Some(click) = click.filter(|_| is_enough) {
-            return self.answer(given, click, None, pid);
+        let (card, statement) = self.with_authority(|authority| {
+            Ok((authority.answered_card(given)?, statement_for(authority, given)?))
+        })?;
+        let has_proof = requester.proof.is_some() || requester.signed.is_some();
+        if let Some(click) = click
+            && !has_proof
+            && (!card.needs_verified || answer.is_denial())
+        {
+            return self.apply(given, click, None, pid);
         }
+
         let touch_id_reason = requester.touch_id_reason.as_ref().map(|_| card.dialog_text(answer));
         let requester = Requester { touch_id_reason, statement: Some(statement.text.clone()), ..requester };
-        match self.presence.prove_unless_cancelled(&requester)? {
-            Some(presence) => {
-                let mut evidence = presence.evidence();
-                let (Method::Passkey, Some(Signed { nonce, response })) =
-                    (evidence.method, requester.signed.clone())
-                else {
-                    return self.answer(given, evidence, None, pid);
-                };
-                let (card_sha256, origin) =
-                    (statement.card_sha256.clone(), requester.console_origin()?.to_owned());
-                evidence.assertion =
-                    Some(Box::new(Assertion { approval_id: id, card_sha256, nonce, origin, response }));
-                self.answer(given, evidence, Some(statement), pid)
-            }
-            None => deny(DenialCause::UserCancelled)
-                .and(Err(CommandError::refused("Touch ID was cancelled, so the call was denied"))),
-        }
+        let Some(presence) = self.presence.verify_unless_cancelled(&requester)? else {
+            deny(DenialCause::UserCancelled)?;
+            return Err(CommandError::refused("Touch ID was cancelled, so the call was denied"));
+        };
+        let mut evidence = presence.evidence();
+        let (Method::Passkey, Some(Signed { nonce, response })) = (evidence.method, requester.signed.clone())
+        else {
+            return self.apply(given, evidence, None, pid);
+        };
+        let card_sha256 = statement.card_sha256.clone();
+        let origin = requester.console_origin()?.to_owned();
+        evidence.assertion = Some(Box::new(Assertion { approval_id, card_sha256, nonce, origin, response }));
+        self.apply(given, evidence, Some(statement), pid)
     }
 
-    /// Returns the card that was answered. `pid` is the process through which the person acted, and `signed` is
-    /// what a passkey signed. Proof takes time, so the card is checked again in the step that answers it.
-    fn answer(
+    /// Gives the answer to the gate, and then saves the rule or the host key that follows from it.
+    ///
+    /// `pid` is the process through which the person acted, and `signed` is what a passkey signed.
+    fn apply(
         &self,
         given: CardAnswer,
         evidence: PresenceEvidence,
         signed: Option<Statement>,
         pid: u32,
     ) -> Result<Card, CommandError> {
-        let CardAnswer { approval_id: id, answer, .. } = given;
-        let is_for_good = matches!(answer, Answer::Always | Answer::Never);
-        let answered = self.gate.with_authority(|authority| {
-            if signed.is_some() && signed != Some(statement_for(authority, given)?) {
-                return Err(CommandError::refused("the card changed while it was being signed; look at it again"));
-            }
-            let card = authority.answered_card(given)?;
-            if is_for_good && !card.offers_rule {
-                return Err(CommandError::refused("only a read without a credential can be answered for good"));
-            }
-            match answer {
-                Answer::Deny | Answer::Never if evidence.method == Method::PassphraseFile => {
-                    authority.deny(id, DenialCause::Command, pid)
-                }
-                Answer::Deny | Answer::Never => authority.deny(id, DenialCause::Person, pid),
-                _ if given.revision.is_none() && evidence.method != Method::PassphraseFile => Err(CommandError::refused(
-                    "this answer does not say which card was shown; give it again with the gateway's version of Postern",
-                )),
-                _ => {
-                    let shown = given.revision.map(|_| card.describe_request());
-                    authority.grant(id, answer == Answer::Once, PresenceEvidence { shown, ..evidence.clone() })
-                }
-            }
-        });
-        let card = Card { details: None, ..answered.map_err(|_| CommandError::locked())?? };
-        match (answer, &card.host_key, &card.credential) {
-            _ if is_for_good => self.vault.remember(evidence, &card.host, answer == Answer::Always)?,
-            (Answer::Approve | Answer::Once, Some(key), Some(label)) => {
-                self.vault.pin_first(evidence, label, key.clone())?
-            }
-            _ => {}
+        let card =
+            self.with_authority(|authority| grant_or_deny(authority, given, &evidence, signed, pid))?;
+        let card = Card { details: None, ..card };
+        if is_permanent(given.answer) {
+            self.vault.add_remembered_rule(evidence, &card.host, given.answer == Answer::Always)?;
+        } else if !given.answer.is_denial()
+            && let (Some(key), Some(label)) = (&card.host_key, &card.credential)
+        {
+            self.vault.pin_first_host_key(evidence, label, key.clone())?;
         }
         Ok(card)
     }
+
+    fn with_authority<T>(
+        &self,
+        step: impl FnOnce(&mut AuthState) -> Result<T, CommandError>,
+    ) -> Result<T, CommandError> {
+        self.gate.with_authority(step).map_err(|_| CommandError::locked())?
+    }
+}
+
+/// Proving presence takes time, so the card is checked again here, in the same step that answers it.
+fn grant_or_deny(
+    authority: &mut AuthState,
+    given: CardAnswer,
+    evidence: &PresenceEvidence,
+    signed: Option<Statement>,
+    pid: u32,
+) -> Result<Card, CommandError> {
+    if signed.is_some() && signed != Some(statement_for(authority, given)?) {
+        return Err(CommandError::refused("the card changed while it was being signed; look at it again"));
+    }
+    let card = authority.answered_card(given)?;
+    if is_permanent(given.answer) && !card.offers_rule {
+        return Err(CommandError::refused("only a read without a credential can be answered for good"));
+    }
+    let is_from_script = evidence.method == Method::PassphraseFile;
+    if given.answer.is_denial() {
+        let cause = if is_from_script { DenialCause::Command } else { DenialCause::Person };
+        return authority.deny(given.approval_id, cause, pid);
+    }
+    if given.revision.is_none() && !is_from_script {
+        return Err(CommandError::refused(
+            "this answer does not say which card was shown; give it again with the gateway's version of Postern",
+        ));
+    }
+    let shown = given.revision.map(|_| card.describe_request());
+    authority.grant(
+        given.approval_id,
+        given.answer == Answer::Once,
+        PresenceEvidence { shown, ..evidence.clone() },
+    )
 }

@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 
 use super::{Body, Console};
-use crate::operations::{Connection, Transport};
+use crate::operations::{Connection, json};
 use crate::protocol::{MAX_REQUEST_BYTES, Operation, Reply, Request};
 
 /// How long a page may take to send its request.
@@ -25,7 +25,7 @@ pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// Answers a POST.
 pub(super) fn answer(
     console: Arc<Console>,
-    ends: (SocketAddr, SocketAddr),
+    addresses: (SocketAddr, SocketAddr),
     request: http::Request<Incoming>,
 ) -> Response<Body> {
     let authorization = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok());
@@ -37,7 +37,7 @@ pub(super) fn answer(
             _ => Err(CommandError::refused("a request may have 1 MiB, and take 30 s")),
         }
     };
-    let mut frames = start(console, ends, token, body);
+    let mut frames = start(console, addresses, token, body);
     let frames =
         futures_util::stream::poll_fn(move |context| frames.poll_recv(context).map(|frame| frame.map(Ok)));
     let mut response = Response::new(StreamBody::new(frames).boxed());
@@ -48,21 +48,27 @@ pub(super) fn answer(
 /// Starts the operation that `request` names, and returns its replies. Dropping them tells it that the page has gone.
 pub(super) fn start(
     console: Arc<Console>,
-    ends: (SocketAddr, SocketAddr),
+    addresses: (SocketAddr, SocketAddr),
     token: Option<String>,
     request: impl Future<Output = Result<Bytes, CommandError>> + Send + 'static,
 ) -> mpsc::Receiver<Frame<Bytes>> {
     let (sender, frames) = mpsc::channel(4);
     tokio::spawn(async move {
-        let transport = Transport::Page(sender.clone());
         let answer = async {
             let browser = tokio::select! {
-                found = threads::BROWSERS.run(move || browser(ends)) => found.map_err(CommandError::failed)??,
+                found = threads::BROWSERS.run(move || identify_browser(addresses)) => found.map_err(CommandError::failed)??,
                 () = sender.closed() => return Err(CommandError::refused("the page has gone")),
             };
-            let mut connection = Connection::new(console.services.clone(), browser, transport);
-            connection.console_origin = console.origin();
-            perform(&console, connection, token, &request.await?).await
+            let request = request.await?;
+            let sign_in = token.and_then(|token| console.find_sign_in(&token, browser));
+            let connection = Connection::from_page(
+                console.services.clone(),
+                browser,
+                sender.clone(),
+                console.origin(),
+                sign_in,
+            );
+            perform(&console, connection, &request).await
         };
         let last =
             serde_json::to_string(&answer.await.map_or_else(Reply::Failed, Reply::Done)).unwrap_or_default();
@@ -71,7 +77,7 @@ pub(super) fn start(
     frames
 }
 
-fn browser((client, server): (SocketAddr, SocketAddr)) -> Result<ProcessKey, CommandError> {
+fn identify_browser((client, server): (SocketAddr, SocketAddr)) -> Result<ProcessKey, CommandError> {
     let owner = postern_os::connection_owner(client, server).ok().and_then(|chain| chain.into_iter().next());
     owner.map(|process| process.instance.key).ok_or_else(|| {
         CommandError::refused(
@@ -80,7 +86,7 @@ fn browser((client, server): (SocketAddr, SocketAddr)) -> Result<ProcessKey, Com
     })
 }
 
-/// Whether a page may ask for it, and if so whether it must be signed in.
+/// Returns whether a page must be signed in to ask for `operation`, or `None` if a page may never ask for it.
 fn needs_sign_in(operation: &Operation) -> Option<bool> {
     use Operation::*;
     match operation {
@@ -106,36 +112,27 @@ fn needs_sign_in(operation: &Operation) -> Option<bool> {
     }
 }
 
+/// Performs one request. A sign-in then goes on as a stream of the live view, and lasts as long as that stream.
 async fn perform(
     console: &Console,
     mut connection: Connection,
-    token: Option<String>,
     request: &[u8],
 ) -> Result<Box<RawValue>, CommandError> {
-    let epoch = console.services.gate.epoch();
-    let sign_in = token.and_then(|token| console.sign_ins.lock().get(&sha256_hex(&token)).cloned());
-    connection.console = sign_in
-        .filter(|(browser, sign_in)| *browser == connection.peer && sign_in.epoch == epoch)
-        .map(|(_, sign_in)| sign_in);
-
     let request: Request = serde_json::from_slice(request)
         .map_err(|_| CommandError::refused("a field has a value that cannot be used"))?;
     match needs_sign_in(&request.operation) {
-        Some(true) if connection.console.is_none() => return Err(CommandError::refused("sign in first")),
+        Some(true) if connection.sign_in().is_none() => return Err(CommandError::refused("sign in first")),
         Some(_) => {}
         None => return Err(CommandError::refused("that is done on the command line")),
     }
     let is_signing_in = matches!(request.operation, Operation::OpenConsole);
     let done = connection.perform(Request { is_attended: false, ..request }).await?;
-    let Some(sign_in) = connection.console.clone().filter(|_| is_signing_in) else { return Ok(done) };
+    let Some(sign_in) = connection.sign_in().cloned().filter(|_| is_signing_in) else { return Ok(done) };
 
     let token = hex::encode(random::<32>());
-    console.sign_ins.lock().insert(sha256_hex(&token), (connection.peer, sign_in));
+    console.sign_ins.lock().insert(sha256_hex(&token), (connection.peer(), sign_in));
     let watching = async {
-        connection
-            .send(&[Reply::Item(serde_json::value::to_raw_value(&token).map_err(CommandError::failed)?)])
-            .await
-            .map_err(CommandError::failed)?;
+        connection.send(&[Reply::Item(json(&token)?)]).await.map_err(CommandError::failed)?;
         connection
             .perform(Request { operation: Operation::Watch, proof: None, signed: None, is_attended: false })
             .await

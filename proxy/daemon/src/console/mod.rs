@@ -1,7 +1,7 @@
 //! The browser's console: a page, and the control socket's operations over HTTP on loopback.
 //!
 //! The agent can reach this port too. It decides nothing about authority: it finds out which process is
-//! asking, keeps other origins out, and hands each request to [`Connection`].
+//! asking, keeps other origins out, and hands each request to [`crate::operations`].
 
 mod api;
 mod assets;
@@ -24,7 +24,8 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use parking_lot::Mutex;
 use postern_gate::CommandError;
-use postern_types::ProcessKey;
+use postern_gate::accept::{self, Accepted};
+use postern_types::{ProcessKey, sha256_hex};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::operations::SignIn;
@@ -33,6 +34,7 @@ use crate::services::Services;
 
 /// Pages that are signed in do not count.
 const MAX_CONNECTIONS: usize = 256;
+const MAX_BIND_ATTEMPTS: usize = 20;
 
 const HEADERS: [(&str, &str); 7] = [
     (
@@ -51,28 +53,31 @@ const HEADERS: [(&str, &str); 7] = [
 type Body = BoxBody<Bytes, Infallible>;
 
 pub(crate) struct Console {
-    /// Unset until somebody asks for the console. A new one each boot, so that no other program can have
-    /// left a service worker at this origin.
+    /// This is unset until somebody asks for the console. Each gateway takes a new port, so that no other program
+    /// can have left a service worker at this origin.
     port: Mutex<Option<u16>>,
-    /// By the digest of a page's token, with the browser's process. Each lasts as long as its page's stream.
+    /// Maps the digest of a page's token to its browser and its sign-in. An entry lasts as long as the page's stream.
     sign_ins: Mutex<HashMap<String, (ProcessKey, Arc<SignIn>)>>,
     services: Arc<Services>,
 }
 
-/// Both of localhost's addresses: whoever held the other could show the person a page of their own.
-fn bind() -> io::Result<Vec<TcpListener>> {
-    let attempts = (0..20).map(|_| {
+/// Binds a free port on both of localhost's addresses, since whoever held the other one could show the person a
+/// page of their own. Returns the port with its listeners.
+fn bind() -> io::Result<(u16, Vec<TcpListener>)> {
+    for _ in 0..MAX_BIND_ATTEMPTS {
         let v4 = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-        match TcpListener::bind((Ipv6Addr::LOCALHOST, v4.local_addr()?.port())) {
-            Ok(v6) => Ok(Some(vec![v4, v6])),
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse => Ok(None),
+        let port = v4.local_addr()?.port();
+        match TcpListener::bind((Ipv6Addr::LOCALHOST, port)) {
+            Ok(v6) => return Ok((port, vec![v4, v6])),
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {}
             Err(error) if matches!(error.raw_os_error(), Some(libc::EADDRNOTAVAIL | libc::EAFNOSUPPORT)) => {
-                Ok(Some(vec![v4]))
+                tracing::debug!("the console listens only on IPv4, since ::1 is not available");
+                return Ok((port, vec![v4]));
             }
-            Err(error) => Err(error),
+            Err(error) => return Err(error),
         }
-    });
-    attempts.filter_map(Result::transpose).next().unwrap_or(Err(io::ErrorKind::AddrInUse.into()))
+    }
+    Err(io::ErrorKind::AddrInUse.into())
 }
 
 impl Console {
@@ -84,47 +89,45 @@ impl Console {
         self.port.lock().map(|port| format!("http://{RELYING_PARTY}:{port}"))
     }
 
-    /// Returns the page's address.
+    /// Starts serving, unless it has started already, and returns the page's address.
     pub fn start(self: &Arc<Self>) -> Result<Option<String>, CommandError> {
         let mut port = self.port.lock();
-        let listen = || {
-            let (listeners, slots) = (bind()?, Arc::new(Semaphore::new(MAX_CONNECTIONS)));
-            let port =
-                listeners.first().map(TcpListener::local_addr).transpose()?.map(|address| address.port());
-            if let Some(port) = port {
-                self.services.gate.reserve_port(port);
-            }
-            for listener in listeners {
-                listener.set_nonblocking(true)?;
-                tokio::spawn(accept(
-                    Arc::downgrade(self),
-                    tokio::net::TcpListener::from_std(listener)?,
-                    slots.clone(),
-                ));
-            }
-            Ok::<_, io::Error>(port)
-        };
         if port.is_none() {
-            *port = listen()
-                .map_err(|error| CommandError::failed(format!("cannot serve the console: {error}")))?;
+            let listening = self.listen();
+            *port = Some(
+                listening
+                    .map_err(|error| CommandError::failed(format!("cannot serve the console: {error}")))?,
+            );
         }
         drop(port);
         Ok(self.origin().map(|origin| origin + "/"))
     }
+
+    fn listen(self: &Arc<Self>) -> io::Result<u16> {
+        let (port, listeners) = bind()?;
+        self.services.gate.reserve_port(port);
+        let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        for listener in listeners {
+            listener.set_nonblocking(true)?;
+            let listener = tokio::net::TcpListener::from_std(listener)?;
+            tokio::spawn(serve(Arc::downgrade(self), listener, slots.clone()));
+        }
+        Ok(port)
+    }
+
+    /// A token counts only in the browser that it was given to, and only until the next lock.
+    fn find_sign_in(&self, token: &str, browser: ProcessKey) -> Option<Arc<SignIn>> {
+        let (owner, sign_in) = self.sign_ins.lock().get(&sha256_hex(token)).cloned()?;
+        (owner == browser && sign_in.epoch() == self.services.gate.epoch()).then_some(sign_in)
+    }
 }
 
-async fn accept(console: std::sync::Weak<Console>, listener: tokio::net::TcpListener, slots: Arc<Semaphore>) {
+async fn serve(console: std::sync::Weak<Console>, listener: tokio::net::TcpListener, slots: Arc<Semaphore>) {
     while let Ok(slot) = slots.clone().acquire_owned().await {
-        let accepted = listener.accept().await;
-        let Ok((ends, stream)) =
-            accepted.and_then(|(stream, client)| Ok(((client, stream.local_addr()?), stream)))
-        else {
-            tokio::time::sleep(Duration::from_millis(50)).await;
-            continue;
-        };
+        let Accepted { stream, client, server } = accept::next_tcp(&listener).await;
+        let addresses = (client, server);
         let Some(console) = console.upgrade() else { return };
         tokio::spawn(async move {
-            let _ = stream.set_nodelay(true);
             let mut builder = hyper::server::conn::http1::Builder::new();
             builder
                 .timer(TokioTimer::new())
@@ -134,7 +137,7 @@ async fn accept(console: std::sync::Weak<Console>, listener: tokio::net::TcpList
             let _ = builder
                 .serve_connection(
                     TokioIo::new(stream),
-                    service_fn(|request| respond(console.clone(), ends, slot.clone(), request)),
+                    service_fn(|request| respond(console.clone(), addresses, slot.clone(), request)),
                 )
                 .with_upgrades()
                 .await;
@@ -142,7 +145,7 @@ async fn accept(console: std::sync::Weak<Console>, listener: tokio::net::TcpList
     }
 }
 
-fn whole(status: StatusCode, kind: &'static str, text: &'static str) -> Response<Body> {
+fn text_response(status: StatusCode, kind: &'static str, text: &'static str) -> Response<Body> {
     let mut response = Response::new(Full::from(text).boxed());
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
@@ -151,13 +154,13 @@ fn whole(status: StatusCode, kind: &'static str, text: &'static str) -> Response
 
 async fn respond(
     console: Arc<Console>,
-    ends: (SocketAddr, SocketAddr),
+    addresses: (SocketAddr, SocketAddr),
     slot: Arc<OwnedSemaphorePermit>,
     request: Request<Incoming>,
 ) -> Result<Response<Body>, Infallible> {
     let origin = console.origin().unwrap_or_default();
     let is = |name, wanted: &str| request.headers().get_all(name).iter().eq([wanted]);
-    let refused = |status, why| whole(status, "text/plain; charset=utf-8", why);
+    let refused = |status, text| text_response(status, "text/plain; charset=utf-8", text);
     let mut response = match (request.method(), request.uri().path()) {
         // Another name would be that of a site which has pointed its DNS here.
         _ if !is(HOST, origin.trim_start_matches("http://")) => {
@@ -166,11 +169,11 @@ async fn respond(
         (&Method::POST, _) | (&Method::GET, "/api") if !is(ORIGIN, &origin) => {
             refused(StatusCode::FORBIDDEN, "Only the console's own page may ask.\n")
         }
-        (&Method::POST, "/api") => api::answer(console, ends, request),
-        (&Method::GET, "/api") => websocket::accept(console, ends, slot, request)
+        (&Method::POST, "/api") => api::answer(console, addresses, request),
+        (&Method::GET, "/api") => websocket::accept(console, addresses, slot, request)
             .unwrap_or_else(|| refused(StatusCode::BAD_REQUEST, "This is not a WebSocket handshake.\n")),
         (&Method::GET, path) if let Some((kind, text)) = assets::find(path) => {
-            whole(StatusCode::OK, kind, text)
+            text_response(StatusCode::OK, kind, text)
         }
         _ => refused(StatusCode::NOT_FOUND, "There is no such page.\n"),
     };

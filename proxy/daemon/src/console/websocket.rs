@@ -31,7 +31,7 @@ const HANDSHAKE_GUID: &[u8] = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 /// Answers the opening handshake. None if `request` is not one.
 pub(super) fn accept(
     console: Arc<Console>,
-    ends: (SocketAddr, SocketAddr),
+    addresses: (SocketAddr, SocketAddr),
     slot: Arc<OwnedSemaphorePermit>,
     request: Request<Incoming>,
 ) -> Option<Response<Body>> {
@@ -49,7 +49,7 @@ pub(super) fn accept(
         .header(SEC_WEBSOCKET_ACCEPT, BASE64_STANDARD.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, &key)));
     let upgrade = hyper::upgrade::on(request);
     tokio::spawn(async move {
-        if let Err(error) = serve(console, ends, slot, upgrade).await {
+        if let Err(error) = serve(console, addresses, slot, upgrade).await {
             tracing::debug!("a WebSocket of the console failed: {error}");
         }
     });
@@ -58,7 +58,7 @@ pub(super) fn accept(
 
 async fn serve(
     console: Arc<Console>,
-    ends: (SocketAddr, SocketAddr),
+    addresses: (SocketAddr, SocketAddr),
     slot: Arc<OwnedSemaphorePermit>,
     upgrade: OnUpgrade,
 ) -> Result<(), Box<dyn Error + Send + Sync>> {
@@ -71,7 +71,7 @@ async fn serve(
     let Some(request) = tokio::time::timeout(api::REQUEST_TIMEOUT, socket.next()).await? else {
         return Ok(());
     };
-    let mut replies = api::start(console, ends, None, ready(Ok(request?.into_data())));
+    let mut replies = api::start(console, addresses, None, ready(Ok(request?.into_data())));
     let mut slot = Some(slot);
     loop {
         tokio::select! {

@@ -14,7 +14,7 @@ use super::socket;
 use crate::protocol::{Operation, Proof, Reply, Request};
 use crate::timeouts::{ANSWER_TIMEOUT, RETRY_INTERVAL};
 
-/// After this long without a word, the gateway is asked on a second connection whether it still works.
+/// After this long without an answer, the gateway is asked on a second connection whether it still works.
 const PROBE_INTERVAL: Duration = Duration::from_secs(2);
 
 /// No request waits for ever: it fails once the gateway stops answering, or at the operation's own limit.
@@ -37,7 +37,7 @@ fn time_limit(operation: &Operation) -> Duration {
         | Operation::Prune { .. }
         | Operation::Unlock { .. } => Duration::from_mins(15),
         Operation::Lock | Operation::Revoke { .. } | Operation::Segment { .. } => Duration::from_mins(1),
-        // Touch ID waits two minutes for a finger.
+        // Touch ID waits two minutes for a fingerprint.
         _ => Duration::from_mins(3),
     }
 }
@@ -52,7 +52,7 @@ async fn within<T>(
     tokio::select! {
         biased;
         done = step => done,
-        failure = until_unresponsive(home, pid) => Err(failure),
+        error = until_unresponsive(home, pid) => Err(error),
         () = tokio::time::sleep(limit) => Err(CommandError::failed(format!(
             "the gateway has not finished in {} s, so it is not known whether it did what was asked. It is probably \
              waiting for a disk that hangs; `postern stop` ends it",
@@ -136,7 +136,7 @@ impl Client {
             match within(limit, home.as_ref(), pid, self.receive()).await? {
                 Reply::Item(item) => each(item.get())?,
                 Reply::Done(value) => return serde_json::from_str(value.get()).map_err(not_understood),
-                Reply::Failed(failure) => return Err(failure),
+                Reply::Failed(error) => return Err(error),
             }
         }
     }
@@ -156,9 +156,10 @@ impl Client {
         }
     }
 
-    /// The connection as a plain socket, and what has been read from it beyond the last answer.
+    /// Returns the connection as a plain socket, and what has been read from it beyond the last answer.
     pub fn into_socket(self) -> io::Result<(std::os::unix::net::UnixStream, Vec<u8>)> {
-        let (unread, socket) = (self.stream.buffer().to_vec(), self.stream.into_inner().into_std()?);
+        let unread = self.stream.buffer().to_vec();
+        let socket = self.stream.into_inner().into_std()?;
         socket.set_nonblocking(false).map(|()| (socket, unread))
     }
 

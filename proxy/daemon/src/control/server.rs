@@ -3,25 +3,22 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use postern_gate::attribution::{Peer, SLOTS};
 use postern_gate::limits::KeyedSemaphore;
-use postern_gate::{CommandError, pipeline};
+use postern_gate::{CommandError, accept, pipeline};
 use postern_ssh::Destination;
 use postern_types::ProcessKey;
 use tokio::net::UnixStream;
-use tokio_util::codec::{FramedRead, LinesCodec};
 
 use super::socket::Socket;
 use crate::console::Console;
-use crate::operations::{Connection, Transport, json};
-use crate::protocol::{MAX_REQUEST_BYTES, Operation, Reply, Request};
+use crate::operations::{Connection, json};
+use crate::protocol::{Operation, Reply, Request};
 use crate::services::Services;
 
 /// A command needs one or two. Each costs a descriptor, and may keep a thread waiting.
 const MAX_CONNECTIONS_PER_PROCESS: usize = 16;
-const ACCEPT_RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(crate) struct Server {
     connections: KeyedSemaphore<ProcessKey>,
@@ -43,25 +40,16 @@ impl Server {
 
     pub async fn serve(self: &Arc<Self>, socket: &Socket) -> Infallible {
         loop {
-            match socket.accept().await {
-                Ok(stream) => {
-                    tokio::spawn(self.clone().serve_connection(stream));
-                }
-                Err(error) => {
-                    tracing::debug!("cannot accept a command's connection: {error}");
-                    tokio::time::sleep(ACCEPT_RETRY_INTERVAL).await;
-                }
-            }
+            let stream = accept::next(|| socket.accept()).await;
+            tokio::spawn(self.clone().serve_connection(stream));
         }
     }
 
     pub async fn serve_connection(self: Arc<Self>, stream: UnixStream) -> io::Result<()> {
         let peer = postern_os::peer_of(&stream)?;
         let _permit = self.connections.of(peer).try_acquire_owned().map_err(io::Error::other)?;
-        let (requests, replies) = stream.into_split();
-        let requests = FramedRead::new(requests, LinesCodec::new_with_max_length(MAX_REQUEST_BYTES));
-        let mut connection =
-            Connection::new(self.services.clone(), peer, Transport::Socket { requests, replies });
+
+        let mut connection = Connection::from_socket(self.services.clone(), peer, stream);
         while let Some(line) = connection.next_request().await {
             let result = match serde_json::from_str(&line) {
                 Ok(Request { operation: Operation::Ssh(destination), .. }) => {
@@ -82,7 +70,7 @@ impl Server {
     /// Answers the request, and then hands the connection to the SSH adapter.
     async fn serve_ssh(&self, mut connection: Connection, destination: Destination) -> io::Result<()> {
         let gate = &self.services.gate;
-        let peer = Peer::unix(connection.peer);
+        let peer = Peer::unix(connection.peer());
         let _slot = match SLOTS.take(gate.attribution(), &peer).await {
             Ok(slot) => slot,
             Err(reason) => {
@@ -92,9 +80,8 @@ impl Server {
             }
         };
         connection.send(&[json(()).map_or_else(Reply::Failed, Reply::Done)]).await?;
-        if let (Some(ssh), Transport::Socket { requests, replies }) = (&self.ssh, connection.transport) {
-            let stream = requests.into_inner().reunite(replies).map_err(io::Error::other)?;
-            ssh.serve(peer, destination, stream).await;
+        if let Some(ssh) = &self.ssh {
+            ssh.serve(peer, destination, connection.into_stream()?).await;
         }
         Ok(())
     }

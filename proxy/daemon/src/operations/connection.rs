@@ -1,4 +1,4 @@
-//! Whoever is asking for operations: a command on the control socket, or a page of the browser's console.
+//! A client that asks for operations: a command on the control socket, or a page of the browser's console.
 
 use std::io;
 use std::sync::Arc;
@@ -7,29 +7,32 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use hyper::body::Frame;
 use postern_audit::{Method, PresenceEvidence};
+use postern_gate::CommandError;
+use postern_gate::authority::AuthState;
 use postern_types::ProcessKey;
 use tokio::io::AsyncWriteExt;
+use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::mpsc;
 use tokio_util::codec::{FramedRead, LinesCodec};
 use zeroize::Zeroizing;
 
 use crate::presence::presence_evidence;
-use crate::protocol::Reply;
+use crate::protocol::{MAX_REQUEST_BYTES, Reply};
 use crate::services::{OpenConsole, Services};
 
 pub(crate) struct Connection {
-    pub services: Arc<Services>,
-    pub peer: ProcessKey,
-    pub console: Option<Arc<SignIn>>,
+    pub(super) services: Arc<Services>,
+    pub(super) peer: ProcessKey,
+    pub(super) sign_in: Option<Arc<SignIn>>,
     /// The origin of the console's page, if that is who is asking.
-    pub console_origin: Option<String>,
-    pub transport: Transport,
+    pub(super) console_origin: Option<String>,
     /// The mismatch of vault and log that this command was last told of. It can accept only that one.
     pub(super) shown_mismatch: String,
+    transport: Transport,
 }
 
-pub(crate) enum Transport {
+enum Transport {
     Socket {
         requests: FramedRead<OwnedReadHalf, LinesCodec>,
         replies: OwnedWriteHalf,
@@ -38,35 +41,76 @@ pub(crate) enum Transport {
     Page(mpsc::Sender<Frame<Bytes>>),
 }
 
-/// Presence that was proved once, and holds for one epoch.
+/// Presence that a console has proved once. It holds until the next lock.
 pub(crate) struct SignIn {
-    _counted: OpenConsole,
-    pub epoch: u64,
+    epoch: u64,
     opened_with: Method,
+    _counted: OpenConsole,
 }
 
 impl SignIn {
-    pub fn click(&self) -> PresenceEvidence {
-        match self.opened_with {
-            Method::PassphraseFile => {
-                let proves =
-                    "a key was pressed in a console that had been opened with a passphrase file".into();
-                PresenceEvidence { proves, ..presence_evidence(Method::Click) }
-            }
-            _ => presence_evidence(Method::Click),
-        }
+    pub(super) fn new(counted: OpenConsole, epoch: u64, opened_with: Method) -> Self {
+        Self { epoch, opened_with, _counted: counted }
     }
 
-    pub fn new(counted: OpenConsole, epoch: u64, opened_with: Method) -> Self {
-        Self { _counted: counted, epoch, opened_with }
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// Returns what the log says of a click or a key press in this console.
+    pub(super) fn click_evidence(&self) -> PresenceEvidence {
+        let mut evidence = presence_evidence(Method::Click);
+        if self.opened_with == Method::PassphraseFile {
+            evidence.proves =
+                "a key was pressed in a console that had been opened with a passphrase file".into();
+        }
+        evidence
     }
 }
 
 impl Connection {
-    pub fn new(services: Arc<Services>, peer: ProcessKey, transport: Transport) -> Self {
-        Self { services, peer, console: None, console_origin: None, transport, shown_mismatch: String::new() }
+    fn new(services: Arc<Services>, peer: ProcessKey, transport: Transport) -> Self {
+        Self { services, peer, sign_in: None, console_origin: None, shown_mismatch: String::new(), transport }
     }
 
+    pub fn from_socket(services: Arc<Services>, peer: ProcessKey, stream: UnixStream) -> Self {
+        let (requests, replies) = stream.into_split();
+        let requests = FramedRead::new(requests, LinesCodec::new_with_max_length(MAX_REQUEST_BYTES));
+        Self::new(services, peer, Transport::Socket { requests, replies })
+    }
+
+    /// The caller must have checked that `sign_in` was made by this `browser`, in the current epoch.
+    pub fn from_page(
+        services: Arc<Services>,
+        browser: ProcessKey,
+        replies: mpsc::Sender<Frame<Bytes>>,
+        console_origin: Option<String>,
+        sign_in: Option<Arc<SignIn>>,
+    ) -> Self {
+        Self { sign_in, console_origin, ..Self::new(services, browser, Transport::Page(replies)) }
+    }
+
+    pub fn peer(&self) -> ProcessKey {
+        self.peer
+    }
+
+    pub fn sign_in(&self) -> Option<&Arc<SignIn>> {
+        self.sign_in.as_ref()
+    }
+
+    pub(super) fn is_page(&self) -> bool {
+        matches!(self.transport, Transport::Page(_))
+    }
+
+    /// Runs `step` on the current authority, or fails because the vault is locked.
+    pub(super) fn with_authority<T>(
+        &self,
+        step: impl FnOnce(&mut AuthState) -> T,
+    ) -> Result<T, CommandError> {
+        self.services.gate.with_authority(step).map_err(|_| CommandError::locked())
+    }
+
+    /// Returns the next line from the socket, or `None` once that has ended or failed.
     pub async fn next_request(&mut self) -> Option<Zeroizing<String>> {
         let Transport::Socket { requests, .. } = &mut self.transport else { return None };
         requests.next().await?.ok().map(Zeroizing::new)
@@ -87,10 +131,20 @@ impl Connection {
     }
 
     /// Returns when the other side hangs up.
-    pub async fn closed(&mut self) {
+    pub(super) async fn closed(&mut self) {
         match &mut self.transport {
             Transport::Socket { requests, .. } => while let Some(Ok(_)) = requests.next().await {},
             Transport::Page(body) => body.closed().await,
+        }
+    }
+
+    /// Gives the socket back, for a connection that goes on with another protocol.
+    pub fn into_stream(self) -> io::Result<UnixStream> {
+        match self.transport {
+            Transport::Socket { requests, replies } => {
+                requests.into_inner().reunite(replies).map_err(io::Error::other)
+            }
+            Transport::Page(_) => Err(io::ErrorKind::Unsupported.into()),
         }
     }
 }

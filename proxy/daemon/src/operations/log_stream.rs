@@ -1,33 +1,37 @@
-//! Streaming the log's events to a command that has proved presence.
+//! The operations that read the log.
 
 use std::pin::pin;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use postern_audit::{Archive, Entry, Event, Filter, Reader, Report, Selection, Subject};
 use postern_gate::CommandError;
+use serde::Serialize;
+use serde_json::value::RawValue;
 use tokio::sync::watch;
 
-use super::views::Shown;
-use super::{Connection, Transport, json};
+use super::views::EntryView;
+use super::{Connection, json};
 use crate::presence::{Requester, passkey};
 use crate::protocol::Reply;
 
 /// How long after a lock a reader may still take the lock's own events.
-const GRACE: Duration = Duration::from_secs(2);
+const LOCK_GRACE_PERIOD: Duration = Duration::from_secs(2);
 
 impl Connection {
     /// Hands each unread event to `select`, and sends the command what that returns. Gives the reader back.
     /// A command that reads slowly cannot keep the log's keys alive past a lock.
-    async fn pour(
+    async fn send_entries(
         &mut self,
         mut reader: Reader,
         epoch: &watch::Receiver<u64>,
-        mut select: impl FnMut(Entry) -> Vec<Shown>,
+        mut select: impl FnMut(Entry) -> Vec<EntryView>,
     ) -> Result<Reader, CommandError> {
-        let (mut epoch, services) = (epoch.clone(), self.services.clone());
+        let mut epoch = epoch.clone();
+        let services = self.services.clone();
         let mut locked = pin!(async {
             while epoch.changed().await.is_ok() && services.gate.is_unlocked() {}
-            tokio::time::sleep(GRACE).await;
+            tokio::time::sleep(LOCK_GRACE_PERIOD).await;
         });
         loop {
             let batch;
@@ -42,7 +46,7 @@ impl Connection {
                 biased;
                 () = &mut locked => {
                     drop(reader);
-                    // To its end, so that the command gets whole lines.
+                    // The write is finished first, so that the command gets whole lines.
                     return sending.await.map_err(CommandError::failed).and(Err(CommandError::locked()));
                 }
                 sent = &mut sending => sent.map_err(CommandError::failed)?,
@@ -50,33 +54,38 @@ impl Connection {
         }
     }
 
-    pub async fn read_log(
+    /// Sends the events that match `filter`. With `follow`, it goes on until the command leaves or the vault is locked.
+    pub(super) async fn read_log(
         &mut self,
         requester: Requester,
         filter: Filter,
         follow: bool,
     ) -> Result<Report, CommandError> {
-        let since = self.services.gate.watch_epoch();
+        let epoch_at_start = self.services.gate.watch_epoch();
         let (keys, report) =
-            self.reading(requester, |services, presence| services.vault.open_evidence(&presence)).await?;
-        let (mut epoch, mut health) = (self.services.gate.watch_epoch(), self.services.gate.log().health());
+            self.with_read_access(requester, |services, presence| services.vault.open_log(&presence)).await?;
+        let mut epoch = self.services.gate.watch_epoch();
+        let mut health = self.services.gate.log().health();
         if follow && !self.services.gate.is_unlocked() {
             return Err(CommandError::locked());
         }
-        let (mut selection, unattested) = (Selection::new(filter.clone()), report.unattested_ranges());
+        let mut selection = Selection::new(filter.clone());
+        let unattested = report.unattested_ranges();
         let mut reader = self
             .services
             .blocking(move |services| {
                 Ok(Archive::new(services.gate.log().folder(), keys, unattested).reader_for(&filter)?)
             })
             .await?;
-        let mut goes_on = follow && report.first_bad_seq.is_none();
+        let mut is_following = follow && report.first_bad_seq.is_none();
         loop {
             health.mark_unchanged();
             reader = self
-                .pour(reader, &since, |entry| selection.push(entry).into_iter().map(Shown::plain).collect())
+                .send_entries(reader, &epoch_at_start, |entry| {
+                    selection.push(entry).into_iter().map(EntryView::plain).collect()
+                })
                 .await?;
-            if !goes_on {
+            if !is_following {
                 return Ok(report);
             }
             tokio::select! {
@@ -85,30 +94,56 @@ impl Connection {
                 // A lock takes the reading key from this reader too, once it has seen the lock's own events.
                 _ = epoch.changed() => {
                     self.services.in_background(|services| services.vault.sync()).await;
-                    goes_on = false;
+                    is_following = false;
                 }
             }
         }
     }
 
-    pub(super) async fn in_archive<T: Send + 'static>(
+    pub(super) async fn with_archive<T: Send + 'static>(
         &mut self,
         requester: Requester,
         work: impl FnOnce(&Archive<'_>) -> Result<T, postern_audit::Error> + Send + 'static,
     ) -> Result<(T, Report), CommandError> {
-        self.reading(requester, move |services, presence| {
-            let (keys, report) = services.vault.open_evidence(&presence)?;
+        self.with_read_access(requester, move |services, presence| {
+            let (keys, report) = services.vault.open_log(&presence)?;
             Ok((work(&Archive::new(services.gate.log().folder(), keys, report.unattested_ranges()))?, report))
         })
         .await
     }
 
-    pub async fn trace(&mut self, requester: Requester, subject: Subject) -> Result<Report, CommandError> {
-        let since = self.services.gate.watch_epoch();
+    /// Returns sealed records. Anyone may check those, so no presence is needed.
+    pub(super) async fn segment(&self, name: u64, from: u64) -> Result<Box<RawValue>, CommandError> {
+        self.services
+            .blocking(move |services| {
+                // A failing disk must not keep anyone from what is already on it.
+                let _ = services.gate.log().flush();
+                json(services.gate.log().segment(name, from)?)
+            })
+            .await
+    }
+
+    pub(super) async fn tallies(
+        &mut self,
+        requester: Requester,
+        since: Timestamp,
+    ) -> Result<impl Serialize, CommandError> {
+        let (tallies, _) = self.with_archive(requester, move |archive| archive.tallies(since)).await?;
+        Ok(tallies)
+    }
+
+    /// Sends the events that concern `subject`, and checks the passkey signatures among them.
+    pub(super) async fn trace(
+        &mut self,
+        requester: Requester,
+        subject: Subject,
+    ) -> Result<Report, CommandError> {
+        let epoch_at_start = self.services.gate.watch_epoch();
         let ((trace, reader), report) =
-            self.in_archive(requester, move |archive| archive.trace(&subject)).await?;
-        let (mut enrolled, is_for_page) = (Vec::new(), matches!(self.transport, Transport::Page(_)));
-        let show = |entry: Entry| {
+            self.with_archive(requester, move |archive| archive.trace(&subject)).await?;
+        let mut enrolled = Vec::new();
+        let is_for_page = self.is_page();
+        let select = |entry: Entry| {
             if !trace.includes(&entry) {
                 return Vec::new();
             }
@@ -120,16 +155,14 @@ impl Connection {
                 Event::ApprovalApproved { approval, evidence } => {
                     let key = enrolled.iter().find(|passkey| Some(passkey.passkey_id) == evidence.passkey_id);
                     key.zip(evidence.assertion.as_ref())
-                        .map(|(key, assertion)| passkey::approved(key, approval, assertion))
+                        .map(|(key, assertion)| passkey::signed_approval(key, approval, assertion))
                 }
                 _ => None,
             };
-            vec![Shown {
-                signature_holds,
-                ..if is_for_page { Shown::worded(entry) } else { Shown::plain(entry) }
-            }]
+            let view = if is_for_page { EntryView::with_sentence(entry) } else { EntryView::plain(entry) };
+            vec![EntryView { signature_holds, ..view }]
         };
-        self.pour(reader, &since, show).await?;
+        self.send_entries(reader, &epoch_at_start, select).await?;
         Ok(report)
     }
 }

@@ -1,4 +1,4 @@
-//! What the browser's console shows, already in words, so that the page has nothing to work out.
+//! The data that the browser's console shows. Its sentences are written here, so that the page only displays them.
 
 use std::time::Duration;
 
@@ -15,16 +15,16 @@ use super::{Connection, json};
 use crate::presence::Requester;
 use crate::protocol::Reply;
 
-const GLANCE: Duration = Duration::from_millis(200);
-const ROWS: usize = 100;
-const ENDED_SESSIONS: usize = 50;
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const ROWS_PER_PAGE: usize = 100;
+const MAX_ENDED_SESSIONS: usize = 50;
 
 /// An event, with what its reader has found out.
 #[derive(Serialize)]
-pub(super) struct Shown {
+pub(super) struct EntryView {
     #[serde(flatten)]
     pub entry: Entry,
-    /// The logged passkey signature is that of the enrolled key, for this very approval.
+    /// Whether the logged passkey signature was made by the enrolled key, for this approval.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signature_holds: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -33,12 +33,12 @@ pub(super) struct Shown {
     pub call: Option<String>,
 }
 
-impl Shown {
+impl EntryView {
     pub fn plain(entry: Entry) -> Self {
         Self { entry, signature_holds: None, sentence: None, call: None }
     }
 
-    pub fn worded(entry: Entry) -> Self {
+    pub fn with_sentence(entry: Entry) -> Self {
         let call = if let Event::CallRequested(call) = &entry.event {
             call.target.as_ref().map(ToString::to_string)
         } else {
@@ -59,7 +59,7 @@ fn process(process: &Process) -> Value {
     })
 }
 
-/// Text of the agent's choice: cut in the middle, so that no padding hides its end, and then also whole.
+/// Returns text that the agent chose, both shortened and whole. It is cut in the middle, so that no padding can hide its end.
 fn quote(text: &str, limit: usize) -> Value {
     let whole = text::printable(text);
     let short = text::shorten(&whole, limit);
@@ -121,11 +121,11 @@ fn card(card: &Card) -> Option<Value> {
 }
 
 impl Connection {
-    fn live(&mut self) -> Result<Value, CommandError> {
-        let (cards, sessions, ended) = self.unlocked(|authority| {
-            (authority.cards(), authority.session_views(), authority.ended_sessions(ENDED_SESSIONS))
+    fn live_view(&mut self) -> Result<Value, CommandError> {
+        let (cards, sessions, ended) = self.with_authority(|authority| {
+            (authority.cards(), authority.session_views(), authority.ended_sessions(MAX_ENDED_SESSIONS))
         })?;
-        self.open_console_now().ok_or_else(CommandError::locked)?;
+        self.current_sign_in().ok_or_else(CommandError::locked)?;
         let sessions = sessions.iter().map(|session| {
             json!({
                 "session_id": session.session_id,
@@ -153,16 +153,16 @@ impl Connection {
         }))
     }
 
-    /// Ends with the page, or with the epoch.
+    /// Sends the live view each time that it changes, until the page closes or the vault is locked.
     pub(super) async fn watch(&mut self) -> Result<(), CommandError> {
         let mut sent = Value::Null;
         loop {
-            let live = self.live()?;
-            if live != sent {
-                self.send(&[Reply::Item(json(&live)?)]).await.map_err(CommandError::failed)?;
-                sent = live;
+            let live_view = self.live_view()?;
+            if live_view != sent {
+                self.send(&[Reply::Item(json(&live_view)?)]).await.map_err(CommandError::failed)?;
+                sent = live_view;
             }
-            if tokio::time::timeout(GLANCE, self.closed()).await.is_ok() {
+            if tokio::time::timeout(POLL_INTERVAL, self.closed()).await.is_ok() {
                 return Ok(());
             }
         }
@@ -176,18 +176,21 @@ impl Connection {
         before: Option<u64>,
     ) -> Result<Value, CommandError> {
         let (page, report) = self
-            .in_archive(requester, move |archive| {
-                archive.timeline(&filter, approval, before.unwrap_or(u64::MAX), ROWS)
+            .with_archive(requester, move |archive| {
+                archive.timeline(&filter, approval, before.unwrap_or(u64::MAX), ROWS_PER_PAGE)
             })
             .await?;
-        let rows: Vec<Vec<_>> =
-            page.rows.into_iter().map(|row| row.into_iter().map(Shown::worded).collect()).collect();
+        let rows: Vec<Vec<_>> = page
+            .rows
+            .into_iter()
+            .map(|row| row.into_iter().map(EntryView::with_sentence).collect())
+            .collect();
         Ok(json!({ "rows": rows, "before": page.before, "report": report }))
     }
 
     pub(super) async fn usage(&mut self, requester: Requester) -> Result<Value, CommandError> {
-        let credentials = self.unlocked(|authority| authority.snapshot().credentials.clone())?;
-        let describing = self.in_archive(requester, move |archive| {
+        let credentials = self.with_authority(|authority| authority.snapshot().credentials.clone())?;
+        let describing = self.with_archive(requester, move |archive| {
             let described = credentials.iter().map(|credential| {
                 Ok(json!({
                     "credential_id": credential.id,
@@ -213,7 +216,7 @@ impl Connection {
 
     pub(super) fn explain(&self, call: &str) -> Result<Explanation, CommandError> {
         let words = shlex::split(call).ok_or_else(|| CommandError::refused("a quotation is not closed"))?;
-        let snapshot = self.unlocked(|authority| authority.snapshot().clone())?;
+        let snapshot = self.with_authority(|authority| authority.snapshot().clone())?;
         Ok(CallSpec::parse(&words).map_err(CommandError::refused)?.explain(
             &snapshot.policies,
             Some(&snapshot.credentials),

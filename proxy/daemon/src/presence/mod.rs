@@ -1,5 +1,8 @@
 //! Proof that a person, and not an agent, is asking.
 
+pub(crate) mod passkey;
+mod touch_id;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,19 +17,20 @@ use crate::biometrics::Biometrics;
 use crate::protocol::{Proof, Signed};
 use crate::store::VaultStore;
 
-pub(crate) mod passkey;
-mod touch_id;
+/// The answer to a wrong passphrase is delayed by this much, and by twice as much for each further one in a row.
+const FIRST_DELAY: Duration = Duration::from_millis(250);
+const MAX_DOUBLINGS: u32 = 5;
 
-/// Who asks for what.
+/// The process that asks for an operation, with whatever proof it has sent.
 #[derive(Clone)]
 pub(crate) struct Requester {
     pub process: ProcessKey,
     pub operation: &'static str,
     pub proof: Option<Proof>,
-    /// What a fingerprint would be asked for, in words. None if only `proof` counts.
+    /// What Touch ID's dialog would say. It is `None` if a fingerprint does not count.
     pub touch_id_reason: Option<String>,
     pub signed: Option<Signed>,
-    /// What a passkey must have signed. None if no passkey counts.
+    /// What a passkey must have signed. It is `None` if a passkey does not count.
     pub statement: Option<String>,
     /// The origin of the console's page, if the request has come from there.
     pub console_origin: Option<String>,
@@ -48,7 +52,7 @@ pub(crate) struct VerifiedPresence {
 }
 
 impl VerifiedPresence {
-    /// That of a console which is open. It is enough for reading, and for nothing else.
+    /// Returns the presence of an open console. It is enough for reading, and must be used for nothing else.
     pub fn of_console(evidence: PresenceEvidence) -> Self {
         Self { evidence, opened: None }
     }
@@ -101,6 +105,7 @@ impl Presence {
     }
 
     fn record_refusal(&self, requester: &Requester, cause: PresenceFault) {
+        tracing::debug!(pid = requester.process.pid, command = requester.operation, %cause, "presence was refused");
         self.gate.log().append(Event::PresenceRefused {
             operation: requester.operation.into(),
             cause,
@@ -108,30 +113,31 @@ impl Presence {
         });
     }
 
-    pub(crate) fn prove(&self, requester: &Requester) -> Result<VerifiedPresence, CommandError> {
-        self.prove_unless_cancelled(requester)?
+    pub(crate) fn verify(&self, requester: &Requester) -> Result<VerifiedPresence, CommandError> {
+        self.verify_unless_cancelled(requester)?
             .ok_or_else(|| CommandError::refused("Touch ID was cancelled, and nothing was done"))
     }
 
-    pub(crate) fn prove_unless_cancelled(
+    /// Returns `None` if the person has cancelled Touch ID.
+    pub(crate) fn verify_unless_cancelled(
         &self,
         requester: &Requester,
     ) -> Result<Option<VerifiedPresence>, CommandError> {
         self.refuse_agents(requester)?;
         match (&requester.proof, &requester.signed) {
-            (Some(proof), _) => self.prove_by_passphrase(requester, proof).map(Some),
-            (None, Some(signed)) => self.prove_by_passkey(requester, signed).map(Some),
-            (None, None) => self.prove_by_touch(requester),
+            (Some(proof), _) => self.verify_passphrase(requester, proof).map(Some),
+            (None, Some(signed)) => self.verify_passkey(requester, signed).map(Some),
+            (None, None) => self.verify_fingerprint(requester),
         }
     }
 
-    fn prove_by_passphrase(
+    fn verify_passphrase(
         &self,
         requester: &Requester,
         Proof { passphrase, from_file }: &Proof,
     ) -> Result<VerifiedPresence, CommandError> {
-        let mut wrong = self.wrong_passphrases.lock();
-        // So that Argon2id's 64 MiB do not come on top of what an earlier reading of the log has left.
+        let mut wrong_attempts = self.wrong_passphrases.lock();
+        // Otherwise Argon2id's 64 MiB would come on top of what an earlier search of the log has left behind.
         postern_os::return_free_memory();
         let check = self.store.read_if_unlocked(Vault::passphrase_check);
         let opened = match check.map(|check| check(passphrase)) {
@@ -143,32 +149,30 @@ impl Presence {
         };
         if matches!(opened, Err(postern_vault::Error::WrongPassphrase)) {
             self.record_refusal(requester, PresenceFault::WrongPassphrase);
-            std::thread::sleep(Duration::from_millis(250) * (1 << (*wrong).min(5)));
-            *wrong += 1;
+            std::thread::sleep(FIRST_DELAY * (1 << (*wrong_attempts).min(MAX_DOUBLINGS)));
+            *wrong_attempts += 1;
         }
         let opened = opened?;
-        *wrong = 0;
-        self.accept_proof(
-            requester,
-            presence_evidence(if *from_file { Method::PassphraseFile } else { Method::Passphrase }),
-            opened,
-        )
+        *wrong_attempts = 0;
+        let method = if *from_file { Method::PassphraseFile } else { Method::Passphrase };
+        self.accept_proof(requester, presence_evidence(method), opened)
     }
 
+    /// Finishes a proof that has been verified. `opened` is the vault, if it had to be opened for that.
     fn accept_proof(
         &self,
         requester: &Requester,
         evidence: PresenceEvidence,
         opened: Option<Vault>,
     ) -> Result<VerifiedPresence, CommandError> {
-        if let Some(public) = opened.as_ref().map(Vault::public) {
+        if let Some(header) = opened.as_ref().map(Vault::public) {
             // So far this gateway has gone by the clear header, which anyone could have written.
-            if public.log != self.store.header().log {
+            if header.log != self.store.header().log {
                 return Err(CommandError::failed(
                     "the vault is not the one that this gateway started with; stop the gateway and start it again",
                 ));
             }
-            self.store.set_header(public);
+            self.store.set_header(header);
             self.refuse_agents(requester)?;
         }
         if evidence.method.is_verified() {

@@ -7,9 +7,9 @@ use aws_lc_rs::digest::{SHA256, digest};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use parking_lot::Mutex;
-use postern_audit::{Approval, Assertion, Method, Passkey, PresenceEvidence, PresenceFault, Scope};
+use postern_audit::{Approval, Assertion, Method, Passkey, PresenceEvidence, PresenceFault};
 use postern_gate::CommandError;
-use postern_types::{ApprovalId, CallId, PasskeyId, SessionId, random, text};
+use postern_types::{PasskeyId, random, text};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use webauthn_rs_core::WebauthnCore;
@@ -18,29 +18,52 @@ use webauthn_rs_core::proto::{Credential, RegistrationState, UserVerificationPol
 use super::{Presence, Requester, VerifiedPresence, presence_evidence};
 use crate::protocol::Signed;
 
-/// WebAuthn takes no address, and of plain HTTP only this name.
+/// WebAuthn does not accept an IP address, and over plain HTTP it accepts only this name.
 pub(crate) const RELYING_PARTY: &str = "localhost";
-const TIMEOUT: Duration = Duration::from_secs(120);
-const MAX_OPEN: usize = 64;
+const CEREMONY_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_PENDING: usize = 64;
 
 enum Ceremony {
     Signing,
     Enrolling(Box<RegistrationState>),
 }
 
-/// The challenges that have been handed out, by nonce, with their epoch and deadline. Each is answered once.
-#[derive(Default)]
-pub(crate) struct Ceremonies(Mutex<VecDeque<(String, u64, Duration, Ceremony)>>);
+struct PendingCeremony {
+    nonce: String,
+    epoch: u64,
+    deadline: Duration,
+    ceremony: Ceremony,
+}
 
-/// What is signed for a prompt. `docs/console.md` specifies it.
-pub(crate) fn statement(
-    approval: ApprovalId,
-    session: SessionId,
-    call: CallId,
-    scope: Scope,
-    card_sha256: &str,
-) -> String {
-    format!("approval {approval} {session} {call} {scope} {card_sha256}")
+/// The challenges that have been handed out and not yet answered, newest first.
+#[derive(Default)]
+pub(crate) struct Ceremonies(Mutex<VecDeque<PendingCeremony>>);
+
+impl Ceremonies {
+    /// Returns the nonce under which the ceremony can be finished. The oldest one makes room if need be.
+    fn begin(&self, ceremony: Ceremony, epoch: u64) -> String {
+        let nonce = hex::encode(random::<16>());
+        let deadline = postern_os::now().elapsed + CEREMONY_TIMEOUT;
+        let mut pending = self.0.lock();
+        pending.truncate(MAX_PENDING - 1);
+        pending.push_front(PendingCeremony { nonce: nonce.clone(), epoch, deadline, ceremony });
+        nonce
+    }
+
+    /// A ceremony can be finished once, before its deadline and in the epoch in which it began.
+    fn finish(&self, nonce: &str, epoch: u64) -> Option<Ceremony> {
+        let mut pending = self.0.lock();
+        let now = postern_os::now().elapsed;
+        pending.retain(|entry| entry.epoch == epoch && now < entry.deadline);
+        let index = pending.iter().position(|entry| entry.nonce == nonce)?;
+        pending.remove(index).map(|entry| entry.ceremony)
+    }
+}
+
+/// Returns what a passkey signs to answer a card. `docs/console.md` specifies it.
+pub(crate) fn approval_statement(approval: &Approval, card_sha256: &str) -> String {
+    let Approval { approval_id, session_id, call_id, scope, .. } = approval;
+    format!("approval {approval_id} {session_id} {call_id} {scope} {card_sha256}")
 }
 
 fn challenge(nonce: &str, statement: &str) -> String {
@@ -48,12 +71,12 @@ fn challenge(nonce: &str, statement: &str) -> String {
 }
 
 /// Every port of localhost shares its passkeys, so it is the origin, with its port, that tells ours apart.
-fn party(origin: &str) -> Result<WebauthnCore, CommandError> {
+fn relying_party(origin: &str) -> Result<WebauthnCore, CommandError> {
     Ok(WebauthnCore::new_unsafe_experts_only(
         "Postern",
         RELYING_PARTY,
         vec![origin.parse().map_err(CommandError::failed)?],
-        TIMEOUT,
+        CEREMONY_TIMEOUT,
         None,
         None,
     ))
@@ -63,13 +86,17 @@ fn credentials(passkeys: &[Passkey]) -> Vec<Credential> {
     passkeys.iter().filter_map(|passkey| serde_json::from_value(passkey.credential.clone()).ok()).collect()
 }
 
-/// The options for the browser, and the library's state, both with our challenge in place of its random one.
-fn request(party: &WebauthnCore, passkeys: &[Passkey], challenge: &str) -> Option<[Value; 2]> {
-    let builder = party
+/// Returns the browser's options and the library's state, both with our challenge in place of the random one.
+fn authentication_request(
+    relying_party: &WebauthnCore,
+    passkeys: &[Passkey],
+    challenge: &str,
+) -> Option<[Value; 2]> {
+    let builder = relying_party
         .new_challenge_authenticate_builder(credentials(passkeys), Some(UserVerificationPolicy::Required))
         .ok()?;
     let (options, state) =
-        party.generate_challenge_authenticate(builder.allow_backup_eligible_upgrade(true)).ok()?;
+        relying_party.generate_challenge_authenticate(builder.allow_backup_eligible_upgrade(true)).ok()?;
     let mut both = [json!(options.public_key), json!(state)];
     for value in &mut both {
         *value.get_mut("challenge")? = challenge.into();
@@ -77,11 +104,11 @@ fn request(party: &WebauthnCore, passkeys: &[Passkey], challenge: &str) -> Optio
     Some(both)
 }
 
-fn holds(passkey: &Passkey, origin: &str, challenge: &str, response: &Value) -> bool {
+fn is_valid_signature(passkey: &Passkey, origin: &str, challenge: &str, response: &Value) -> bool {
     let verified = || {
-        let party = party(origin).ok()?;
-        let [_, state] = request(&party, std::slice::from_ref(passkey), challenge)?;
-        party
+        let relying_party = relying_party(origin).ok()?;
+        let [_, state] = authentication_request(&relying_party, std::slice::from_ref(passkey), challenge)?;
+        relying_party
             .authenticate_credential(
                 &Deserialize::deserialize(response).ok()?,
                 &serde_json::from_value(state).ok()?,
@@ -91,16 +118,15 @@ fn holds(passkey: &Passkey, origin: &str, challenge: &str, response: &Value) -> 
     verified().is_some_and(|result| result.user_verified())
 }
 
-/// Whether `passkey` signed for this very approval.
-pub(crate) fn approved(passkey: &Passkey, approval: &Approval, assertion: &Assertion) -> bool {
-    let statement = statement(
-        approval.approval_id,
-        approval.session_id,
-        approval.call_id,
-        approval.scope,
-        &assertion.card_sha256,
-    );
-    holds(passkey, &assertion.origin, &challenge(&assertion.nonce, &statement), &assertion.response)
+/// Returns whether `assertion` is a signature of `passkey` for this approval.
+pub(crate) fn signed_approval(passkey: &Passkey, approval: &Approval, assertion: &Assertion) -> bool {
+    let statement = approval_statement(approval, &assertion.card_sha256);
+    is_valid_signature(
+        passkey,
+        &assertion.origin,
+        &challenge(&assertion.nonce, &statement),
+        &assertion.response,
+    )
 }
 
 impl Presence {
@@ -110,45 +136,32 @@ impl Presence {
             .ok_or_else(|| CommandError::refused("the vault is locked, and only the passphrase unlocks it"))
     }
 
-    fn open_ceremony(&self, ceremony: Ceremony) -> String {
-        let (nonce, mut open) = (hex::encode(random::<16>()), self.ceremonies.0.lock());
-        open.truncate(MAX_OPEN - 1);
-        open.push_front((nonce.clone(), self.gate.epoch(), postern_os::now().elapsed + TIMEOUT, ceremony));
-        nonce
-    }
-
-    fn close_ceremony(&self, nonce: &str) -> Option<Ceremony> {
-        let mut open = self.ceremonies.0.lock();
-        open.retain(|(_, epoch, deadline, _)| {
-            *epoch == self.gate.epoch() && postern_os::now().elapsed < *deadline
-        });
-        let index = open.iter().position(|(own, ..)| own == nonce)?;
-        open.remove(index).map(|(.., ceremony)| ceremony)
-    }
-
-    /// What the browser needs in order to sign `statement`.
+    /// Returns what the browser needs in order to sign `statement`.
     pub(crate) fn challenge(&self, requester: &Requester, statement: &str) -> Result<Value, CommandError> {
-        let (passkeys, party) = (self.passkeys()?, party(requester.console_origin()?)?);
-        let nonce = self.open_ceremony(Ceremony::Signing);
-        let request =
-            request(&party, &passkeys, &challenge(&nonce, statement)).filter(|_| !passkeys.is_empty());
+        let passkeys = self.passkeys()?;
+        let relying_party = relying_party(requester.console_origin()?)?;
+        let nonce = self.ceremonies.begin(Ceremony::Signing, self.gate.epoch());
+        let request = authentication_request(&relying_party, &passkeys, &challenge(&nonce, statement))
+            .filter(|_| !passkeys.is_empty());
         let [options, _] =
             request.ok_or_else(|| CommandError::refused("no passkey is enrolled yet; use the passphrase"))?;
         Ok(json!({ "nonce": nonce, "options": options }))
     }
 
-    pub(super) fn prove_by_passkey(
+    pub(super) fn verify_passkey(
         &self,
         requester: &Requester,
         signed: &Signed,
     ) -> Result<VerifiedPresence, CommandError> {
         let statement = requester.statement.as_ref().ok_or_else(CommandError::needs_proof)?;
-        let (origin, challenge) = (requester.console_origin()?, challenge(&signed.nonce, statement));
-        let is_fresh = matches!(self.close_ceremony(&signed.nonce), Some(Ceremony::Signing));
+        let origin = requester.console_origin()?;
+        let challenge = challenge(&signed.nonce, statement);
+        let is_fresh =
+            matches!(self.ceremonies.finish(&signed.nonce, self.gate.epoch()), Some(Ceremony::Signing));
         let Some(passkey) = self
             .passkeys()?
             .into_iter()
-            .find(|passkey| is_fresh && holds(passkey, origin, &challenge, &signed.response))
+            .find(|passkey| is_fresh && is_valid_signature(passkey, origin, &challenge, &signed.response))
         else {
             self.record_refusal(requester, PresenceFault::WrongPasskey);
             return Err(CommandError::refused(
@@ -163,9 +176,10 @@ impl Presence {
     }
 
     pub(crate) fn begin_enrolment(&self, origin: &str) -> Result<Value, CommandError> {
-        let (party, log_id) = (party(origin)?, self.store.header().log.log_id.to_string());
+        let relying_party = relying_party(origin)?;
+        let log_id = self.store.header().log.log_id.to_string();
         let name = format!("Postern on {}", postern_os::device());
-        let builder = party
+        let builder = relying_party
             .new_challenge_register_builder(log_id.as_bytes(), &name, &name)
             .map_err(CommandError::failed)?;
         let enrolled =
@@ -173,10 +187,10 @@ impl Presence {
         let builder = builder
             .user_verification_policy(UserVerificationPolicy::Required)
             .exclude_credentials(Some(enrolled));
-        let (options, state) = party.generate_challenge_register(builder).map_err(CommandError::failed)?;
-        Ok(
-            json!({ "nonce": self.open_ceremony(Ceremony::Enrolling(state.into())), "options": options.public_key }),
-        )
+        let (options, state) =
+            relying_party.generate_challenge_register(builder).map_err(CommandError::failed)?;
+        let nonce = self.ceremonies.begin(Ceremony::Enrolling(state.into()), self.gate.epoch());
+        Ok(json!({ "nonce": nonce, "options": options.public_key }))
     }
 
     /// Checks the browser's answer to [`Presence::begin_enrolment`], and returns the new passkey.
@@ -186,15 +200,16 @@ impl Presence {
         label: &str,
         made: &Signed,
     ) -> Result<Passkey, CommandError> {
-        let Some(Ceremony::Enrolling(state)) = self.close_ceremony(&made.nonce) else {
+        let Some(Ceremony::Enrolling(state)) = self.ceremonies.finish(&made.nonce, self.gate.epoch()) else {
             return Err(CommandError::refused("that took too long; start again"));
         };
         let unusable = |error: &dyn std::fmt::Display| {
             CommandError::refused(format!("this passkey cannot be used: {error}"))
         };
         let response = Deserialize::deserialize(&made.response).map_err(|error| unusable(&error))?;
-        let credential =
-            party(origin)?.register_credential(&response, &state, None).map_err(|error| unusable(&error))?;
+        let credential = relying_party(origin)?
+            .register_credential(&response, &state, None)
+            .map_err(|error| unusable(&error))?;
         Ok(Passkey {
             passkey_id: PasskeyId::random(),
             label: text::shorten(label.trim(), 64).into(),

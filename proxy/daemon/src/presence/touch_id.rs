@@ -10,22 +10,28 @@ use postern_vault::{SealedVault, UnlockKey, Vault};
 use super::{Presence, Requester, VerifiedPresence, presence_evidence};
 
 impl Presence {
-    /// None if the person cancelled. Whatever else goes wrong leads to the passphrase, and to nothing weaker.
-    pub(super) fn prove_by_touch(
+    /// Returns `None` if the person cancelled. Whatever else goes wrong leads to the passphrase, and to nothing weaker.
+    pub(super) fn verify_fingerprint(
         &self,
         requester: &Requester,
     ) -> Result<Option<VerifiedPresence>, CommandError> {
-        let wish = requester.touch_id_reason.as_ref().ok_or_else(CommandError::needs_proof)?;
-        let reason = format!("{wish} (asked by process {})", requester.process.pid);
-        let is_on =
+        let action = requester.touch_id_reason.as_ref().ok_or_else(CommandError::needs_proof)?;
+        let reason = format!("{action} (asked by process {})", requester.process.pid);
+        let is_enabled =
             match self.gate.with_authority(|authority| authority.snapshot().settings.presence.touch_id) {
-                Ok(is_on) => is_on,
+                Ok(is_enabled) => is_enabled,
                 Err(_locked) => SealedVault::read(&self.store.home().vault())?.has_keychain(),
             };
-        match (is_on && self.biometrics.is_available()).then(|| self.biometrics.ask(&reason)) {
-            Some(Outcome::Fingerprint) => {}
-            Some(Outcome::Cancelled) => return Ok(None),
-            _ => return Err(CommandError::needs_proof()),
+        if !is_enabled || !self.biometrics.is_available() {
+            return Err(CommandError::needs_proof());
+        }
+        match self.biometrics.ask(&reason) {
+            Outcome::Fingerprint => {}
+            Outcome::Cancelled => return Ok(None),
+            Outcome::Fallback | Outcome::Failed(_) | Outcome::Unavailable(_) => {
+                tracing::debug!("Touch ID gave no fingerprint, so the passphrase is asked for");
+                return Err(CommandError::needs_proof());
+            }
         }
         let opened = if self.gate.is_unlocked() { None } else { Some(self.open_with_keychain()?) };
         self.accept_proof(requester, presence_evidence(Method::TouchId), opened).map(Some)

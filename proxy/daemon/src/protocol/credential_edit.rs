@@ -7,7 +7,7 @@ use zeroize::Zeroizing;
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NewSecret {
-    /// As a person pasted it, perhaps with quotes or a name around it.
+    /// The text as a person pasted it, perhaps with quotes or a name around it.
     Text(Zeroizing<String>),
     /// A text of which every character belongs to the secret.
     Verbatim(Zeroizing<String>),
@@ -18,13 +18,13 @@ pub enum NewSecret {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CredentialEdit {
-    /// `jump` is the label of its jump host.
+    /// Adds a credential. `jump` is the label of its jump host.
     Add {
         credential: Box<Credential>,
         secret: NewSecret,
         jump: Option<String>,
     },
-    /// From a form, whose fields are checked here so that a mistake is named. Without a `place`, `at` is a
+    /// Adds a credential from a form, whose fields are checked here so that a mistake is named. Without a `place`, `at` is a
     /// preset's name and not a URL.
     AddTyped {
         label: String,

@@ -1,4 +1,4 @@
-//! The messages of the control socket. They are Postern's own affair, and change between versions.
+//! The messages of the control socket. They are private to Postern, and may change between versions.
 
 mod credential_edit;
 
@@ -44,13 +44,13 @@ pub(crate) struct Request {
     pub is_attended: bool,
 }
 
-/// Each names what it is answered with, if that is anything.
+/// What a command or a page can ask for.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Operation {
-    /// A [`Status`].
+    /// Returns a [`Status`].
     Status,
-    /// Does nothing else, so that `postern passphrase` asks for a new one only after the old.
+    /// Only verifies the passphrase, so that `postern passphrase` asks for a new one only after the old.
     CheckPassphrase,
     Unlock {
         accept_rollback: bool,
@@ -60,28 +60,28 @@ pub enum Operation {
     ChangePassphrase {
         new: Passphrase,
     },
-    /// A [`postern_gate::config::Draft`].
+    /// Returns a [`postern_gate::config::Draft`].
     Draft,
     Apply {
         digest: String,
     },
-    /// The CA's certificate in PEM, from the opened vault: the copies in the clear can be edited.
+    /// Returns the CA's certificate in PEM, from the opened vault: the copies in the clear can be edited.
     CaCertificate,
-    /// The [`postern_workbench::PolicySetup`] that is in force.
+    /// Returns the [`postern_workbench::PolicySetup`] that is in force.
     Policies,
-    /// A list of [`postern_vault::Credential`].
+    /// Returns a list of [`postern_vault::Credential`].
     Credentials,
-    /// A list of [`crate::CommandFailure`].
+    /// Returns a list of [`crate::CommandFailure`].
     CommandFailures,
-    /// The [`postern_vault::Credential`] as it is afterwards.
+    /// Returns the [`postern_vault::Credential`] as it is afterwards.
     EditCredential(CredentialEdit),
     /// Lets this connection approve by click, until the next lock.
     OpenConsole,
-    /// The address of the browser's console, which is started if need be.
+    /// Returns the address of the browser's console, which is started if need be.
     ServeConsole,
-    /// Items that show all that is live, each time that it changes. For an open console.
+    /// Streams the cards and sessions to an open console, each time that they change.
     Watch,
-    /// The challenge with which a passkey can prove presence for this.
+    /// Returns the challenge with which a passkey can prove presence for this.
     Challenge(Box<Operation>),
     Passkeys,
     BeginEnrolment,
@@ -92,32 +92,32 @@ pub enum Operation {
     RemovePasskey {
         passkey_id: PasskeyId,
     },
-    /// Rows of the timeline, the newest first.
+    /// Returns rows of the timeline, the newest first.
     Timeline {
         filter: Filter,
         approval: Option<ApprovalId>,
         before: Option<u64>,
     },
-    /// How many calls ended in each minute.
+    /// Returns how many calls ended in each minute.
     Tallies {
         since: Timestamp,
     },
-    /// The credentials with their last use, and the presets.
+    /// Returns the credentials with their last use, and the presets.
     Usage,
-    /// What the policies in force say of a call, given in words.
+    /// Returns what the policies in force say of a call that is described as on the command line.
     Explain {
         call: String,
     },
-    /// A list of [`postern_gate::authority::Card`].
+    /// Returns a list of [`postern_gate::authority::Card`].
     Cards,
-    /// The [`postern_gate::authority::Card`] that was answered.
+    /// Returns the [`postern_gate::authority::Card`] that was answered.
     Answer(CardAnswer),
-    /// A list of [`postern_gate::authority::SessionView`].
+    /// Returns a list of [`postern_gate::authority::SessionView`].
     Sessions,
     Revoke {
         session_id: SessionId,
     },
-    /// The asking process is a `postern run`, and is about to start its command.
+    /// Says that the asking process is a `postern run`, which is about to start its command.
     Announce {
         task: Option<String>,
     },
@@ -127,18 +127,18 @@ pub enum Operation {
     Started {
         pid: u32,
     },
-    /// A list of [`super::RefusalCount`].
+    /// Returns a list of [`postern_gate::attribution::RefusalCount`].
     Refusals,
-    /// Items of [`postern_audit::Entry`], then a [`postern_audit::Report`].
+    /// Streams items of [`postern_audit::Entry`], and then returns a [`postern_audit::Report`].
     Log {
         filter: Filter,
         follow: bool,
     },
-    /// As for `Log`.
+    /// Answers in the same form as `Log`.
     Trace {
         subject: Subject,
     },
-    /// A [`super::Pruned`].
+    /// Returns a [`Pruned`].
     Prune {
         before: Option<Timestamp>,
         #[serde(default)]
@@ -146,7 +146,7 @@ pub enum Operation {
     },
     /// After the answer, the connection carries SSH.
     Ssh(Destination),
-    /// A [`postern_audit::Segment`]: sealed records, which anyone may check.
+    /// Returns a [`postern_audit::Segment`]: sealed records, which anyone may check.
     Segment {
         name: u64,
         from: u64,
@@ -154,7 +154,7 @@ pub enum Operation {
 }
 
 impl Operation {
-    /// What Touch ID's dialog says that Postern is trying to do. None where only the passphrase counts.
+    /// Returns what Touch ID's dialog says that Postern is trying to do, or `None` where only the passphrase counts.
     pub(crate) fn touch_id_reason(&self) -> Option<String> {
         Some(match self {
             Self::CheckPassphrase | Self::ChangePassphrase { .. } | Self::Enrol { .. } => return None,
@@ -173,12 +173,12 @@ impl Operation {
         })
     }
 
-    /// What a passkey signs for this. A prompt's answer has a statement of its own.
+    /// Returns what a passkey signs for this operation. A prompt's answer has a statement of its own.
     pub(crate) fn statement(&self) -> Option<String> {
         self.touch_id_reason().map(|_| format!("operation {}", json_digest(self)))
     }
 
-    /// The command that asks for it.
+    /// Returns the name of the command that asks for this operation.
     pub(crate) fn command(&self) -> &'static str {
         match self {
             Self::Status => "status",
@@ -264,7 +264,7 @@ pub struct Status {
 }
 
 impl Status {
-    /// Each part that is failing, and why.
+    /// Returns each part that is failing, with the reason.
     pub fn problems(&self) -> impl Iterator<Item = (&'static str, &String)> {
         let parts = [
             ("log", &self.log_failure),

@@ -45,8 +45,8 @@ impl Delay {
 }
 
 impl From<CommandError> for Delay {
-    fn from(failure: CommandError) -> Self {
-        Self::because(failure)
+    fn from(error: CommandError) -> Self {
+        Self::because(error)
     }
 }
 

@@ -28,7 +28,7 @@ use crate::blocking;
 use crate::store::VaultStore;
 
 const BATCH: usize = 512;
-/// Between rounds, so that events travel in batches.
+/// The exporter waits this long between rounds, so that events travel in batches.
 const PAUSE: Duration = Duration::from_millis(500);
 
 pub(crate) async fn export(
@@ -58,7 +58,7 @@ struct Exporter<'a> {
     gate: &'a Arc<Gate>,
     store: &'a Arc<VaultStore>,
     progress: &'a ExportProgress,
-    /// None when reading has to start again from the first event that has had no answer.
+    /// This is `None` when reading has to start again from the first event that has had no answer.
     reader: Option<Reader>,
     /// The collector has refused a request, and has not taken a probe since.
     needs_probe: bool,

@@ -4,17 +4,17 @@ use parking_lot::Mutex;
 use postern_audit::Range;
 use postern_vault::LogCursors;
 
-/// Shared between the exporter, `status`, pruning, and the chore that saves it in the vault.
+/// This is shared between the exporter, `status`, pruning, and the code that saves it in the vault.
 #[derive(Default)]
 pub(crate) struct ExportProgress(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    /// False until the vault's marks have been loaded. Until then those are the truth.
+    /// This is false until the vault's cursors have been loaded. Until then, those are what counts.
     is_loaded: bool,
     /// The collector has accepted or refused every event up to this one.
     answered_through: u64,
-    /// From the first refused event to the last.
+    /// The range from the first refused event to the last.
     refused: Option<Range>,
     /// What the collector said when it last refused, if that was since this gateway started.
     refusal_cause: Option<String>,
@@ -22,21 +22,21 @@ struct State {
 }
 
 impl ExportProgress {
-    pub fn load(&self, marks: LogCursors) {
+    pub fn load(&self, cursors: LogCursors) {
         let mut state = self.0.lock();
         state.is_loaded = true;
-        state.answered_through = marks.answered_through.max(marks.exported_through);
-        state.refused = marks.refused;
+        state.answered_through = cursors.answered_through.max(cursors.exported_through);
+        state.refused = cursors.refused;
     }
 
-    /// Returns `marks` with the export's present position.
-    pub fn applied_to(&self, marks: LogCursors) -> LogCursors {
+    /// Returns `cursors` with the export's present position.
+    pub fn applied_to(&self, cursors: LogCursors) -> LogCursors {
         let State { is_loaded, answered_through, refused, .. } = *self.0.lock();
         if !is_loaded {
-            return marks;
+            return cursors;
         }
         let exported_through = refused.map_or(answered_through, |range| range.first_seq.saturating_sub(1));
-        LogCursors { exported_through, answered_through, refused, ..marks }
+        LogCursors { exported_through, answered_through, refused, ..cursors }
     }
 
     pub(super) fn next_seq(&self) -> u64 {
@@ -58,9 +58,9 @@ impl ExportProgress {
     }
 
     /// Forgets the refusal of events that a person has since removed from the log.
-    pub fn forget_refused_through(&self, seq: u64, marks: LogCursors) {
+    pub fn forget_refused_through(&self, seq: u64, cursors: LogCursors) {
         if !self.0.lock().is_loaded {
-            self.load(marks);
+            self.load(cursors);
         }
         let mut state = self.0.lock();
         state.refused = state

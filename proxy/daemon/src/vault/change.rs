@@ -1,4 +1,4 @@
-//! Changes to what is in force, and among them those to settings and policies.
+//! How a change is saved, logged and put in force, and the changes to settings, policies and keys.
 
 use postern_audit::{Change, Event, LockCause, PresenceEvidence};
 use postern_certs::{CertificateAuthority, GeneratedAuthority};
@@ -12,24 +12,25 @@ use super::VaultService;
 use super::lock::write_trust_files;
 use crate::presence::VerifiedPresence;
 
-/// Puts validated files into the vault's contents, and gives the event for that.
-pub(super) fn adopt(
+/// Puts validated files into the vault's contents, and returns the event that records this.
+pub(super) fn store_files(
     contents: &mut Contents,
     files: ConfigFiles,
     change: Change,
 ) -> Result<Event, CommandError> {
-    let (settings, policy_digest) =
-        (files.settings()?, managed::bind(files.policies()?, &contents.managed)?.digest().to_owned());
+    let settings = files.settings()?;
+    let policy_digest = managed::bind(files.policies()?, &contents.managed)?.digest().to_owned();
     let event =
         Event::SettingsApplied { policy_digest, files: files.against(&contents.files).changed, change };
     contents.listen = settings.proxy.listen.unwrap_or(contents.listen);
-    (contents.agents, contents.files) = (settings.sessions.agents, files.0);
+    contents.agents = settings.sessions.agents;
+    contents.files = files.0;
     Ok(event)
 }
 
 impl VaultService {
     /// Saves a change, logs it and puts it in force. If the log fails just then, the event waits in its
-    /// queue and in the vault, and no call is sent before it has been written. [`Gate::confirm_logged`]
+    /// queue and in the vault, and no call is sent before it has been written. [`Self::confirm_logged`]
     /// reports that, once the caller has done whatever else the change needs.
     pub(super) fn change(
         &self,
@@ -37,25 +38,29 @@ impl VaultService {
         evidence: PresenceEvidence,
         edit: impl FnOnce(&mut Contents, Change) -> Result<Event, CommandError>,
     ) -> Result<(), CommandError> {
-        let (mut contents, generation) = (vault.contents().clone(), vault.generation() + 1);
+        let mut contents = vault.contents().clone();
+        let generation = vault.generation() + 1;
         let event = edit(&mut contents, Change { generation, evidence })?;
         vault.change(contents, generation, event.clone())?;
-        let (snapshot, made) =
-            match self.gate.is_unlocked().then(|| ConfigSnapshot::from_vault(vault)).transpose() {
-                Ok(snapshot) => (snapshot, Ok(())),
-                Err(failure) => {
-                    // Nothing goes on under rules that a person has replaced.
-                    self.gate.end_epoch(LockCause::Fault);
-                    (None, Err(failure))
-                }
-            };
+        let snapshot = self.gate.is_unlocked().then(|| ConfigSnapshot::from_vault(vault)).transpose();
+        let (snapshot, outcome) = match snapshot {
+            Ok(snapshot) => (snapshot, Ok(())),
+            Err(error) => {
+                // No call may go on under a configuration that a person has replaced.
+                tracing::error!(
+                    "the vault locks, since its new configuration cannot be put in force: {error}"
+                );
+                self.gate.end_epoch(LockCause::Fault);
+                (None, Err(error))
+            }
+        };
         self.store.set_header(vault.public());
         let _ = self.gate.log().record_change_with(generation, || match snapshot {
             Some(snapshot) => self.gate.replace_snapshot(snapshot, event),
             None => self.gate.log().append(event),
         });
         self.save_cursors(vault);
-        made
+        outcome
     }
 
     /// Fails if a change that has been saved is not in the log on disk.
@@ -66,8 +71,8 @@ impl VaultService {
             .map_err(|error| CommandError::unrecorded("the change is saved in the vault", &error))
     }
 
-    /// Takes what the managed folder has now into the vault. If that is new, gives the rules and their event.
-    pub(super) fn take_managed(
+    /// Copies the managed folder into the vault. If it has changed, returns the new snapshot and its event.
+    pub(super) fn refresh_managed(
         &self,
         vault: &mut Vault,
     ) -> Result<Option<(ConfigSnapshot, Event)>, CommandError> {
@@ -75,8 +80,9 @@ impl VaultService {
         if managed == vault.contents().managed {
             return Ok(None);
         }
-        let (files, problem) = (managed.files.keys().cloned().collect(), managed::trouble(&managed));
-        // If the disk fails, it is saved with the next mark, and no call is sent meanwhile.
+        let files = managed.files.keys().cloned().collect();
+        let problem = managed::trouble(&managed);
+        // If the disk fails, it is saved with the next checkpoint, and no call is sent meanwhile.
         if let Err(error) = vault.set_managed(managed) {
             tracing::warn!("the managed policies are in force, but not saved yet: {error}");
         }
@@ -89,17 +95,17 @@ impl VaultService {
     /// Puts a change in the managed folder in force. If that fails, nothing goes on under the old rules.
     pub(crate) fn reload_managed(&self) {
         let mut slot = self.store.slot();
-        match slot.as_mut().filter(|_| self.gate.is_unlocked()).map(|vault| self.take_managed(vault)) {
+        match slot.as_mut().filter(|_| self.gate.is_unlocked()).map(|vault| self.refresh_managed(vault)) {
             Some(Ok(Some((snapshot, event)))) => self.gate.replace_snapshot(snapshot, event),
-            Some(Err(failure)) => {
-                tracing::error!("cannot put the managed policies in force: {failure}");
+            Some(Err(error)) => {
+                tracing::error!("cannot put the managed policies in force: {error}");
                 self.gate.end_epoch(LockCause::Fault);
             }
             Some(Ok(None)) | None => {}
         }
     }
 
-    /// A change that follows from a prompt's answer, and so is made only while unlocked.
+    /// Makes a change that is only possible while the vault is unlocked, such as one that follows from a card.
     pub(super) fn change_unlocked(
         &self,
         evidence: PresenceEvidence,
@@ -117,10 +123,12 @@ impl VaultService {
         presence: VerifiedPresence,
         new: &Passphrase,
     ) -> Result<(), CommandError> {
-        let (keys, evidence) = (Keys::new(new)?, presence.evidence());
+        let keys = Keys::new(new)?;
+        let evidence = presence.evidence();
         self.with_vault(presence, |vault| {
             vault.remove_copies()?;
-            let (generation, old) = (vault.generation(), vault.replace_keys(keys));
+            let generation = vault.generation();
+            let old = vault.replace_keys(keys);
             let method = evidence.method;
             let changed = self.change(vault, evidence, |_, change| Ok(Event::PassphraseChanged(change)));
             if vault.generation() == generation {
@@ -132,9 +140,10 @@ impl VaultService {
     }
 
     pub(crate) fn rotate_ca(&self, presence: VerifiedPresence) -> Result<(), CommandError> {
-        let (GeneratedAuthority { certificate, key }, evidence) =
-            (CertificateAuthority::generate()?, presence.evidence());
-        let (ca, sha256) = (CertificateAuthority::new(&key)?, sha256_hex(&certificate));
+        let GeneratedAuthority { certificate, key } = CertificateAuthority::generate()?;
+        let evidence = presence.evidence();
+        let ca = CertificateAuthority::new(&key)?;
+        let sha256 = sha256_hex(&certificate);
         self.with_vault(presence, |vault| {
             self.change(vault, evidence, |contents, change| {
                 contents.set_ca(certificate, key);
@@ -152,7 +161,8 @@ impl VaultService {
 
     /// Applies the files on disk, if they are still those of the draft with this `digest`.
     pub(crate) fn apply(&self, presence: VerifiedPresence, digest: &str) -> Result<(), CommandError> {
-        let (files, evidence) = (ConfigFiles::read(self.store.home())?, presence.evidence());
+        let files = ConfigFiles::read(self.store.home())?;
+        let evidence = presence.evidence();
         self.with_vault(presence, |vault| {
             if files.against(&vault.contents().files).digest != digest {
                 return Err(CommandError::refused(
@@ -161,7 +171,7 @@ impl VaultService {
                 ));
             }
             let method = evidence.method;
-            self.change(vault, evidence, |contents, change| adopt(contents, files, change))?;
+            self.change(vault, evidence, |contents, change| store_files(contents, files, change))?;
             self.sync_keychain(vault, method);
             write_trust_files(self.store.home(), vault.contents())
         })
@@ -169,7 +179,7 @@ impl VaultService {
 
     /// Adds the rule behind "always" or "never" to the text in force. Whatever else the file on disk
     /// holds by now is not applied with it.
-    pub(crate) fn remember(
+    pub(crate) fn add_remembered_rule(
         &self,
         evidence: PresenceEvidence,
         host: &Host,
@@ -179,12 +189,12 @@ impl VaultService {
         let changed = self.change_unlocked(evidence, |contents, change| {
             let mut files = ConfigFiles(contents.files.clone());
             files.0.entry(REMEMBERED.into()).or_default().push_str(&format!("\n{rule}"));
-            adopt(contents, files, change)
+            store_files(contents, files, change)
         });
-        if changed.as_ref().is_err_and(|failure| failure.kind != CommandErrorKind::Unrecorded) {
+        if changed.as_ref().is_err_and(|error| error.kind != CommandErrorKind::Unrecorded) {
             return changed;
         }
-        // Also on disk, or the next `apply` would take the rule out again.
+        // The rule is added to the file on disk too, or the next `apply` would take it out again.
         let path = self.store.home().config.join(REMEMBERED);
         let text = match file::read_text(&path, 1 << 20) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(String::new()),

@@ -19,13 +19,14 @@ impl NewSecret {
 }
 
 impl VaultService {
-    /// Returns the credential as it is afterwards.
+    /// Applies `edit`, and returns the credential as it is afterwards.
     pub(crate) fn edit_credential(
         &self,
         presence: VerifiedPresence,
         edit: CredentialEdit,
     ) -> Result<Option<Credential>, CommandError> {
-        let (evidence, mut edited) = (presence.evidence(), None);
+        let evidence = presence.evidence();
+        let mut edited = None;
         self.with_vault(presence, |vault| {
             self.change(vault, evidence, |contents, change| {
                 let (event, credential) = edit.apply(contents, change.generation)?;
@@ -36,7 +37,7 @@ impl VaultService {
     }
 
     /// Pins the key that a person has confirmed on a card, unless another has been pinned meanwhile.
-    pub(crate) fn pin_first(
+    pub(crate) fn pin_first_host_key(
         &self,
         evidence: PresenceEvidence,
         label: &str,

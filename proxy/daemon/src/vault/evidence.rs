@@ -12,17 +12,18 @@ use crate::presence::VerifiedPresence;
 use crate::protocol::Pruned;
 
 impl VaultService {
-    /// The reading key, and what verification says of the log that it opens. Anyone can encrypt to the
+    /// Returns the log's keys and the result of verifying it. Anyone can encrypt to the
     /// log, so nothing is read without knowing which events a signature vouches for.
-    pub(crate) fn open_evidence(
+    pub(crate) fn open_log(
         &self,
         presence: &VerifiedPresence,
     ) -> Result<(Arc<LogKeys>, Report), CommandError> {
         let (keys, public) = self.read_vault(presence, |vault| (vault.log_keys(), vault.public()))?;
         // A failing disk must not keep a person from what is already on it.
         let _ = self.gate.log().flush();
-        let pins = TrustAnchors { identity: Some(public.log.identity), checkpoints: vec![public.checkpoint] };
-        let report = verify(&self.gate.log().folder().with_cache(&keys), &pins)?;
+        let anchors =
+            TrustAnchors { identity: Some(public.log.identity), checkpoints: vec![public.checkpoint] };
+        let report = verify(&self.gate.log().folder().with_cache(&keys), &anchors)?;
         Ok((keys, report))
     }
 
@@ -34,8 +35,8 @@ impl VaultService {
         before: Option<Timestamp>,
         include_refused: bool,
     ) -> Result<Pruned, CommandError> {
-        let (keys, report) = self.open_evidence(&presence)?;
-        let (settings, marks) = self.read_vault(&presence, |vault| {
+        let (keys, report) = self.open_log(&presence)?;
+        let (settings, cursors) = self.read_vault(&presence, |vault| {
             (ConfigFiles(vault.contents().files.clone()).settings(), self.export.applied_to(vault.cursors()))
         })?;
         let settings = settings?;
@@ -44,12 +45,14 @@ impl VaultService {
         let Some(through_seq) = self.gate.log().folder().last_seq_before(keys, cutoff)? else {
             return Ok(Pruned::default());
         };
-        if settings.telemetry.is_some() && marks.exported_through.max(marks.answered_through) < through_seq {
+        if settings.telemetry.is_some()
+            && cursors.exported_through.max(cursors.answered_through) < through_seq
+        {
             return Err(CommandError::refused(
                 "the collector has not taken those events yet; `postern status` says why. Nothing was removed",
             ));
         }
-        let refused = marks
+        let refused = cursors
             .refused
             .filter(|range| range.first_seq <= through_seq)
             .map(|range| Range { last_seq: range.last_seq.min(through_seq), ..range });
@@ -60,8 +63,8 @@ impl VaultService {
                  --include-refused, which is recorded"
             )));
         }
-        let (was_intact, method) =
-            (report.first_bad_seq.is_none_or(|seq| seq > through_seq), presence.evidence().method);
+        let was_intact = report.first_bad_seq.is_none_or(|seq| seq > through_seq);
+        let method = presence.evidence().method;
         let files = self.with_vault(presence, |vault| {
             let files = self.gate.log().prune(through_seq, was_intact, refused, method)?;
             self.export.forget_refused_through(through_seq, vault.cursors());

@@ -16,7 +16,7 @@ use crate::presence::presence_evidence;
 use crate::protocol::Proof;
 use crate::timeouts::{ANSWER_TIMEOUT, RETRY_INTERVAL};
 
-/// A free port below the range that the kernel hands out. It is kept, so that an agent finds a
+/// Picks a free port below the range that the kernel hands out. It is kept, so that an agent finds a
 /// restarted gateway again, and random, so that users of one machine do not collide.
 fn choose_address() -> Result<SocketAddr, CommandError> {
     let candidates = std::iter::repeat_with(|| {
@@ -34,7 +34,7 @@ pub fn init<E: From<CommandError>>(
     home: &Home,
     proof: impl FnOnce() -> Result<Proof, E>,
 ) -> Result<Vec<String>, E> {
-    let (files, _sole_user) = prepare(home)?;
+    let (files, _home_lock) = prepare(home)?;
     let names = files.0.keys().cloned().collect();
     create(home, files, &proof()?)?;
     Ok(names)
@@ -87,7 +87,7 @@ fn create(home: &Home, files: ConfigFiles, proof: &Proof) -> Result<(), CommandE
     let mut contents = Contents::new(choose_address()?, certificate, key);
     let evidence =
         presence_evidence(if proof.from_file { Method::PassphraseFile } else { Method::Passphrase });
-    let event = change::adopt(&mut contents, files, Change { generation: 1, evidence })?;
+    let event = change::store_files(&mut contents, files, Change { generation: 1, evidence })?;
     let mut vault = Vault::new(&home.vault(), &proof.passphrase, contents.clone())?;
     lock::write_trust_files(home, &contents)?;
     vault.change(contents, 1, event.clone())?;

@@ -17,8 +17,8 @@ use postern_vault::{Contents, LogCursors, SealedVault, Vault};
 use super::VaultService;
 use crate::presence::VerifiedPresence;
 
-/// How long a lock lets the calls that it cut write their outcomes, while these can still be signed.
-const DRAIN: Duration = Duration::from_millis(500);
+/// How long a lock waits for the calls that it has aborted, so that their outcomes can still be signed.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Writes the CA's certificate and the bundle for clients, as the vault has them.
 pub(super) fn write_trust_files(home: &Home, contents: &Contents) -> Result<(), CommandError> {
@@ -30,7 +30,7 @@ pub(super) fn write_trust_files(home: &Home, contents: &Contents) -> Result<(), 
     Ok(())
 }
 
-/// A person's wish to go on although the vault and the log disagree.
+/// A person's consent to go on although the vault and the log disagree.
 #[derive(Clone, Copy)]
 struct Acceptance<'a> {
     method: Method,
@@ -39,33 +39,32 @@ struct Acceptance<'a> {
 }
 
 impl VaultService {
-    /// The vault that `present` opened, unless the one on disk has moved on since.
-    fn opened_by(&self, presence: VerifiedPresence) -> Result<Vault, CommandError> {
+    /// Returns the vault that was opened to prove presence, unless the one on disk has changed since.
+    fn take_opened_vault(&self, presence: VerifiedPresence) -> Result<Vault, CommandError> {
         let checkpoint = SealedVault::read(&self.store.home().vault())?.public.checkpoint;
         let vault = presence.into_opened_vault().filter(|vault| vault.public().checkpoint == checkpoint);
         vault.ok_or_else(|| CommandError::refused("the vault was locked or changed meanwhile; try again"))
     }
 
     /// Compares log and vault in both directions, and starts signing. Returns the newer of their
-    /// generations, and whether the log is whole. A mismatch is accepted only if the person was shown its description.
+    /// generations, and whether the log is intact. A mismatch is accepted only if the person was shown its description.
     fn reconcile(
         &self,
         vault: &Vault,
         acceptance: Option<Acceptance<'_>>,
     ) -> Result<(u64, bool), CommandError> {
-        self.gate.log().flush()?;
-        let (logged, mismatch) = self.gate.log().compare(
+        let log = self.gate.log();
+        log.flush()?;
+        let (logged_generation, mismatch) = log.compare(
             &vault.log_keys(),
             vault.public().checkpoint,
             vault.generation(),
             vault.cursors().history_from,
         )?;
         if let Some(mismatch) = &mismatch {
-            let description = self.describe_mismatch(mismatch, vault, logged)?;
+            let description = self.describe_mismatch(mismatch, vault, logged_generation)?;
             if acceptance.is_none_or(|acceptance| acceptance.shown != description) {
-                self.gate
-                    .log()
-                    .append(Event::LogMismatchFound { description: description.replace('\n', " ") });
+                log.append(Event::LogMismatchFound { description: description.replace('\n', " ") });
                 return Err(match acceptance {
                     Some(_) => CommandError::needs_consent(description),
                     None => CommandError::refused(format!(
@@ -75,18 +74,20 @@ impl VaultService {
                 });
             }
         }
-        let is_whole = mismatch.is_none();
-        self.gate
-            .log()
-            .start_signing(vault.log_keys(), mismatch.zip(acceptance.map(|acceptance| acceptance.method)))?;
-        // A crash came between saving the last change and logging it.
-        if let Some(event) = vault.last_change().filter(|_| is_whole && logged < vault.generation()) {
-            self.gate
-                .log()
-                .record_change(vault.generation(), event.clone())
-                .inspect_err(|_| drop(self.gate.log().stop_signing()))?;
+        let is_intact = mismatch.is_none();
+        log.start_signing(vault.log_keys(), mismatch.zip(acceptance.map(|acceptance| acceptance.method)))?;
+        // If the log is behind the vault, a crash came between saving the last change and logging it.
+        if is_intact
+            && logged_generation < vault.generation()
+            && let Some(event) = vault.last_change()
+        {
+            tracing::info!("logging a change that the last gateway saved and could not log");
+            if let Err(error) = log.record_change(vault.generation(), event.clone()) {
+                let _ = log.stop_signing();
+                return Err(error.into());
+            }
         }
-        Ok((logged.max(vault.generation()), is_whole))
+        Ok((logged_generation.max(vault.generation()), is_intact))
     }
 
     /// Runs `work` on the open vault. A locked gateway opens it for this alone, and stays locked.
@@ -101,7 +102,7 @@ impl VaultService {
             self.gate.log().flush()?;
             return self.change_and_confirm(vault, work);
         }
-        let mut vault = self.opened_by(presence)?;
+        let mut vault = self.take_opened_vault(presence)?;
         self.reconcile(&vault, None)?;
         let result = self.change_and_confirm(&mut vault, work);
         self.close(vault);
@@ -147,20 +148,21 @@ impl VaultService {
         if slot.is_some() {
             return Ok(());
         }
-        let (evidence, method) = (presence.evidence(), presence.evidence().method);
-        let mut vault = self.opened_by(presence)?;
+        let evidence = presence.evidence();
+        let method = presence.evidence().method;
+        let mut vault = self.take_opened_vault(presence)?;
         let acceptance = shown_mismatch.map(|shown| Acceptance { method, shown });
-        let (generation, is_whole) = self.reconcile(&vault, acceptance)?;
-        match self.prepare_epoch(&mut vault, Change { generation: generation + 1, evidence }, is_whole) {
+        let (generation, is_intact) = self.reconcile(&vault, acceptance)?;
+        match self.prepare_epoch(&mut vault, Change { generation: generation + 1, evidence }, is_intact) {
             Ok(authority) => {
                 self.gate.begin_epoch(authority);
                 self.sync_keychain(&mut vault, method);
                 *slot = Some(vault);
                 Ok(())
             }
-            Err(failure) => {
+            Err(error) => {
                 self.close(vault);
-                Err(failure)
+                Err(error)
             }
         }
     }
@@ -171,7 +173,7 @@ impl VaultService {
         change: Change,
         log_is_whole: bool,
     ) -> Result<AuthState, CommandError> {
-        let snapshot = Arc::new(match self.take_managed(vault)? {
+        let snapshot = Arc::new(match self.refresh_managed(vault)? {
             Some((snapshot, reloaded)) => {
                 self.gate.log().append(reloaded);
                 snapshot
@@ -186,7 +188,8 @@ impl VaultService {
         let (history, history_from) = self.load_history(vault, &epoch_id, log_is_whole)?;
 
         // An unlock counts as a change, so that any copy of the vault from before it shows as older.
-        let (generation, policy_digest) = (change.generation, snapshot.policies.digest().to_owned());
+        let generation = change.generation;
+        let policy_digest = snapshot.policies.digest().to_owned();
         let event = Event::VaultUnlocked { epoch: epoch_id.epoch, policy_digest, change };
         vault.change(vault.contents().clone(), generation, event.clone())?;
         self.gate.log().record_change(generation, event)?;
@@ -207,7 +210,8 @@ impl VaultService {
         epoch_id: &EpochId,
         log_is_whole: bool,
     ) -> Result<(History, u64), CommandError> {
-        let (keys, folder) = (vault.log_keys(), self.gate.log().folder());
+        let keys = vault.log_keys();
+        let folder = self.gate.log().folder();
         let saved = self.gate.log().saved_projection(&keys).filter(|_| log_is_whole);
         let saved = saved.and_then(|(seq, state)| Some((serde_json::from_slice(&state).ok()?, seq + 1)));
         let (mut history, from) = saved.unwrap_or_else(|| (History::default(), vault.cursors().history_from));
@@ -251,9 +255,9 @@ impl VaultService {
 
     fn close_if_locked(&self, slot: &mut Option<Vault>) {
         let Some(vault) = slot.take_if(|_| !self.gate.is_unlocked()) else { return };
-        let give_up = Instant::now() + DRAIN;
+        let deadline = Instant::now() + DRAIN_TIMEOUT;
         // A refresh has a deadline of its own, and what it brings back cannot be had again.
-        while vault.is_renewing() || self.gate.has_calls_in_progress() && Instant::now() < give_up {
+        while vault.is_renewing() || self.gate.has_calls_in_progress() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(2));
         }
         if self.is_stopping.load(Ordering::Relaxed) {
@@ -263,15 +267,15 @@ impl VaultService {
     }
 
     fn close(&self, mut vault: Vault) {
-        // What cannot be written now is kept, and vouched for at the next unlock.
+        // What cannot be written now stays queued, and is signed at the next unlock.
         let _ = self.gate.log().stop_signing();
         self.save_cursors(&mut vault);
     }
 
     pub(super) fn save_cursors(&self, vault: &mut Vault) {
         let checkpoint = self.gate.log().health().borrow().checkpoint;
-        let marked = vault.set_cursors(checkpoint, self.export.applied_to(vault.cursors()));
-        if let Err(error) = vault.save_renewals().and(marked) {
+        let saved = vault.set_cursors(checkpoint, self.export.applied_to(vault.cursors()));
+        if let Err(error) = vault.save_renewals().and(saved) {
             tracing::debug!("cannot bring the vault up to date: {error}");
         }
     }

@@ -23,8 +23,8 @@ impl VaultService {
         }
         let keys = vault.log_keys();
         let folder = self.gate.log().folder().with_cache(&keys);
-        let pins = TrustAnchors { identity: Some(keys.public().identity), checkpoints: Vec::new() };
-        let unattested_ranges = verify(&folder, &pins)?.unattested_ranges();
+        let anchors = TrustAnchors { identity: Some(keys.public().identity), checkpoints: Vec::new() };
+        let unattested_ranges = verify(&folder, &anchors)?.unattested_ranges();
 
         let mut changes = LaterChanges::new(vault.contents());
         Reader::new(keys, vault.public().checkpoint.seq + 1, unattested_ranges).each(&folder, |entry| {

@@ -1,0 +1,73 @@
+//! The operations with which `postern run` tells the gateway about its command.
+
+use postern_gate::CommandError;
+use postern_gate::attribution::RefusalCount;
+use postern_gate::authority::GrantTarget;
+use postern_gate::limits::threads;
+use postern_gate::snapshot::ConfigSnapshot;
+use postern_os::Exit;
+use postern_types::text;
+
+use super::connection::Connection;
+use crate::presence::Requester;
+
+const MAX_TASK_LENGTH: usize = 256;
+
+impl Connection {
+    /// Registers the peer as a run until it exits.
+    pub(super) fn announce(&self, task: Option<String>) -> Result<(), CommandError> {
+        let gate = self.services.gate.clone();
+        let run = self.peer;
+        let exit = Exit::watch(run).map_err(CommandError::failed)?;
+        let task = task.map(|task| text::shorten(&task, MAX_TASK_LENGTH).into_owned());
+        let is_new = gate.attribution().runs().announce(run, task);
+        if is_new {
+            tokio::spawn(async move {
+                exit.wait().await;
+                gate.attribution().runs().forget(run);
+                let _ = gate.with_authority(|authority| authority.forget_run(run));
+            });
+        }
+        Ok(())
+    }
+
+    pub(super) async fn started(&self, pid: u32) -> Result<(), CommandError> {
+        // Reading a process's arguments can wait on a hung mount, and must not take a thread that `lock` needs.
+        let lineage = threads::PROCESSES.run(move || postern_os::lineage(pid)).await.flatten();
+        let command =
+            lineage.into_iter().flatten().next().filter(|process| process.parent_pid == self.peer.pid);
+        let command = command
+            .ok_or_else(|| CommandError::refused(format!("process {pid} is not a live child of this run")))?;
+        self.services.gate.attribution().runs().start(self.peer, command.instance.key);
+        Ok(())
+    }
+
+    pub(super) fn refusals(&self) -> Vec<RefusalCount> {
+        self.services.gate.attribution().runs().refusals(self.peer)
+    }
+
+    /// Approves credentials and hosts in advance, for the first session of this run that needs them.
+    pub(super) async fn allow(&self, requester: Requester, names: &[String]) -> Result<(), CommandError> {
+        let evidence = self.verify_presence(requester).await?;
+        self.with_authority(|authority| {
+            let targets = names.iter().map(|name| grant_target_named(name, authority.snapshot()));
+            let targets = targets.collect::<Result<_, _>>()?;
+            authority.allow(self.peer, targets, &evidence);
+            Ok(())
+        })?
+    }
+}
+
+fn grant_target_named(name: &str, snapshot: &ConfigSnapshot) -> Result<GrantTarget, CommandError> {
+    if let Some(credential) = snapshot.credentials.iter().find(|credential| credential.label.as_str() == name)
+    {
+        return Ok(GrantTarget::Credential(credential.id));
+    }
+    // A bare word is more likely a mistyped label than a host.
+    let host = name.parse().ok().filter(|host| name.contains(['.', ':']) || snapshot.may_be_private(host));
+    host.map(GrantTarget::Host).ok_or_else(|| {
+        CommandError::refused(format!(
+            "--allow {name}: that is neither a credential's label nor a host such as api.example.com"
+        ))
+    })
+}

@@ -1,0 +1,74 @@
+//! The operations on sessions and their cards.
+
+use postern_gate::authority::{AuthState, Card, CardAnswer, SessionView};
+use postern_gate::{CommandError, Gate};
+use postern_types::{ProcessKey, SessionId};
+
+use super::connection::Connection;
+use crate::presence::Requester;
+
+impl Connection {
+    pub(super) fn sessions(&self) -> Vec<SessionView> {
+        self.with_authority(|authority| authority.session_views()).unwrap_or_default()
+    }
+
+    pub(super) async fn revoke(&self, id: SessionId) -> Result<(), CommandError> {
+        let roots = self.with_authority(|authority| authority.roots()).unwrap_or_default();
+        let Some((_, root)) = roots.into_iter().find(|(session, _)| *session == id) else {
+            return Err(CommandError::refused(format!(
+                "{id} is not a live session; `postern sessions` lists them"
+            )));
+        };
+        self.services.blocking(move |services| revoke_and_record(&services.gate, id, root.key)).await
+    }
+
+    /// Without presence, the cards come without their details.
+    pub(super) async fn cards(&mut self, requester: Requester) -> Result<Vec<Card>, CommandError> {
+        let has_proof = requester.proof.is_some();
+        if has_proof {
+            self.verify_presence(requester).await?;
+        }
+        // The cards are taken before the sign-in is checked, so that it cannot be given those of a later epoch.
+        let mut cards = self.with_authority(|authority| authority.cards()).unwrap_or_default();
+        let was_signed_in = self.sign_in.is_some();
+        let is_signed_in = self.current_sign_in().is_some();
+        if was_signed_in && !is_signed_in {
+            return Err(CommandError::locked());
+        }
+        if !has_proof && !is_signed_in {
+            for card in &mut cards {
+                card.details = None;
+            }
+        }
+        Ok(cards)
+    }
+
+    pub(super) async fn answer(
+        &mut self,
+        requester: Requester,
+        given: CardAnswer,
+    ) -> Result<Card, CommandError> {
+        let click = self.current_sign_in().map(|sign_in| sign_in.click_evidence());
+        if click.is_some() {
+            self.with_authority(AuthState::record_user_activity)?;
+        }
+        self.services.blocking(move |services| services.approvals.answer(requester, click, given)).await
+    }
+}
+
+/// Returns once the revocation is on disk, so that it outlasts a crash.
+fn revoke_and_record(gate: &Gate, id: SessionId, root: ProcessKey) -> Result<(), CommandError> {
+    let descendants = postern_os::descendants(root).unwrap_or_else(|error| {
+        tracing::debug!(session = %id, "descendants are refused only through their root, as they cannot be listed: {error}");
+        Vec::new()
+    });
+    let mut exited = gate.with_authority(|authority| authority.barred_processes()).unwrap_or_default();
+    exited.retain(|process| !postern_os::is_alive(*process));
+    if gate.with_authority(|authority| authority.revoke(id, &descendants, exited)).is_err() {
+        return Err(CommandError::refused(format!(
+            "a lock has just ended {id}, so its processes have not been barred"
+        )));
+    }
+    let done = format!("{id} is revoked for as long as this gateway runs");
+    gate.log().flush().map_err(|error| CommandError::unrecorded(&done, &error))
+}

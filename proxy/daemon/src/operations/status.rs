@@ -1,0 +1,39 @@
+//! The answer to `postern status`.
+
+use postern_os::privacy;
+
+use super::connection::Connection;
+use crate::protocol::{Status, VaultState};
+
+impl Connection {
+    pub(super) fn status(&self) -> Status {
+        let services = &self.services;
+        let header = services.store.header();
+        let counts = self.with_authority(|authority| (authority.roots().len(), authority.cards().len())).ok();
+        let (sessions, waiting) = counts.unwrap_or_default();
+        let snapshot = services.gate.snapshot().ok();
+        // This has a statement of its own, because holding the borrow while taking the gate's lock could deadlock.
+        let log_failure = services.gate.log().health().borrow().failure.as_ref().map(ToString::to_string);
+        Status {
+            state: if counts.is_some() { VaultState::Unlocked } else { VaultState::Locked },
+            proxy: services.proxy_address().unwrap_or(header.listen),
+            ca_bundle: services.home().ca_bundle(),
+            ca_certificate: services.home().ca_certificate(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            pid: std::process::id(),
+            boot_id: services.gate.boot_id(),
+            epoch: services.gate.epoch(),
+            sessions,
+            waiting,
+            consoles: services.open_consoles.count(),
+            log_failure,
+            policy_failure: snapshot.as_ref().and_then(|snapshot| snapshot.managed_problem.clone()),
+            export_failure: services.export.failure(),
+            export_refused: services.export.refusal(),
+            credential_failure: snapshot.and_then(|snapshot| snapshot.command_failures.summary()),
+            local_network_failure: privacy::local_network_failure(),
+            folder_failure: privacy::folder_failure(),
+            variables: header.variables,
+        }
+    }
+}
