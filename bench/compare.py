@@ -13,9 +13,10 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
-from servers import LARGE, Bench, Figures, Postern, Proxy
+from servers import LARGE, REMOTE_HOST, Bench, Figures, Postern, Proxy, run
+from workspace import WORKLOADS, make_home, make_project
 
-PARTS = ("http", "memory", "policies", "disk", "ssh", "log")
+PARTS = ("http", "memory", "policies", "disk", "ssh", "log", "confine")
 parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"some of: {', '.join(PARTS)}; the default is all")
 parser.add_argument("--rounds", type=int, default=3)
@@ -102,6 +103,8 @@ def http(bench: Bench) -> None:
     report("A new connection each, requests a second", fresh, "per_second", {"Squid": ">= 5"})
     large = load(bench, proxies, "--requests", 1, "--path", "/large")
     report("256 MiB download, MB a second", large, "mb_per_second", {"Squid": ">= 2.5"})
+    text = load(bench, proxies, "--requests", 1, "--path", "/large.json")
+    report("64 MiB of JSON with escapes and base64, MB a second", text, "mb_per_second", {})
 
     descriptors = [os.open(os.devnull, os.O_RDONLY) for _ in range(27)]
     others = [subprocess.Popen(["sleep", "600"], pass_fds=descriptors) for _ in range(500)]
@@ -311,10 +314,61 @@ def log(bench: Bench) -> None:
         )
 
 
+def confine(bench: Bench) -> None:
+    gateway = Postern(bench)
+    home = make_home(bench.folder / "home")
+    small, large = make_project(home / "small", 100), make_project(home / "large", 100_000)
+    env = gateway.env | {"HOME": str(home)}
+    # A sandbox has a /var/tmp of its own, so the program must be in the project.
+    generator = shutil.copy(shutil.which("postern-bench") or "", small)
+
+    def measure(project: Path, *command: object) -> Figures:
+        figures: Figures = json.loads(run(*command, env=env, cwd=project))
+        return figures
+
+    def start(project: Path, *flags: str) -> Callable[[], Figures]:
+        command = ("postern", "run", *flags, "--", "true")
+        return partial(measure, project, generator, "each", 40, "", *command)
+
+    starts = interleaved(
+        {
+            "100 files": start(small),
+            "100,000 files": start(large),
+            "unconfined": start(small, "--unconfined"),
+        }
+    )
+    report("postern run -- true, ms", starts, "ms", {})
+    print(f"    {goal(starts['100,000 files']['ms'], '<= 20', 'ms')}")
+
+    def calls(*options: object) -> Results:
+        launch = (*gateway.command, "run", "--allow", "api")
+        plan = (generator, "load", bench.origin, "--host", REMOTE_HOST, "--seconds", OPTIONS.seconds)
+        return interleaved(
+            {
+                "captured": partial(measure, small, *launch, *plan, *options, "--direct"),
+                "proxied": partial(measure, small, *launch, *plan, *options),
+                "unconfined": partial(measure, small, *launch, "--unconfined", *plan, *options),
+            }
+        )
+
+    like_proxied = {"proxied": ">= 0.95"}
+    report("64 kept connections, a second", calls("--connections", 64), "per_second", like_proxied)
+    fresh = calls("--connections", 16, "--fresh")
+    report("A new connection each, a second", fresh, "per_second", like_proxied)
+
+    for name, script in WORKLOADS.items():
+        timed = (generator, "each", 3, "", "sh", "-c", script)
+        jobs = {
+            "confined": partial(measure, small, "postern", "run", "--", *timed),
+            "outside": partial(measure, small, *timed),
+        }
+        report(f"{name}, ms", interleaved(jobs), "ms", {"outside": "<= 1.05"})
+
+
 def main() -> None:
     # So that the servers and their files go too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    parts = dict(zip(PARTS, (http, memory, policies, disk, ssh, log), strict=True))
+    parts = dict(zip(PARTS, (http, memory, policies, disk, ssh, log, confine), strict=True))
     for name in OPTIONS.parts or PARTS:
         # Not in /tmp, which may be in memory and would then flush for free.
         with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, Bench(Path(folder)) as bench:

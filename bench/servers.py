@@ -1,5 +1,6 @@
 """The origin and the proxies that are compared. Each is a copy of our own, on loopback."""
 
+import base64
 import contextlib
 import getpass
 import json
@@ -16,6 +17,8 @@ from pathlib import Path
 TOKEN = f"sk-proj-{secrets.token_urlsafe(36)}"
 PASSPHRASE = "for the bench"
 LARGE = 256 << 20
+# A second name of the origin. A sandbox takes it for another machine.
+REMOTE_HOST = "api.test"
 Figures = dict[str, float]
 
 
@@ -24,9 +27,23 @@ def free_port() -> int:
         return int(server.getsockname()[1])
 
 
-def run(*command: object, env: dict[str, str] | None = None, stdin: str = "") -> str:
+def json_lines(size: int) -> str:
+    """Returns about `size` bytes of JSON with escapes and base64, which is hard work for a mask."""
+    record = {"url": "https://example.com/a%2Fb?q=1&amp;r=2", "text": 'Say "héllo",\nand go on.'}
+    lines = (
+        json.dumps(record | {"data": base64.b64encode(os.urandom(75)).decode()}) + "\n"
+        for _ in range(size // 200)
+    )
+    return "".join(lines)
+
+
+def run(
+    *command: object, env: dict[str, str] | None = None, stdin: str = "", cwd: Path | None = None
+) -> str:
     words = [str(word) for word in command]
-    done = subprocess.run(words, env=env, input=stdin, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        words, env=env, cwd=cwd, input=stdin, capture_output=True, text=True, check=False
+    )
     if done.returncode != 0:
         raise SystemExit(f"{' '.join(words)} failed:\n{done.stderr}")
     return done.stdout
@@ -90,7 +107,8 @@ class Bench(contextlib.ExitStack):
             "-out",
             self.root,
         )
-        leaf = "-addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE -subj /CN=a"
+        names = f"subjectAltName=DNS:localhost,DNS:{REMOTE_HOST}"
+        leaf = f"-addext {names} -addext basicConstraints=CA:FALSE -subj /CN=a"
         issuer = ["-CA", self.root, "-CAkey", self.root_key]
         run(
             "openssl",
@@ -107,6 +125,8 @@ class Bench(contextlib.ExitStack):
         # In pieces, since a child's peak of memory starts from ours.
         with (at / "large").open("wb") as large:
             large.writelines(os.urandom(1 << 20) for _ in range(LARGE >> 20))
+        with (at / "large.json").open("w") as large_json:
+            large_json.writelines(json_lines(1 << 20) for _ in range(LARGE >> 22))
         temporary = " ".join(
             f"{kind}_temp_path {at};" for kind in ("proxy", "fastcgi", "uwsgi", "scgi")
         )
@@ -120,7 +140,7 @@ class Bench(contextlib.ExitStack):
                     ssl_protocols TLSv1.3; ssl_ecdh_curve X25519; keepalive_requests 100000000;
                     open_file_cache max=10;
                     if ($http_authorization != "Bearer {TOKEN}") {{ return 401; }}
-                    location / {{ try_files /small =404; }} location = /large {{ }} }} }}"""
+                    location / {{ try_files /small =404; }} location /large {{ }} }} }}"""
         self.start(
             "nginx", "-e", "stderr", "-c", self.settings("nginx.conf", text), port=self.origin
         )
@@ -215,6 +235,7 @@ class Postern(Proxy):
         (self.home / "policies/hosts.cedar").write_text("\n".join(policies))
         # With no listed agents, it also runs when a coding agent starts it.
         settings = f'[network]\nextra_roots = ["{bench.root}"]\n[sessions]\nagents = []\n'
+        settings += f'[network.hosts]\n"{REMOTE_HOST}" = "127.0.0.1"\n'
         (self.home / "config.toml").write_text(settings)
         self.command = [
             "postern",
@@ -222,7 +243,7 @@ class Postern(Proxy):
             str(bench.settings("passphrase", PASSPHRASE)),
         ]
         env = bench.env | {"POSTERN_HOME": str(self.home)}
-        super().__init__(0, env, [*self.command, "run", "--allow", "api", "--"])
+        super().__init__(0, env, [*self.command, "run", "--unconfined", "--allow", "api", "--"])
         self.do("init")
         self.do(
             "credential",
@@ -230,6 +251,8 @@ class Postern(Proxy):
             "api",
             "--url",
             f"https://localhost:{bench.origin}",
+            "--url",
+            f"https://{REMOTE_HOST}:{bench.origin}",
             "--bearer",
             stdin=TOKEN,
         )

@@ -35,3 +35,8 @@ unless { context.approval.call };
 @id("ask-for-each-tunnel")
 permit (principal, action == Action::"tunnel", resource)
 when { context.approval.call };
+
+// Ask once in a session for each port on your own loopback, such as a database's, that a confined agent dials.
+@id("ask-once-per-local-service")
+permit (principal, action == Action::"tunnel", resource)
+when { context has local_service && context.approval.session };

@@ -16,10 +16,16 @@ use crate::Result;
 
 #[derive(clap::Args)]
 pub struct Plan {
-    /// The origin's, on localhost
+    /// The origin's port
     port: u16,
-    /// The proxy's, for its CPU time and memory
-    pid: u32,
+    /// The proxy's process, whose CPU time and memory are measured. A sandbox does not show it
+    pid: Option<u32>,
+    /// The origin's name
+    #[arg(long, default_value = "localhost")]
+    host: String,
+    /// Ignore HTTPS_PROXY, and dial the origin
+    #[arg(long)]
+    direct: bool,
     #[arg(long, default_value_t = 1)]
     connections: usize,
     #[arg(long, default_value_t = 1e6)]
@@ -68,15 +74,17 @@ async fn read_response(stream: &mut (impl AsyncRead + Unpin), buffer: &mut Vec<u
 
 impl Client {
     async fn connect(&self, buffer: &mut Vec<u8>) -> Result<TlsStream<TcpStream>> {
-        let (mut stream, port) = (TcpStream::connect(&self.proxy).await?, self.plan.port);
+        let Plan { host, port, direct, .. } = &self.plan;
+        let origin = format!("{host}:{port}");
+        let mut stream = TcpStream::connect(if *direct { &origin } else { &self.proxy }).await?;
         stream.set_nodelay(true)?;
-        stream
-            .write_all(
-                format!("CONNECT localhost:{port} HTTP/1.1\r\nHost: localhost:{port}\r\n\r\n").as_bytes(),
-            )
-            .await?;
-        read_response(&mut stream, buffer).await?;
-        Ok(self.tls.connect("localhost".try_into()?, stream).await?)
+        if !direct {
+            stream
+                .write_all(format!("CONNECT {origin} HTTP/1.1\r\nHost: {origin}\r\n\r\n").as_bytes())
+                .await?;
+            read_response(&mut stream, buffer).await?;
+        }
+        Ok(self.tls.connect(host.clone().try_into()?, stream).await?)
     }
 
     async fn get(
@@ -86,8 +94,8 @@ impl Client {
         buffer: &mut Vec<u8>,
     ) -> Result<usize> {
         let request = format!(
-            "GET {path} HTTP/1.1\r\nHost: localhost:{}\r\nUser-Agent: bench\r\nAccept: */*\r\n\r\n",
-            self.plan.port
+            "GET {path} HTTP/1.1\r\nHost: {}:{}\r\nUser-Agent: bench\r\nAccept: */*\r\n\r\n",
+            self.plan.host, self.plan.port
         );
         stream.write_all(request.as_bytes()).await?;
         Ok(Some(read_response(stream, buffer).await?)
@@ -117,8 +125,9 @@ impl Client {
     }
 }
 
-/// CPU seconds and resident MiB.
-fn usage(pid: u32) -> Result<(f64, f64)> {
+/// Returns the CPU seconds and the resident MiB of a process.
+fn usage(pid: Option<u32>) -> Result<(f64, f64)> {
+    let Some(pid) = pid else { return Ok((0.0, 0.0)) };
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat"))?;
     let fields: Vec<_> = stat.rsplit(") ").next().unwrap_or_default().split(' ').collect();
     let field =

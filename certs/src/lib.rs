@@ -6,10 +6,12 @@
 
 mod authority;
 mod current;
+mod java;
 mod roots;
 
 pub use authority::{CertificateAuthority, GeneratedAuthority, is_local_ca};
 pub use current::CurrentAuthority;
+pub use java::java_trust_store;
 pub use roots::{bundle, client_config, parse_roots, system_roots};
 
 fn provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {

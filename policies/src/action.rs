@@ -1,6 +1,6 @@
 //! The facts of a call that belong to its protocol.
 
-use postern_types::{Git, GitOperation, Graphql, Mcp, Scheme, expected_one_of};
+use postern_types::{Git, GitOperation, Graphql, LocalService, Mcp, Scheme, expected_one_of};
 use strum::{Display, EnumString, IntoStaticStr, VariantNames};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, IntoStaticStr, VariantNames)]
@@ -58,7 +58,8 @@ pub enum Action {
         program: Option<String>,
         git: Option<Git>,
     },
-    Tunnel,
+    /// It has the service if it leads from a sandbox to the person's loopback.
+    Tunnel(Option<LocalService>),
 }
 
 impl Action {
@@ -84,7 +85,7 @@ impl Action {
         match self {
             Self::Http { .. } => "http",
             Self::Ssh { .. } => "ssh",
-            Self::Tunnel => "tunnel",
+            Self::Tunnel(_) => "tunnel",
         }
     }
 
@@ -94,7 +95,7 @@ impl Action {
             Self::Ssh { kind, git, .. } => {
                 *kind == SshKind::Exec && git.as_ref().is_some_and(|git| git.operation == GitOperation::Fetch)
             }
-            Self::Tunnel => false,
+            Self::Tunnel(_) => false,
         }
     }
 

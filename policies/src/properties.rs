@@ -104,7 +104,10 @@ fn action(rng: &mut Rng, text: fn(&mut Rng) -> String) -> Action {
         deletes: rng.bool(),
     };
     let content = match rng.u8(..8) {
-        0 => return Action::Tunnel,
+        0 => {
+            let service = postern_types::LocalService { path: text(rng), user: text(rng) };
+            return Action::Tunnel(rng.bool().then_some(service));
+        }
         1 | 2 => {
             let (command, git) = (text(rng), rng.bool().then_some(git));
             return Action::Ssh { user: "me".into(), kind: SshKind::Exec, command, program: None, git };
@@ -158,6 +161,7 @@ impl Call {
     fn request(&self) -> PolicyRequest<'_> {
         PolicyRequest {
             root: &self.programs[0],
+            confined: true,
             caller: &self.programs[1],
             host: &self.host,
             port: self.port,

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use cedar_policy::{Context, Entities, Entity, EntityId, EntityTypeName, EntityUid, Request};
-use postern_types::{CredentialFacts, Git, Graphql, Host, Mcp, Program};
+use postern_types::{CredentialFacts, Git, Graphql, Host, LocalService, Mcp, Program};
 
 use crate::action::{Action, Content};
 use crate::levels::ApprovalLevel;
@@ -17,6 +17,8 @@ use crate::value::{Field, record, text};
 pub struct PolicyRequest<'a> {
     /// The program of the session's root process.
     pub root: &'a Program,
+    /// Whether the root is confined, so that the gate is its only way out.
+    pub confined: bool,
     /// The program of the process that opened the connection.
     pub caller: &'a Program,
     pub host: &'a Host,
@@ -65,7 +67,12 @@ impl<'a> PolicyRequest<'a> {
         context.push(("caller", program_value(self.caller)));
         context.push(("port", Value::Number(self.port.into())));
         match action {
-            Action::Tunnel => return context,
+            Action::Tunnel(service) => {
+                if let Some(service) = service {
+                    context.push(("local_service", local_service_value(service)));
+                }
+                return context;
+            }
             Action::Http { scheme, method, path, foreign_credential, content, .. } => {
                 context.extend([
                     ("scheme", text(scheme.into_str())),
@@ -104,7 +111,7 @@ impl<'a> PolicyRequest<'a> {
     }
 
     fn principal_values(&self) -> Value<'a> {
-        record([("program", program_value(self.root))])
+        record([("program", program_value(self.root)), ("confined", Flag(self.confined))])
     }
 
     fn resource(&self) -> EntityUid {
@@ -148,6 +155,11 @@ fn program_value(program: &Program) -> Value<'_> {
         ("sha256", text(&program.sha256)),
         ("signer", text(program.signer.as_deref().unwrap_or_default())),
     ])
+}
+
+fn local_service_value(LocalService { path, user }: &LocalService) -> Value<'_> {
+    let name = path.rsplit('/').next().unwrap_or_default();
+    record([("path", text(path)), ("name", text(name)), ("user", text(user))])
 }
 
 fn git_value(git: &Git) -> Value<'_> {

@@ -40,6 +40,7 @@ fn decide_with(
         ("api.a.test".parse().unwrap(), Vec::from_iter(methods.iter().map(interpretation)));
     let request = PolicyRequest {
         root: &program,
+        confined: true,
         caller: &program,
         host: &host,
         port: 443,

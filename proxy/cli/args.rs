@@ -38,6 +38,9 @@ pub enum Command {
     Demo {
         #[arg(long, hide = true)]
         as_agent: Option<Origin>,
+        /// The agent also tries to go around the gate
+        #[arg(long, hide = true, requires = "as_agent")]
+        go_around: bool,
     },
     /// Create the vault, the CA, the log and the shipped policy
     Init,
@@ -136,6 +139,9 @@ pub enum Command {
         #[arg(long, hide = true)]
         as_agent: bool,
     },
+    /// Try to cross each barrier of the sandbox; `doctor`, and `postern run` on macOS, run this inside one
+    #[command(hide = true)]
+    TryBarriers { targets: String },
     /// Print the completion script for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the man page
@@ -147,7 +153,10 @@ impl Command {
     pub fn is_agent(&self) -> bool {
         matches!(
             self,
-            Self::Demo { as_agent: Some(_) } | Self::Doctor { as_agent: true } | Self::SshProxy { .. }
+            Self::Demo { as_agent: Some(_), .. }
+                | Self::Doctor { as_agent: true }
+                | Self::TryBarriers { .. }
+                | Self::SshProxy { .. }
         )
     }
 }

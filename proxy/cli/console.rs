@@ -26,3 +26,10 @@ pub async fn open(daemon: &mut DaemonClient, print_url: bool) -> Result<(), Comm
     }
     Ok(())
 }
+
+/// Returns the console's port, and has the gateway serve it if it does not yet.
+pub async fn port(daemon: &mut DaemonClient) -> Result<u16, CommandError> {
+    let url: String = daemon.call(Operation::ServeConsole).await?;
+    let port = url.parse::<hyper::Uri>().ok().and_then(|url| url.port_u16());
+    port.ok_or_else(|| CommandError::failed(format!("the console's address {url} has no port")))
+}

@@ -4,6 +4,7 @@
 mod approvals;
 mod args;
 mod audit;
+mod barriers;
 mod ca;
 mod console;
 mod credential;
@@ -43,6 +44,8 @@ use zeroizing_alloc::ZeroAlloc;
 static ALLOCATOR: ZeroAlloc<System> = ZeroAlloc(System);
 
 fn main() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    postern_confine::run_if_helper();
     let cli = Cli::parse();
     // This is done as early as possible. Code that goes on to hold a secret repeats it and checks the result.
     if !cli.command.is_agent() {
@@ -95,10 +98,11 @@ async fn perform(Cli { command, json, passphrase_file }: Cli) -> Result<ExitCode
         Command::Ca(command) => ca::perform(&mut daemon, command).await,
         Command::Doctor { as_agent: false } => doctor::examine(&mut daemon, json).await,
         Command::Doctor { as_agent: true } => doctor::probe(),
+        Command::TryBarriers { targets } => barriers::attempt(&targets),
         Command::Completions { shell } => manual::print_completions(shell),
         Command::Man => manual::print_page(),
-        Command::Demo { as_agent: None } => demo::show().await,
-        Command::Demo { as_agent: Some(origin) } => demo::act_as_agent(&origin).await,
+        Command::Demo { as_agent: None, .. } => demo::show().await,
+        Command::Demo { as_agent: Some(origin), go_around } => demo::act_as_agent(&origin, go_around).await,
     };
     daemon.close().await;
     done.map(|()| ExitCode::SUCCESS)

@@ -47,6 +47,10 @@ impl Presence {
         Self { file, cached: None }
     }
 
+    pub fn file(&self) -> Option<&Path> {
+        self.file.as_deref()
+    }
+
     pub fn has_file(&self) -> bool {
         self.file.is_some()
     }

@@ -62,7 +62,7 @@ fn the_outermost_listed_agent_is_the_root_up_to_the_nearest_run() {
     call.reply().ok();
 
     // A run below the agent starts afresh: it is a way to less authority, never to more.
-    let nested = agent.sh(&format!("postern run -- sh -c 'curl -sS {}; true'", origin.url("/")));
+    let nested = agent.sh(&format!("postern run --unconfined -- sh -c 'curl -sS {}; true'", origin.url("/")));
     assert_eq!(postern.deny()["root"]["path"], "/usr/bin/curl");
     assert_has(&nested.ok(), &["approval_denied"]);
 }

@@ -217,7 +217,7 @@ fn a_revoked_process_and_its_descendants_stay_refused_until_they_exit() {
 
     let refusal = agent.curl(&url).reply().refused("session_revoked");
     assert_eq!(refusal["cause"], json!({ "event": "session.ended", "session_id": id }));
-    assert_has(&agent.sh(&format!("postern run -- curl -sS {url}")).ok(), &["session_revoked"]);
+    assert_has(&agent.sh(&format!("postern run --unconfined -- curl -sS {url}")).ok(), &["session_revoked"]);
     agent.sh(&format!("(setsid sh -c 'sleep 0.2; curl -sS {url} >orphan' &)")).ok();
     until("the orphan's refusal", || postern.read("orphan").contains("session_revoked"));
     postern.cli("lock").ok();

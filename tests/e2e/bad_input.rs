@@ -136,7 +136,7 @@ fn a_home_may_be_deep_and_have_spaces_or_be_the_default_one() {
     for home in [deep.as_str(), "unset POSTERN_HOME"] {
         let script = format!(
             "{home}; config=${{POSTERN_HOME:-.config/postern}}; mkdir -p \"$config\"; printf '[sessions]\\nagents = []' >\"$config/config.toml\"
-             postern init --passphrase-file passphrase && postern run --passphrase-file passphrase -- true || exit
+             postern init --passphrase-file passphrase && postern run --unconfined --passphrase-file passphrase -- true || exit
              eval \"$(postern env)\"; kill $(postern status --json | grep -o '\"pid\":[0-9]*' | cut -d: -f2); head -1 \"$SSL_CERT_FILE\""
         );
         assert_has(&postern.sh(&script).ok(), &["BEGIN CERTIFICATE"]);

@@ -181,8 +181,11 @@ fn the_demo_needs_nothing_and_leaves_nothing() {
             "APPROVE THIS ONE CALL?",
             "you sent: Bearer ****",
             "approval_denied",
+            "The real token is in ~/.netrc\nagent:   cannot read it",
+            "directly and without the proxy",
         ],
     );
+    assert!(!shown.contains("demo_") && !shown.contains("cannot connect"), "{shown}");
     assert_has(
         &shown,
         &[

@@ -22,6 +22,7 @@ mod changing_rules;
 mod clients;
 mod collector_errors;
 mod compression;
+mod confinement;
 mod console;
 mod crash_evidence;
 mod credentials;

@@ -37,11 +37,11 @@ impl<'a> Machine<'a> {
     }
 
     fn start(&self) {
-        self.sh("postern run --passphrase-file passphrase -- true").ok();
+        self.sh("postern run --unconfined --passphrase-file passphrase -- true").ok();
     }
 
     fn agent(&self) -> Agent {
-        Agent::start(self.postern, self.enter("exec postern run -- python3 agent.py"))
+        Agent::start(self.postern, self.enter("exec postern run --unconfined -- python3 agent.py"))
     }
 
     fn stop(&self) {

@@ -30,7 +30,7 @@ fn run_starts_and_unlocks_a_gateway_that_outlives_it() {
 fn the_child_gets_the_variables_of_env_and_no_ssh_agent() {
     let (postern, _origin) = Postern::with_api("");
     let variables = postern.cli("env --json").json().remove(0);
-    let child = postern.sh("SSH_AUTH_SOCK=/agent API_TOKEN=a-real-one postern run -- env").ok();
+    let child = postern.sh("SSH_AUTH_SOCK=/agent API_TOKEN=a-real-one postern run --unconfined -- env").ok();
     for (name, value) in variables.as_object().unwrap() {
         assert_has(&child, &[&format!("{name}={}\n", text(value))]);
     }
@@ -38,17 +38,20 @@ fn the_child_gets_the_variables_of_env_and_no_ssh_agent() {
     assert_eq!(variables["https_proxy"], format!("http://{}", text(&postern.status()["proxy"])));
     assert_eq!(
         (&variables["SSL_CERT_FILE"], text(&variables["NO_PROXY"])),
-        (&postern.status()["ca_bundle"], "localhost,127.0.0.1,::1")
+        (&postern.status()["ca_bundle"], "localhost,127.0.0.1,::1,0.0.0.0")
     );
 }
 
 #[test]
 fn input_exit_status_and_signals_pass_through() {
     let postern = Postern::with("");
-    assert_eq!(postern.sh("echo in | postern run -- cat").ok(), "in\n");
+    assert_eq!(postern.sh("echo in | postern run --unconfined -- cat").ok(), "in\n");
     assert_eq!(postern.cli("run -- sh -c 'exit 7'").code, 7);
     assert_eq!(postern.command("run -- sh -c 'kill -SEGV $$'").status().unwrap().signal(), Some(11));
-    assert_eq!(postern.sh("nohup postern run -- sh -c 'kill -HUP $$; echo survived'").ok(), "survived\n");
+    assert_eq!(
+        postern.sh("nohup postern run --unconfined -- sh -c 'kill -HUP $$; echo survived'").ok(),
+        "survived\n"
+    );
     postern.cli("run -- no-such-program").fails(2, "cannot run no-such-program");
 
     let script = "run -- sh -c 'trap \"exit 9\" TERM; touch ready; while :; do sleep 0.05; done'";
@@ -71,7 +74,7 @@ fn on_a_terminal_ctrl_c_arrives_once_and_job_control_works() {
     let terminal = Terminal::open(&postern, "PS1='ready> ' bash --norc -i");
     // Typed any sooner, the line would be echoed twice.
     terminal.shows("ready>");
-    terminal.type_line("postern run -- python3 child.py");
+    terminal.type_line("postern run --unconfined -- python3 child.py");
     terminal.type_secret("Passphrase:", PASSPHRASE);
     terminal.shows("tty True");
     terminal.press("C-c");
@@ -108,7 +111,10 @@ fn a_signal_arrives_once_whether_it_was_sent_to_run_or_to_its_group() {
     for mode in ["", "in-a-group-of-its-own"] {
         // Tests that were started in the background would hand down an ignored SIGINT.
         let mut command = postern.program("env");
-        command.args(format!("--default-signal postern run -- python3 counter.py {mode}").split_whitespace());
+        command.args(
+            format!("--default-signal postern run --unconfined -- python3 counter.py {mode}")
+                .split_whitespace(),
+        );
         let mut run = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         let mut lines = BufReader::new(run.stdout.take().unwrap()).lines().map(Result::unwrap);
         assert_eq!(lines.next().unwrap(), "ready");
@@ -140,7 +146,7 @@ fn in_a_pipeline_both_ends_keep_the_terminal() {
     let postern = Postern::with("");
     let terminal = Terminal::open(&postern, "bash --norc -i");
     let pager = "(read line; echo \"pager got $line\"; read key </dev/tty; echo \"pager read $key\")";
-    terminal.type_line(&format!("postern run -- sh -c 'echo $((6*7)); read a; echo $a; sleep 600' | (read n; echo \"began $n\"; {pager})"));
+    terminal.type_line(&format!("postern run --unconfined -- sh -c 'echo $((6*7)); read a; echo $a; sleep 600' | (read n; echo \"began $n\"; {pager})"));
     terminal.shows("began 42");
     terminal.type_line("one");
     terminal.shows("pager got one");

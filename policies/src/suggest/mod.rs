@@ -103,7 +103,12 @@ impl ConditionBuilder<'_> {
     fn describe(&mut self, request: &PolicyRequest<'_>, action: &Action) {
         self.conditions.push(format!("context.port == {}", request.port));
         match action {
-            Action::Tunnel => {}
+            Action::Tunnel(None) => {}
+            Action::Tunnel(Some(service)) => {
+                self.conditions.push("context has local_service".into());
+                self.require("context.local_service.path", &service.path);
+                self.require("context.local_service.user", &service.user);
+            }
             Action::Http { scheme, method, path, content, .. } => {
                 self.describe_credential(request);
                 self.require("context.scheme", scheme.into_str());

@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 
 use postern_types::{
-    ApprovalId, CallId, Code, CredentialFacts, CredentialId, Git, Graphql, Host, Mcp, Origin, Process,
-    SessionId,
+    ApprovalId, CallId, Code, CredentialFacts, CredentialId, Git, Graphql, Host, LocalService, Mcp, Origin,
+    Process, SessionId,
 };
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -40,7 +40,12 @@ pub enum Target {
         refs: Option<String>,
     },
     /// Bytes that are relayed unread.
-    Tunnel { host: Host, port: u16 },
+    Tunnel {
+        host: Host,
+        port: u16,
+        /// What listens there, if a confined agent dialled the person's loopback.
+        local_service: Option<LocalService>,
+    },
 }
 
 impl Target {

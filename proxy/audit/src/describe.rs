@@ -76,7 +76,10 @@ impl Display for Target {
                     prefixed(", ", content.as_ref())
                 )
             }
-            Self::Tunnel { host, port } => write!(f, "unread tunnel to {}:{port}", host.in_url()),
+            Self::Tunnel { host, port, local_service } => {
+                let service = prefixed(", served by ", local_service.as_ref());
+                write!(f, "unread tunnel to {}:{port}{service}", host.in_url())
+            }
             Self::Ssh { alias, host, port, account, kind, command, refs, .. } => {
                 let port = prefixed(":", (*port != 22).then_some(port));
                 let alias = alias
@@ -161,11 +164,12 @@ impl Display for Event {
             Self::SessionOpened(opened) => {
                 let program = &opened.process.program;
                 format!(
-                    "session opened for {} (pid {}, {}, sha256 {:.12}){}{}{}",
+                    "session opened for {} (pid {}, {}, sha256 {:.12}){}{}{}{}",
                     program.path,
                     opened.process.key.pid,
                     program.signing(),
                     program.sha256,
+                    if opened.confined { ", confined" } else { "" },
                     prefixed(" in ", opened.work.folder.as_ref()),
                     prefixed(", task ", opened.work.task.as_ref()),
                     prefixed(", after ", opened.previous_session_id),

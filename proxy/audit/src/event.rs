@@ -355,6 +355,9 @@ pub struct SessionOpened {
     /// The script that an interpreter claims to run.
     pub claimed_script: Option<String>,
     pub rooted_by: RootedBy,
+    /// The gateway found the process to be in a sandbox of `postern run`.
+    #[serde(default)]
+    pub confined: bool,
     pub host_boot_id: String,
     pub epoch: u64,
     pub work: Workspace,

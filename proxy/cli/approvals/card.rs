@@ -1,7 +1,7 @@
 //! Lays out a card to be judged at a glance: first the call, then the credential, the reason and the agent.
 
 use postern_audit::{EndReason, Scope, Workspace};
-use postern_daemon::wording::{BRIEF_LIST, earlier_call, ending, work};
+use postern_daemon::wording::{BRIEF_LIST, confinement, earlier_call, ending, work};
 use postern_daemon::{CallState, Card, CardDetails, Resume};
 use postern_types::Process;
 
@@ -88,7 +88,8 @@ fn add_calls(page: &mut Page, card: &Card, in_full: bool) {
 
 fn add_processes(page: &mut Page, card: &Card, in_full: bool) {
     let limit = if in_full { usize::MAX } else { 2 };
-    page.row("Agent", Tone::Plain, &describe_process(&card.root), limit);
+    let agent = format!("{}, {}", describe_process(&card.root), confinement(card.confined));
+    page.row("Agent", Tone::Plain, &agent, limit);
     if card.caller.key != card.root.key {
         page.row("Caller", Tone::Plain, &describe_process(&card.caller), limit);
     }

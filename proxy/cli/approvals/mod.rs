@@ -113,7 +113,7 @@ pub async fn sessions(daemon: &mut DaemonClient, json: bool) -> Result<(), Comma
     } else if sessions.is_empty() {
         output::line("There is no live session.");
     } else {
-        let row = |SessionView { session_id, process, work, approved, grants, .. }| {
+        let row = |SessionView { session_id, process, confined, work, approved, grants, .. }| {
             let grants = if !approved {
                 "(not approved)".into()
             } else if grants.is_empty() {
@@ -125,11 +125,15 @@ pub async fn sessions(daemon: &mut DaemonClient, json: bool) -> Result<(), Comma
                 session_id.to_string(),
                 process.key.pid.to_string(),
                 process.program.path,
+                if confined { "yes" } else { "no" }.into(),
                 work.folder.unwrap_or_default(),
                 grants,
             ]
         };
-        output::table(["SESSION", "PID", "PROGRAM", "FOLDER", "GRANTS"], sessions.into_iter().map(row));
+        output::table(
+            ["SESSION", "PID", "PROGRAM", "CONFINED", "FOLDER", "GRANTS"],
+            sessions.into_iter().map(row),
+        );
     }
     Ok(())
 }

@@ -131,7 +131,7 @@ fn describe_usage(credential: &Credential) -> String {
         text += &format!("Under `postern run`, {variable} holds a placeholder for it.\n");
     }
     if credential.sites().iter().any(|site| no_proxy::contains(&site.origin.host)) {
-        text += "Clients do not use a proxy for this host while it is in NO_PROXY, as it is under `postern run`.\n";
+        text += "This host is in NO_PROXY under `postern run`, so only an agent that is confined on Linux gets the credential.\n";
     }
     match credential.ssh().map(|access| access.host_keys.as_slice()) {
         Some([]) => text += "The host's key is not known, so the first call will show it to you.\n",

@@ -22,14 +22,18 @@ use self::service::{HOST, Service};
 use crate::approvals::card::{add_card, add_choices};
 use crate::approvals::screen::{Keys, Page, Screen};
 use crate::daemon_client::DaemonClient;
-use crate::output;
 use crate::presence::Presence;
+use crate::{barriers, output};
 
 /// What the agent's last call asks for, and a sensible person denies.
 const EVERYTHING: &str = "/reports/all";
+const PROJECT: &str = "project";
 
 struct Demo {
+    /// Postern's home.
     folder: PathBuf,
+    /// The home folder of the agent's user, with the project in it.
+    user_home: PathBuf,
     program: PathBuf,
     is_interactive: bool,
 }
@@ -37,7 +41,8 @@ struct Demo {
 pub async fn show() -> Result<(), CommandError> {
     let folder = tempfile::Builder::new().prefix("postern-demo-").tempdir().map_err(CommandError::failed)?;
     let demo = Demo {
-        folder: folder.path().to_owned(),
+        folder: folder.path().join("postern"),
+        user_home: folder.path().join("home"),
         program: std::env::current_exe().map_err(CommandError::failed)?,
         is_interactive: std::io::stdin().is_terminal() && std::io::stdout().is_terminal(),
     };
@@ -60,6 +65,12 @@ impl Demo {
             "[sessions]\nagents = []\n[approval]\ntimeout_seconds = 900\n\
              [network]\nextra_roots = [\"service.pem\"]\n[network.hosts]\n\"{HOST}\" = \"127.0.0.1\"\n"
         );
+        for folder in [&self.folder, &self.user_home.join(PROJECT)] {
+            file::create_private_folder(folder).map_err(CommandError::failed)?;
+        }
+        let netrc = format!("machine {HOST} password {}", service.token);
+        file::replace(&self.user_home.join(agent::SECRET_FILE), netrc.as_bytes())
+            .map_err(CommandError::failed)?;
         for (name, text) in [
             ("config.toml", &settings),
             ("service.pem", &service.root),
@@ -93,14 +104,7 @@ impl Demo {
                 "There is no terminal, so the demo answers the cards itself, with a passphrase file.",
             );
         }
-        output::line("$ postern run -- AGENT");
-        let mut run = self.silent_command(&["run", "--"]);
-        let mut agent = run
-            .arg(&self.program)
-            .args(["demo", "--as-agent", &url])
-            .stderr(Stdio::null())
-            .spawn()
-            .map_err(CommandError::failed)?;
+        let mut agent = self.start_agent(&url).await?;
         self.answer_cards(&mut daemon, &mut agent).await?;
         output::line(format!("The service received: {}", service.received().join(", ")));
 
@@ -117,9 +121,32 @@ impl Demo {
         Ok(())
     }
 
+    /// Starts the agent confined. Where that cannot be done, it says why, and the agent keeps to the gate.
+    async fn start_agent(&self, url: &str) -> Result<Child, CommandError> {
+        let trial = self.run(&[], &["--version"]).output().await.map_err(CommandError::failed)?;
+        let mut run = if trial.status.success() {
+            output::line("$ postern run -- AGENT");
+            self.run(&[], &["demo", "--as-agent", url, "--go-around"])
+        } else {
+            output::line("The agent cannot be confined here, so it will not try to go around the gate:");
+            output::lines(&barriers::why_it_failed(&trial));
+            output::line("$ postern run --unconfined -- AGENT");
+            self.run(&["--unconfined"], &["demo", "--as-agent", url])
+        };
+        run.stderr(Stdio::null()).spawn().map_err(CommandError::failed)
+    }
+
+    /// Returns `postern run` in the project, with this binary as its command.
+    fn run(&self, options: &[&str], arguments: &[&str]) -> Command {
+        let mut command = self.silent_command(&["run"]);
+        command.args(options).arg("--").arg(&self.program).args(arguments);
+        command.env("HOME", &self.user_home).current_dir(self.user_home.join(PROJECT));
+        command
+    }
+
     fn silent_command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(&self.program);
-        command.args(["--passphrase-file", "passphrase"]).args(arguments);
+        command.arg("--passphrase-file").arg(self.folder.join("passphrase")).args(arguments);
         command
             .env("POSTERN_HOME", &self.folder)
             .current_dir(&self.folder)

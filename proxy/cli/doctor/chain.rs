@@ -1,27 +1,21 @@
-//! The end-to-end check: a child under `postern run` calls through a gateway, which must identify it.
-//!
-//! A locked gateway refuses everything. So unless the user's is unlocked, one with a throwaway vault stands in.
+//! The real chain: a child under `postern run` calls through a gateway, which must know it for what it is.
 
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::time::Duration;
 
 use postern_daemon::config::Home;
-use postern_daemon::control::{Operation, Status, VaultState};
-use postern_daemon::{CommandError, CommandErrorKind, SessionView};
-use postern_types::{Process, SessionId, file};
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::{Child, Command};
+use postern_daemon::control::Operation;
+use postern_daemon::{CommandError, SessionView};
+use postern_types::Process;
 use tokio::time::{sleep, timeout};
 
-use super::probe::ProbeResults;
+use super::probe::Agent;
+use super::trial::postern;
 use super::{Finding, Report, failed, ok, skipped};
 use crate::daemon_client::DaemonClient;
 use crate::presence::Presence;
 use crate::timeouts::GATEWAY_TIMEOUT;
 
-/// With no listed agents, it can be unlocked when a coding agent runs the doctor.
-const SETTINGS: &str = "[sessions]\nagents = []\n";
 const ATTRIBUTION_ADVICE: &str =
     "run the gateway as the agent's user, and outside any sandbox or container that the agent is not in";
 
@@ -30,63 +24,14 @@ struct Chain {
     daemon: DaemonClient,
 }
 
-pub async fn examine(home: &Home, status: Option<&Status>, report: &mut Report) -> Result<(), CommandError> {
-    let program = crate::program::path()?;
-    let on = |home| Chain { program, daemon: DaemonClient::new(home, Presence::new(None)) };
-    if status.is_some_and(|status| status.state == VaultState::Unlocked) {
-        on(home.clone()).examine(report).await;
-        return Ok(());
-    }
-    let folder =
-        tempfile::Builder::new().prefix("postern-doctor-").tempdir().map_err(CommandError::failed)?;
-    let mut chain = on(Home::at(folder.path()));
-    match chain.stand_in(folder.path()).await {
-        Ok(mut gateway) => {
-            report.add("trial_gateway", ok("yours is not unlocked, so a temporary one takes the next calls"));
-            chain.examine(report).await;
-            gateway.kill().await.map_err(CommandError::failed)?;
-        }
-        // Nothing can be unlocked from below `postern run`.
-        Err(failure) if failure.kind == CommandErrorKind::Refused => {
-            report.add("trial_gateway", skipped(failure))
-        }
-        Err(failure) => report.add(
-            "trial_gateway",
-            failed(failure, "see that TMPDIR can be written and 127.0.0.1 listened on"),
-        ),
-    }
+/// `home` must have an unlocked gateway.
+pub async fn examine(home: &Home, report: &mut Report) -> Result<(), CommandError> {
+    let daemon = DaemonClient::new(home.clone(), Presence::new(None));
+    Chain { program: crate::program::path()?, daemon }.examine(report).await;
     Ok(())
 }
 
 impl Chain {
-    fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(&self.program);
-        command.args(arguments).envs(self.daemon.home.variable()).stdin(Stdio::null()).kill_on_drop(true);
-        command
-    }
-
-    async fn stand_in(&mut self, folder: &Path) -> Result<Child, CommandError> {
-        let passphrase = SessionId::random().to_string();
-        for (name, text) in [("config.toml", SETTINGS), ("passphrase", &passphrase)] {
-            file::replace(&folder.join(name), text.as_bytes()).map_err(CommandError::failed)?;
-        }
-        self.daemon.presence = Presence::new(Some(folder.join("passphrase")));
-        let init =
-            self.command(&["init", "--passphrase-file", "passphrase"]).current_dir(folder).output().await;
-        let init = init.map_err(CommandError::failed)?;
-        if !init.status.success() {
-            return Err(CommandError::failed(String::from_utf8_lossy(&init.stderr).trim()));
-        }
-        let gateway = self.command(&["serve", "--listen", "127.0.0.1:0"]).stderr(Stdio::null()).spawn();
-        let gateway = gateway.map_err(CommandError::failed)?;
-        self.daemon
-            .await_gateway(|| false)
-            .await?
-            .ok_or_else(|| CommandError::failed("a temporary gateway did not start"))?;
-        self.daemon.call::<()>(Operation::Unlock { accept_rollback: false }).await?;
-        Ok(gateway)
-    }
-
     async fn examine(&mut self, report: &mut Report) {
         let hung = |_| Err(CommandError::failed("a child under `postern run` got no answer"));
         if let Err(failure) = timeout(GATEWAY_TIMEOUT * 2, self.try_calls(report)).await.unwrap_or_else(hung)
@@ -96,16 +41,8 @@ impl Chain {
     }
 
     async fn try_calls(&mut self, report: &mut Report) -> Result<(), CommandError> {
-        let mut run = self.command(&["run", "--"]);
-        run.arg(&self.program).args(["doctor", "--as-agent"]);
-        let run = run.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
-        let mut run = run.map_err(CommandError::failed)?;
-        let mut line = String::new();
-        if let Some(output) = run.stdout.take() {
-            BufReader::new(output).read_line(&mut line).await.map_err(CommandError::failed)?;
-        }
-        let calls: ProbeResults = serde_json::from_str(&line)
-            .map_err(|_| CommandError::failed("`postern run` did not start its command"))?;
+        let (agent, calls) =
+            Agent::start(postern(&self.daemon.home, &["run", "--unconfined", "--"])?).await?;
         if let Err(reason) = calls.plain {
             let fix = if reason.contains("unidentified") {
                 ATTRIBUTION_ADVICE
@@ -142,7 +79,7 @@ impl Chain {
         let root = self.root(calls.pid).await?;
         report.add("attribution", self.attribution(root.as_ref()));
 
-        run.wait().await.map_err(CommandError::failed)?;
+        agent.end().await?;
         if root.is_some() {
             report.add("exit_watch", self.exit_watch(calls.pid).await);
         }

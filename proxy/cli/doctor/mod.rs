@@ -1,14 +1,19 @@
 //! `postern doctor`: tries each part on this machine, and says how to fix what is broken.
 
 mod chain;
+mod confinement;
 mod home;
 mod machine;
 mod probe;
+mod trial;
 
-use postern_daemon::CommandError;
+use postern_daemon::config::Home;
+use postern_daemon::control::VaultState;
+use postern_daemon::{CommandError, CommandErrorKind};
 pub use probe::probe;
 use serde::{Deserialize, Serialize};
 
+use self::trial::Trial;
 use crate::daemon_client::DaemonClient;
 use crate::output::{self, count};
 
@@ -64,7 +69,9 @@ impl Report {
         let state = if finding.state == State::Failed { "FAILED" } else { finding.state.into_str() };
         output::line(format!("{state:8} {check:14} {}", finding.detail));
         if let Some(fix) = finding.fix {
-            output::line(format!("{:23} To mend it: {fix}", ""));
+            for line in format!("To mend it: {fix}").lines() {
+                output::line(format!("{:23} {line}", ""));
+            }
         }
     }
 }
@@ -72,10 +79,39 @@ impl Report {
 pub async fn examine(daemon: &mut DaemonClient, json: bool) -> Result<(), CommandError> {
     let mut report = Report { json, failures: 0 };
     let status = home::examine(daemon, &mut report).await;
-    chain::examine(&daemon.home, status.as_ref(), &mut report).await?;
+    let is_unlocked = status.as_ref().is_some_and(|status| status.state == VaultState::Unlocked);
+    run_children(is_unlocked.then_some(&daemon.home), &mut report).await?;
     machine::examine(&daemon.home, status.as_ref(), &mut report);
     match report.failures {
         0 => Ok(()),
         failures => Err(CommandError::refused(format!("{} failed", count(failures, "check")))),
     }
+}
+
+/// A locked gateway refuses everything, so a temporary one takes the calls unless the user's is `unlocked`.
+/// The barriers are always tried against the temporary one.
+async fn run_children(unlocked: Option<&Home>, report: &mut Report) -> Result<(), CommandError> {
+    if let Some(home) = unlocked {
+        chain::examine(home, report).await?;
+    }
+    let mut trial = match Trial::start().await {
+        Ok(trial) => trial,
+        Err(failure) => {
+            // Nothing can be unlocked from below `postern run`.
+            let finding = if failure.kind == CommandErrorKind::Refused {
+                skipped(failure)
+            } else {
+                failed(failure, "see that TMPDIR can be written and 127.0.0.1 listened on")
+            };
+            report.add("trial_gateway", finding);
+            report.add("confinement", skipped("the barriers are tried against a temporary gateway"));
+            return Ok(());
+        }
+    };
+    if unlocked.is_none() {
+        report.add("trial_gateway", ok("yours is not unlocked, so a temporary one takes the next calls"));
+        chain::examine(&trial.daemon.home, report).await?;
+    }
+    confinement::examine(&mut trial, report).await;
+    trial.stop().await
 }

@@ -11,6 +11,7 @@ use postern_daemon::CommandError;
 use postern_types::Code;
 use rustls::{ClientConnection, StreamOwned};
 use serde::{Deserialize, Serialize};
+use tokio::io::AsyncBufReadExt;
 
 use crate::output;
 
@@ -26,6 +27,29 @@ pub struct ProbeResults {
     pub tls: Result<(), String>,
     /// This is `None` if no SSH client is installed.
     pub ssh: Option<Result<(), String>>,
+}
+
+/// A running probe, as the doctor sees it.
+pub struct Agent(tokio::process::Child);
+
+impl Agent {
+    /// Starts the probe as the command of `run`, which is a `postern run`, and waits for its report.
+    pub async fn start(mut run: tokio::process::Command) -> Result<(Self, ProbeResults), CommandError> {
+        run.arg(crate::program::path()?).args(["doctor", "--as-agent"]);
+        let run = run.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn();
+        let mut run = run.map_err(CommandError::failed)?;
+        let mut line = String::new();
+        if let Some(output) = run.stdout.take() {
+            tokio::io::BufReader::new(output).read_line(&mut line).await.map_err(CommandError::failed)?;
+        }
+        let calls = serde_json::from_str(&line)
+            .map_err(|_| CommandError::failed("`postern run` did not start its command"))?;
+        Ok((Self(run), calls))
+    }
+
+    pub async fn end(mut self) -> Result<(), CommandError> {
+        self.0.wait().await.map(drop).map_err(CommandError::failed)
+    }
 }
 
 /// Prints the results, and then stays alive until its input ends, so that the doctor can look up its session.

@@ -17,7 +17,7 @@ Calls:
 
 Facts, after the call:
   credential=LABEL kind=KIND per_call=true repeats=true agent=PATH signer=NAME sha256=HEX caller=PATH
-  header='NAME: VALUE' body=TEXT graphql=DOCUMENT tool=NAME";
+  confined=false header='NAME: VALUE' body=TEXT graphql=DOCUMENT tool=NAME service=PATH service_user=NAME";
 
 #[derive(Subcommand)]
 pub enum PolicyCommand {

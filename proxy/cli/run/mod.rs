@@ -1,11 +1,20 @@
 //! `postern run`: starts an agent behind the gate, and stays as its parent.
 
+mod announce;
+mod confine;
 mod environment;
+#[cfg(target_os = "linux")]
+mod network;
+#[cfg(target_os = "linux")]
+mod sandboxed;
+#[cfg(target_os = "macos")]
+mod seatbelted;
+mod settings;
 mod signal_probe;
 mod supervise;
 
 use std::ffi::OsString;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Args;
@@ -15,6 +24,7 @@ use postern_daemon::config::Home;
 use postern_daemon::control::{Client, Operation, RefusalCount, Status, VaultState};
 use postern_types::text;
 
+use self::announce::Announcement;
 use crate::daemon_client::DaemonClient;
 use crate::output;
 
@@ -26,17 +36,23 @@ pub struct RunArguments {
     /// What the agent works on, such as a ticket; shown on cards and logged
     #[arg(long, value_name = "REF")]
     pub task: Option<String>,
-    #[arg(required = true, trailing_var_arg = true)]
+    /// Do not confine the agent: it can read your files and go around the gate
+    #[arg(long)]
+    pub unconfined: bool,
+    /// Print what the agent would see and why, and start nothing
+    #[arg(long, conflicts_with = "unconfined")]
+    pub explain: bool,
+    #[arg(required_unless_present = "explain", trailing_var_arg = true)]
     pub command: Vec<OsString>,
 }
 
 pub async fn run(
     mut daemon: DaemonClient,
-    RunArguments { allow, task, command }: RunArguments,
+    RunArguments { allow, task, unconfined, explain, command }: RunArguments,
 ) -> Result<ExitCode, CommandError> {
-    let Some((program, arguments)) = command.split_first() else {
-        return Err(CommandError::failed("name a command to run"));
-    };
+    if explain {
+        return confine::explain(&daemon, &command);
+    }
     let status = daemon.start().await?;
     if status.state == VaultState::Locked {
         offer_unlock(&mut daemon, !allow.is_empty()).await?;
@@ -53,17 +69,24 @@ pub async fn run(
         _ => "prompts appear in the `postern approvals` that is open",
     });
 
-    let mut command = Command::new(program);
-    command.args(arguments).envs(environment::variables(&daemon.home, status.proxy, &status.variables)?);
-    command.envs(daemon.home.variable()).env_remove("SSH_AUTH_SOCK");
-    let child = supervise::Child::spawn(&mut command);
-    let child =
-        child.map_err(|error| CommandError::failed(format!("cannot run {}: {error}", program.display())))?;
+    let settings = settings::in_force(&daemon.home, &status);
+    let mut environment = confine::agent_environment(&daemon, &settings, status.proxy, &status.variables)?;
+    if let Some(notice) = environment.notice() {
+        output::note(notice);
+    }
+    // Inside a sandbox, the command is as confined as this process is.
+    let mut child = if unconfined || status.in_sandbox {
+        confine::Child::spawn_unconfined(&command, &environment)?
+    } else {
+        environment.remove_desktop(&settings);
+        confine::Child::spawn_confined(&mut daemon, &settings, &command, &environment, status.proxy).await?
+    };
 
-    let (pid, home) = (child.pid(), daemon.home.clone());
+    let home = daemon.home.clone();
+    let serving = child.serve(Announcement { home: home.clone(), task, pid: child.pid() });
     let ended = tokio::select! {
         ended = tokio::task::spawn_blocking(|| child.wait()) => ended.map_err(CommandError::failed)?.map_err(CommandError::failed)?,
-        never = keep_announcing(&home, task, pid) => match never {},
+        never = serving => match never {},
     };
     // A gateway that hangs must not keep the command's exit status from whoever waits for it.
     let _ = tokio::time::timeout(Duration::from_secs(2), print_refusals(&home)).await;
@@ -85,20 +108,6 @@ async fn offer_unlock(daemon: &mut DaemonClient, is_needed: bool) -> Result<(), 
     }
     output::note("the vault is locked, so calls are refused until `postern unlock`");
     Ok(())
-}
-
-/// Names the child to this gateway and to every later one. An `--allow` is not passed on: no authority
-/// outlives a gateway.
-async fn keep_announcing(home: &Home, task: Option<String>, pid: u32) -> std::convert::Infallible {
-    loop {
-        if let Ok(Some(mut client)) = Client::connect(home).await
-            && client.call::<()>(Operation::Announce { task: task.clone() }, None).await.is_ok()
-            && client.call::<()>(Operation::Started { pid }, None).await.is_ok()
-        {
-            client.closed().await;
-        }
-        tokio::time::sleep(Duration::from_millis(200)).await;
-    }
 }
 
 /// Prints a summary of the refused calls, because some tools, such as pip, show nothing of a refusal.

@@ -15,7 +15,8 @@ use signal_hook::low_level::siginfo::Origin;
 
 use super::signal_probe::GroupSignalProbe;
 
-const PASSED_ON: [i32; 9] = [SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH];
+pub(super) const PASSED_ON: [i32; 9] =
+    [SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH];
 
 /// `timeout` signals its child and then the group, and the command is to get one signal of the two.
 const COALESCE_DELAY: Duration = Duration::from_millis(25);

@@ -1,8 +1,9 @@
 //! Running the real `ssh` with the gate's options, having noted what its own would have meant.
 
 use std::ffi::{OsStr, OsString};
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -65,15 +66,23 @@ impl Arguments {
 }
 
 /// Asks `ssh` what these arguments would mean without Postern.
-fn read_client_options(ssh: &Path, arguments: &[OsString]) -> Result<ClientOptions, CommandError> {
+fn read_client_options(
+    home: &Home,
+    ssh: &Path,
+    arguments: &[OsString],
+) -> Result<ClientOptions, CommandError> {
     // The lines of `postern ssh-config` would hide a ProxyJump below them.
     let own = file::read_text(&user_settings(), 16 << 20).unwrap_or_default();
     let own: Vec<_> = own.lines().filter(|line| !line.contains(" ssh-proxy ")).collect();
-    let mut settings = tempfile::NamedTempFile::new().map_err(CommandError::failed)?;
-    writeln!(settings, "{}\nMatch all\nInclude {SYSTEM_SETTINGS}", own.join("\n"))
-        .map_err(CommandError::failed)?;
+    // An agent's own sandbox may have no writable folder. The settings are then read as they are.
+    let mut settings = tempfile::NamedTempFile::new().ok();
+    if let Some(settings) = &mut settings {
+        writeln!(settings, "{}\nMatch all\nInclude {SYSTEM_SETTINGS}", own.join("\n"))
+            .map_err(CommandError::failed)?;
+    }
+    let settings_path = settings.as_ref().map_or_else(|| own_settings(home), |file| file.path().to_owned());
     let mut asking = Command::new(ssh);
-    asking.args(["-G", "-F"]).arg(settings.path()).args(arguments).stdin(Stdio::null());
+    asking.args(["-G", "-F"]).arg(settings_path).args(arguments).stdin(Stdio::null());
     let resolved = asking.output().map_err(CommandError::failed)?.stdout;
     let resolved = String::from_utf8_lossy(&resolved);
     let values = |name| resolved.lines().filter_map(move |line| line.strip_prefix(name)?.strip_prefix(' '));
@@ -102,7 +111,7 @@ fn public_key(identity: &str) -> Option<String> {
 pub(super) fn client_options_for(home: &Home, alias: &str) -> Result<ClientOptions, CommandError> {
     match (std::env::var(OPTIONS_VARIABLE), real_client(home, "ssh")) {
         (Ok(found), _) => serde_json::from_str(&found).map_err(CommandError::failed),
-        (_, Some(ssh)) => read_client_options(&ssh, &["--".into(), alias.into()]),
+        (_, Some(ssh)) => read_client_options(home, &ssh, &["--".into(), alias.into()]),
         _ => Ok(ClientOptions::default()),
     }
 }
@@ -110,14 +119,25 @@ pub(super) fn client_options_for(home: &Home, alias: &str) -> Result<ClientOptio
 /// Becomes `ssh`, and so returns only if that fails.
 pub fn client(home: &Home, ssh: &Path, arguments: Vec<OsString>) -> Result<(), CommandError> {
     let mut command = Command::new(ssh);
+    if is_in_nested_sandbox_without_sockets(home) {
+        let error = command.args(arguments).exec();
+        return Err(CommandError::failed(format!("cannot run {}: {error}", ssh.display())));
+    }
     command.env(
         OPTIONS_VARIABLE,
-        serde_json::to_string(&read_client_options(ssh, &arguments)?).map_err(CommandError::failed)?,
+        serde_json::to_string(&read_client_options(home, ssh, &arguments)?).map_err(CommandError::failed)?,
     );
     // Coming first on the command line, these win over any later `-o` and any file of settings.
     command.args(options(home)?.into_iter().map(|(name, value)| format!("-o{name} {value}")));
     let error = command.arg("-F").arg(own_settings(home)).args(Arguments::read(&arguments).kept).exec();
     Err(CommandError::failed(format!("cannot run {}: {error}", ssh.display())))
+}
+
+/// Claude Code's own sandbox forbids Unix sockets, and so the way to the gateway's. Within Postern's sandbox, where
+/// the vault is hidden, `ssh` can be left to that sandbox's proxy, since every connection ends at the gate.
+fn is_in_nested_sandbox_without_sockets(home: &Home) -> bool {
+    let is_forbidden = |error: io::Error| error.kind() == io::ErrorKind::PermissionDenied;
+    cfg!(target_os = "linux") && UnixDatagram::unbound().is_err_and(is_forbidden) && !home.vault().exists()
 }
 
 fn own_settings(home: &Home) -> PathBuf {
@@ -127,7 +147,7 @@ fn own_settings(home: &Home) -> PathBuf {
 /// Writes a file that names the user's and the system's SSH settings, and holds nothing of Postern's.
 pub(super) fn write_settings(home: &Home) -> Result<(), CommandError> {
     let lines = [user_settings(), SYSTEM_SETTINGS.into()].map(|path| format!("Include {}\n", for_ssh(&path)));
-    file::update(&own_settings(home), &lines.concat()).map_err(CommandError::failed)
+    file::update(&own_settings(home), lines.concat()).map_err(CommandError::failed)
 }
 
 #[cfg(test)]

@@ -38,10 +38,18 @@ pub(super) fn real_client(home: &Home, name: &str) -> Option<PathBuf> {
 fn write_script(folder: &Path, name: &str, body: &str) -> Result<PathBuf, CommandError> {
     let path = folder.join(name);
     file::create_private_folder(folder)
-        .and_then(|()| file::update(&path, &format!("#!/bin/sh\n{body}\n")))
-        .and_then(|()| std::fs::set_permissions(&path, Permissions::from_mode(0o700)))
+        .and_then(|()| file::update(&path, format!("#!/bin/sh\n{body}\n")))
+        .and_then(|()| make_executable(&path))
         .map_err(|error| CommandError::failed(format!("cannot write {}: {error}", path.display())))?;
     Ok(path)
+}
+
+/// Inside the sandbox the script is there already, and read-only.
+fn make_executable(path: &Path) -> std::io::Result<()> {
+    if path.metadata()?.permissions().mode() & 0o777 != 0o700 {
+        std::fs::set_permissions(path, Permissions::from_mode(0o700))?;
+    }
+    Ok(())
 }
 
 /// The command in one of the user's variables, with `ours` in place of any `ssh` that it starts with.

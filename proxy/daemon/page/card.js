@@ -118,6 +118,7 @@ export function background(/** @type {Card} */ card) {
       {},
       fact("Bound to", card.binding),
       fact("Agent", identity(card.root)),
+      fact("Runs", card.confinement),
       fact("Claims to be", h("div", { class: "claim faint" }, quoted(card.claims, "What it claims to be"))),
       fact("Caller", card.caller && identity(card.caller)),
       fact("Folder", card.folder && h("code", {}, card.folder)),

@@ -35,7 +35,7 @@ export function sessions() {
       const none = chip(session.approved ? "the process only" : "not approved");
       const grants = session.grants.length > 0 ? session.grants.map((grant) => chip(grant, "good")) : none;
       return [
-        agent(session),
+        [...agent(session), session.confined ? chip("confined", "good") : chip("not confined")],
         work(session),
         grants,
         button("Revoke", revoke, { class: "danger", "aria-label": `Revoke ${name}, pid ${pid}` }),

@@ -52,6 +52,7 @@ interface Card {
   is_unusual: boolean;
   note: { words: string; is_warning: boolean } | null;
   root: Process;
+  confinement: string;
   caller: Process | null;
   claims: Quote;
   folder: string | null;
@@ -73,7 +74,7 @@ interface Session {
 
 interface Live {
   cards: Card[];
-  sessions: (Session & { approved: boolean; grants: string[] })[];
+  sessions: (Session & { confined: boolean; approved: boolean; grants: string[] })[];
   ended: (Session & { ended: string; ended_at: string })[];
   problems: string[];
   last_seq: number;

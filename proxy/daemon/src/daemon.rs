@@ -15,6 +15,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::adapters::Adapters;
 use crate::control::{Server, Socket};
 use crate::home_access::{self, HomeAccess};
 use crate::last_boot::LastBoot;
@@ -28,7 +29,7 @@ const BACKLOG: u32 = 4096;
 /// A gateway that is listening, with its vault locked.
 pub struct Daemon {
     services: Arc<Services>,
-    ssh: postern_ssh::Adapter,
+    adapters: Adapters,
     address: SocketAddr,
     proxy: TcpListener,
     control: Socket,
@@ -125,10 +126,10 @@ impl Daemon {
         })?;
         let address = proxy.local_addr().map_err(CommandError::failed)?;
         services.set_proxy_address(address);
-        let ssh = postern_ssh::Adapter::new(services.gate.clone(), home, calls.handle.clone())?;
+        let adapters = Adapters::new(&services, calls.handle.clone())?;
         let signals = Signals::install().map_err(CommandError::failed)?;
         record_start(&services, address)?;
-        Ok(Self { control: Socket::bind(home)?, services, ssh, address, proxy, calls, signals })
+        Ok(Self { control: Socket::bind(home)?, services, adapters, address, proxy, calls, signals })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -137,14 +138,13 @@ impl Daemon {
 
     /// Serves until it is interrupted or terminated, or until its home is no longer its own.
     pub async fn run(self) -> Result<(), CommandError> {
-        let Self { services, ssh, proxy, control, calls, mut signals, .. } = self;
+        let Self { services, adapters, proxy, control, calls, mut signals, .. } = self;
         let gate = &services.gate;
-        let http =
-            Arc::new(postern_http::Adapter::new(gate.clone(), services.ca.clone(), services.vault.clone()));
-        let server = Arc::new(Server::new(services.clone(), Some(ssh)));
+        let http = adapters.http.clone();
+        let server = Arc::new(Server::new(services.clone(), Some(adapters)));
 
         let mut tasks = JoinSet::new();
-        tasks.spawn_on(postern_http::serve(http.clone(), proxy), &calls.handle);
+        tasks.spawn_on(postern_http::serve(http.clone(), proxy, None), &calls.handle);
         tasks.spawn(housekeeping::run(services.clone(), http));
         tasks.spawn(approval::send_notifications(gate.clone()));
         tasks.spawn(telemetry::export(gate.clone(), services.store.clone(), services.export.clone()));

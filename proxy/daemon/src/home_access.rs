@@ -48,7 +48,10 @@ pub async fn connect_or_open(
         HomeAccess::Opened(services) => {
             let (client_end, server_end) = UnixStream::pair().map_err(CommandError::failed)?;
             let server = Arc::new(Server::new(services, None));
-            Ok((Client::in_process(client_end), Some(tokio::spawn(server.serve_connection(server_end)))))
+            Ok((
+                Client::in_process(client_end),
+                Some(tokio::spawn(server.serve_connection(server_end, None))),
+            ))
         }
     }
 }

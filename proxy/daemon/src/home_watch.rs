@@ -26,7 +26,7 @@ pub(crate) async fn serve_while_at_home(server: Arc<Server>, mut socket: Socket)
     let services = server.services();
     loop {
         let finding = tokio::select! {
-            never = server.serve(&socket) => match never {},
+            never = server.serve(socket.listener(), None) => match never {},
             finding = next_change(services, socket.id()) => finding,
         };
         match finding {

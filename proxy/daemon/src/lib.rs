@@ -7,6 +7,7 @@
 //! Commands use the gate only through this crate, which re-exports the few types that they need.
 #![forbid(unsafe_code)]
 
+mod adapters;
 mod approval;
 mod biometrics;
 mod blocking;
@@ -20,6 +21,7 @@ mod last_boot;
 mod operations;
 mod presence;
 mod protocol;
+mod sandbox;
 mod services;
 mod store;
 mod telemetry;

@@ -48,7 +48,8 @@ impl Services {
         let header = SealedVault::read(&home.vault())?.public;
         let boot_id = BootId::random();
         let log = Log::open(&home.audit(), header.log, header.checkpoint, boot_id)?;
-        let gate = Arc::new(Gate::new(boot_id, log, Attribution::new(&header.agents), home_lock));
+        let gate =
+            Arc::new(Gate::new(boot_id, log, Attribution::new(&header.agents, home.vault()), home_lock));
 
         let store = Arc::new(VaultStore::new(gate.clone(), home.clone(), header));
         let export = Arc::new(ExportProgress::default());

@@ -89,6 +89,10 @@ impl Gate {
         self.own_ports.reserve(port);
     }
 
+    pub fn is_reserved_port(&self, port: u16) -> bool {
+        self.own_ports.contains(port)
+    }
+
     pub(crate) fn own_ports(&self) -> &OwnPorts {
         &self.own_ports
     }

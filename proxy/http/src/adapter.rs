@@ -2,13 +2,20 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use postern_certs::CurrentAuthority;
 use postern_gate::Gate;
 use postern_gate::attribution::{Peer, SLOTS, Slot};
 use postern_gate::refusal::RefusalReason;
 use postern_gate::tokens::{RenewalStore, TokenProvider};
+use postern_types::Host;
 
+use crate::io::Io;
 use crate::pool::Pool;
+use crate::waiting_room::WaitingRoom;
+
+/// Serves a connection from a sandbox to this host and port that has turned out to carry SSH.
+pub type SshHandover = Box<dyn Fn(Peer, Host, u16, Box<dyn Io>) -> BoxFuture<'static, ()> + Send + Sync>;
 
 /// The HTTP adapter's state. Pass it to [`serve`](crate::serve).
 pub struct Adapter {
@@ -16,18 +23,25 @@ pub struct Adapter {
     ca: Arc<CurrentAuthority>,
     pool: Arc<Pool>,
     tokens: Arc<TokenProvider>,
+    waiting_room: WaitingRoom,
+    hand_over_ssh: SshHandover,
 }
 
 impl Adapter {
     /// Creates the adapter. `ca` issues the certificates that clients see, and `renewals` stores renewed
     /// tokens.
-    pub fn new(gate: Arc<Gate>, ca: Arc<CurrentAuthority>, renewals: Arc<dyn RenewalStore>) -> Self {
+    pub fn new(
+        gate: Arc<Gate>,
+        ca: Arc<CurrentAuthority>,
+        renewals: Arc<dyn RenewalStore>,
+        hand_over_ssh: SshHandover,
+    ) -> Self {
         let pool = Arc::new(Pool::default());
         // An idle connection may hold the upstream proxy's password, so it must be gone when a lock returns.
         let pool_to_retire = pool.clone();
         gate.on_snapshot_retired(move |version| pool_to_retire.retire_through(version));
         let tokens = Arc::new(TokenProvider::new(gate.clone(), renewals));
-        Self { gate, ca, pool, tokens }
+        Self { gate, ca, pool, tokens, waiting_room: WaitingRoom::new(), hand_over_ssh }
     }
 
     /// Closes the connections to servers that have been idle for too long. Call it regularly.
@@ -47,21 +61,24 @@ impl Adapter {
         &self.pool
     }
 
-    /// Returns the provider of the short-lived tokens that this adapter injects.
-    pub fn tokens(&self) -> &Arc<TokenProvider> {
+    pub(crate) fn waiting_room(&self) -> &WaitingRoom {
+        &self.waiting_room
+    }
+
+    pub(crate) fn tokens(&self) -> &Arc<TokenProvider> {
         &self.tokens
     }
 }
 
-/// One connection to the proxy port.
-pub(crate) struct Client {
-    pub adapter: Arc<Adapter>,
-    pub peer: Peer,
+/// One connection to the proxy port, or one that was captured in a sandbox.
+pub struct Client {
+    pub(crate) adapter: Arc<Adapter>,
+    pub(crate) peer: Peer,
     _slot: Slot,
 }
 
 impl Client {
-    pub fn new(adapter: Arc<Adapter>, peer: Peer, slot: Slot) -> Arc<Self> {
+    pub(crate) fn new(adapter: Arc<Adapter>, peer: Peer, slot: Slot) -> Arc<Self> {
         Arc::new(Self { adapter, peer, _slot: slot })
     }
 
@@ -69,8 +86,13 @@ impl Client {
         &self.adapter.gate
     }
 
+    /// Has the SSH adapter serve this connection, which keeps its slot meanwhile.
+    pub async fn serve_as_ssh(&self, stream: impl Io, host: Host, port: u16) {
+        (self.adapter.hand_over_ssh)(self.peer.duplicate(), host, port, Box::new(stream)).await;
+    }
+
     /// Takes a further slot, for a stream that needs a connection to a server of its own.
-    pub async fn take_slot(&self) -> Result<Slot, RefusalReason> {
+    pub(crate) async fn take_slot(&self) -> Result<Slot, RefusalReason> {
         SLOTS.take(self.gate().attribution(), &self.peer).await
     }
 }

@@ -1,8 +1,10 @@
 //! The HTTP adapter: turns each request into a call for the gate, and relays the ones that it admits.
 #![forbid(unsafe_code)]
 
+mod accept;
 mod adapter;
 mod body;
+pub mod captured;
 mod coding;
 mod credential;
 mod delivery;
@@ -27,7 +29,10 @@ mod response;
 mod serving;
 mod tunnel;
 mod upgrade;
+mod waiting_room;
 
-pub use adapter::Adapter;
+pub use accept::accept_clients;
+pub use adapter::{Adapter, Client, SshHandover};
 pub use dry_run::dry_run;
+pub use io::Io;
 pub use listener::serve;

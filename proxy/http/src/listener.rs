@@ -9,78 +9,35 @@ use http::{HeaderValue, Method, Request, Response};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use postern_audit::Target;
-use postern_gate::accept::{self, Accepted};
-use postern_gate::attribution::{Peer, SLOTS};
+use postern_gate::attribution::Sandbox;
 use postern_gate::limits::warnings::warn;
-use postern_gate::pipeline;
 use postern_gate::refusal::RefusalReason;
 use postern_types::{Host, Origin, Scheme};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::TcpListener;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use tokio_rustls::LazyConfigAcceptor;
-use tokio_util::sync::CancellationToken;
 
+use crate::accept::accept_clients;
 use crate::adapter::{Adapter, Client};
 use crate::body::ResponseBody;
 use crate::io::Io;
 use crate::request::Route;
 use crate::serving::{self, IDLE_TIMEOUT, reject_connection};
-use crate::{normalize, refusal, tunnel};
+use crate::{normalize, tunnel};
 
-/// How many connections may be open without a slot, while they ask for one or are being rejected.
-const MAX_UNSLOTTED: usize = 48;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 /// The first byte of a TLS handshake record.
-const TLS_HANDSHAKE: u8 = 0x16;
+pub(crate) const TLS_HANDSHAKE: u8 = 0x16;
 const SNIFF_BUFFER_BYTES: usize = 1024;
 
-/// Accepts and serves connections to the proxy port.
-pub async fn serve(adapter: Arc<Adapter>, listener: TcpListener) -> Infallible {
-    let slots = &*SLOTS;
-    let unslotted = Arc::new(Semaphore::new(MAX_UNSLOTTED));
-    let mut crowded = CancellationToken::new();
-    loop {
-        let Accepted { stream, client, server } = accept::next_tcp(&listener).await;
-        let peer = Peer::tcp(client, server);
-        let adapter = adapter.clone();
-        if let Some(slot) = slots.common() {
-            tokio::spawn(serve_connection(Client::new(adapter, peer, slot), stream));
-            continue;
-        }
-        if unslotted.available_permits() == 0 {
-            tracing::debug!("too many connections have no slot, so the rejected ones are closed early");
-            std::mem::take(&mut crowded).cancel();
-        }
-        let Ok(permit) = unslotted.clone().acquire_owned().await else { continue };
-        tokio::spawn(ask_for_slot(adapter, peer, stream, permit, crowded.clone()));
-    }
-}
-
-/// Serves the connection if it gets a slot. Otherwise the client is given time to read the refusal, until
-/// `crowded` signals that new connections need its permit.
-async fn ask_for_slot(
+/// Serves the proxy port, or its counterpart in `sandbox`.
+pub async fn serve(
     adapter: Arc<Adapter>,
-    peer: Peer,
-    stream: impl Io,
-    permit: OwnedSemaphorePermit,
-    crowded: CancellationToken,
-) {
-    match SLOTS.take(adapter.gate().attribution(), &peer).await {
-        Ok(slot) => {
-            drop(permit);
-            serve_connection(Client::new(adapter, peer, slot), stream).await;
-        }
-        Err(reason) => {
-            let answer = refusal::raw_response(&pipeline::refuse(adapter.gate(), &peer, None, reason).await);
-            tokio::select! {
-                biased;
-                () = serving::close(stream, answer.as_bytes()) => {}
-                () = crowded.cancelled() => {}
-            }
-        }
-    }
+    listener: TcpListener,
+    sandbox: Option<Arc<Sandbox>>,
+) -> Infallible {
+    accept_clients(adapter, listener, sandbox, serve_connection).await
 }
 
 /// What the first bytes of a connection turned out to be.
@@ -143,8 +100,7 @@ async fn connect(client: Arc<Client>, mut request: Request<Incoming>) -> Respons
             let upgrade = hyper::upgrade::on(&mut request);
             tokio::spawn(async move {
                 if let Ok(stream) = upgrade.await {
-                    let serving = serve_intercepted(client.clone(), TokioIo::new(stream), host, port);
-                    tokio::join!(client.peer.prefetch_caller(client.gate().attribution()), serving);
+                    serve_intercepted(client, TokioIo::new(stream), host, port).await;
                 }
             });
             return Response::new(ResponseBody::empty());
@@ -168,10 +124,20 @@ fn silence_timeout_for(port: u16) -> Option<Duration> {
 }
 
 /// Serves what follows a CONNECT to a host whose requests the gate reads.
-async fn serve_intercepted(client: Arc<Client>, stream: impl Io, host: Host, port: u16) {
+pub(crate) async fn serve_intercepted(client: Arc<Client>, stream: impl Io, host: Host, port: u16) {
+    let serving = sniff_and_serve(client.clone(), stream, host, port);
+    tokio::join!(client.peer.prefetch_caller(client.gate().attribution()), serving);
+}
+
+async fn sniff_and_serve(client: Arc<Client>, stream: impl Io, host: Host, port: u16) {
     let mut stream = BufReader::with_capacity(SNIFF_BUFFER_BYTES, stream);
     let silence_timeout = silence_timeout_for(port);
-    let problem = match sniff(&mut stream, silence_timeout.unwrap_or(IDLE_TIMEOUT)).await {
+    let sniffed = sniff(&mut stream, silence_timeout.unwrap_or(IDLE_TIMEOUT)).await;
+    // An agent's own sandbox, such as Claude Code's, sends SSH through the proxy that it finds around it.
+    if client.peer.is_in_sandbox() && stream.buffer().starts_with(b"SSH-") {
+        return client.serve_as_ssh(stream, host, port).await;
+    }
+    let problem = match sniffed {
         Sniffed::Tls => return serve_tls(client, stream, host, port).await,
         Sniffed::Http => {
             let route = Route::Tunnel(Origin { scheme: Scheme::Http, host, port });
@@ -189,7 +155,7 @@ async fn serve_intercepted(client: Arc<Client>, stream: impl Io, host: Host, por
     reject_connection(
         &client,
         stream,
-        Some(Target::Tunnel { host, port }),
+        Some(Target::Tunnel { host, port, local_service: None }),
         RefusalReason::Ambiguous(problem),
     )
     .await;

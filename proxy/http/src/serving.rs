@@ -30,7 +30,7 @@ use crate::{exchange, ranges, refusal};
 const MAX_STREAMS: u32 = 256;
 const STREAM_WINDOW_BYTES: u32 = 256 << 10;
 /// This is longer than clients keep an idle connection, so that the client is the one to close it.
-pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Answers one request that came by `route`.

@@ -1,4 +1,4 @@
-//! Tunnels to the hosts under `tunnel_hosts`. Each connection is one call, and is relayed without decryption.
+//! Tunnels: connections that are each one call, and are relayed without being read.
 
 use std::io;
 use std::sync::Arc;
@@ -15,10 +15,10 @@ use postern_gate::pipeline::{self, Admitted, Call, Connected, Protocol};
 use postern_gate::refusal::RefusalReason;
 use postern_gate::snapshot::ConfigSnapshot;
 use postern_policy::Action;
-use postern_types::Host;
+use postern_types::{Host, LocalService};
 use postern_vault::Secrets;
 use rustls::server::Acceptor;
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 
 use crate::adapter::Client;
@@ -37,36 +37,50 @@ pub(crate) fn is_tunnel_host(gate: &Gate, host: &Host) -> bool {
         .unwrap_or(false)
 }
 
+/// Refuses a tunnel whose host has been taken out of `tunnel_hosts`, perhaps while a person was being asked.
+pub fn check_still_listed(snapshot: &ConfigSnapshot, host: &Host) -> Result<(), RefusalReason> {
+    if snapshot.settings.network.tunnel_hosts.contains(host) {
+        Ok(())
+    } else {
+        Err(RefusalReason::Forbidden(format!("{host} is no longer under `tunnel_hosts`")))
+    }
+}
+
 pub(crate) fn server_name_mismatch(host: &Host, server_name: &Host) -> RefusalReason {
     RefusalReason::Ambiguous(format!("the tunnel is to {host}, but its TLS handshake names {server_name}"))
 }
 
-struct Tunnel {
-    host: Host,
-    port: u16,
+pub(crate) struct Tunnel<F> {
+    pub host: Host,
+    pub port: u16,
+    /// This is present if the host is an address on the person's loopback.
+    pub local_service: Option<LocalService>,
+    /// Refuses the tunnel under a configuration that does not allow one here.
+    pub check: F,
 }
 
-impl Tunnel {
+impl<F> Tunnel<F> {
     fn as_target(&self) -> Target {
-        Target::Tunnel { host: self.host.clone(), port: self.port }
+        Target::Tunnel { host: self.host.clone(), port: self.port, local_service: self.local_service.clone() }
     }
 }
 
-impl Protocol for Tunnel {
+impl<F: Fn(&ConfigSnapshot) -> Result<(), RefusalReason>> Protocol for Tunnel<F> {
     type Connection = TcpStream;
 
     fn target(&self, _: Option<&Secrets>) -> Option<Target> {
         Some(self.as_target())
     }
 
-    async fn describe(&mut self, _: &ConfigSnapshot) -> Result<CallRequest, RefusalReason> {
+    async fn describe(&mut self, snapshot: &ConfigSnapshot) -> Result<CallRequest, RefusalReason> {
+        (self.check)(snapshot)?;
         Ok(CallRequest {
             target: self.as_target(),
             display: self.as_target().to_string(),
             host: self.host.clone(),
             port: self.port,
             credential: None,
-            interpretations: vec![Action::Tunnel],
+            interpretations: vec![Action::Tunnel(self.local_service.clone())],
             fingerprint: None,
             part_of: None,
         })
@@ -77,13 +91,13 @@ impl Protocol for Tunnel {
     }
 
     async fn connect(&mut self, permit: DialPermit<'_>) -> Result<Connected<TcpStream>, RefusalReason> {
-        let Self { host, port } = self;
-        // The settings may have changed while a person was being asked.
-        if !permit.snapshot.settings.network.tunnel_hosts.contains(host) {
-            return Err(RefusalReason::Forbidden(format!("{host} is no longer under `tunnel_hosts`")));
-        }
-        let (connection, address) =
-            dial::with_connect_timeout("connecting to the server", dial::dial(permit, host, *port)).await?;
+        let dialling = async {
+            match (&self.local_service, self.host.address()) {
+                (Some(_), Some(address)) => dial::dial_local(permit, (address, self.port).into()).await,
+                _ => dial::dial(permit, &self.host, self.port).await,
+            }
+        };
+        let (connection, address) = dial::with_connect_timeout("connecting to the server", dialling).await?;
         Ok(Connected { connection, address, host_key: None })
     }
 }
@@ -95,23 +109,38 @@ pub(crate) async fn open(
     port: u16,
     upgrade: OnUpgrade,
 ) -> Response<ResponseBody> {
-    let mut tunnel = Tunnel { host, port };
+    let check = |snapshot: &ConfigSnapshot| check_still_listed(snapshot, &host);
+    let mut tunnel = Tunnel { host: host.clone(), port, local_service: None, check };
     match pipeline::admit(client.gate(), &client.peer, &mut tunnel).await {
         Ok(Admitted { call, connection, .. }) => {
-            tokio::spawn(relay_tunnel(call, tunnel.host, Upgrade::new(upgrade, client), connection));
+            let mut upgrade = Upgrade::new(upgrade, client);
+            let server_name = Some(tunnel.host);
+            tokio::spawn(async move { relay(call, server_name, upgrade.connection(), connection).await });
             Response::new(ResponseBody::empty())
         }
         Err(refused) => RefusalFormat::Connect.render(&refused),
     }
 }
 
-async fn relay_tunnel(call: Call, host: Host, mut client: Upgrade, server: TcpStream) {
+/// Relays an admitted tunnel. If there is a `server_name`, a TLS handshake in the tunnel may name no other host.
+pub(crate) async fn relay<R, W>(
+    call: Call,
+    server_name: Option<Host>,
+    client: impl Future<Output = Result<(R, W), RefusalReason>>,
+    server: TcpStream,
+) where
+    R: AsyncRead + Unpin + Send + 'static,
+    W: AsyncWrite + Unpin + Send + 'static,
+{
     let sides = async {
-        let (mut from_client, to_client) = client.connection().await?;
+        let (mut from_client, to_client) = client.await?;
         let (from_server, to_server) = server.into_split();
         // The server's bytes flow while this waits, since in some protocols the server speaks first.
         let checked = stream::once(async move {
-            let first_bytes = io::Cursor::new(read_and_check_first_bytes(&mut from_client, &host).await?);
+            let first_bytes = io::Cursor::new(match &server_name {
+                Some(host) => read_and_check_first_bytes(&mut from_client, host).await?,
+                None => Vec::new(),
+            });
             Ok::<_, RefusalReason>(relay::unchecked(first_bytes.chain(from_client)))
         });
         Ok((

@@ -182,7 +182,7 @@ fn parse_logged_methods(logged: &str) -> Vec<String> {
 /// Rebuilds the interpretations of a logged call. Returns `None` if it has a value that this version does not know.
 pub fn interpretations(target: &Target, facts: &Facts) -> Option<Vec<Action>> {
     match target {
-        Target::Tunnel { .. } => Some(vec![Action::Tunnel]),
+        Target::Tunnel { local_service, .. } => Some(vec![Action::Tunnel(local_service.clone())]),
         Target::Ssh { account, kind, command, .. } => {
             let command = command.as_deref().unwrap_or_default();
             Some(Action::for_ssh(account, kind.parse().ok()?, command, facts.program.as_deref(), &facts.git))

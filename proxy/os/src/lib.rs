@@ -31,15 +31,21 @@ use std::time::Duration;
 #[cfg(target_os = "linux")]
 use linux as system;
 #[cfg(target_os = "linux")]
-pub use linux::adopt_orphans;
+pub use linux::{
+    Envelope, Netlink, TcpSocket, adopt_orphans, allow_inspection, receive_message, sandbox, send_message,
+};
 #[cfg(target_os = "macos")]
 use macos as system;
+#[cfg(target_os = "macos")]
+pub use macos::sandbox;
 pub use notify::{notification, notifier, notify};
 use postern_types::ProcessKey;
 pub use process::{Exit, descendants, instance, is_resource_shortage, lineage};
 pub use system::{
-    connection_is_open, connection_owner, forbid_tracing, host_boot_id, identify, is_logged_in, now, peer_of,
-    screen_is_locked, trust, with_socket_path, working_folder,
+    SocketTable, check_isolation, check_same_program, connection_is_open, connection_owner, forbid_tracing,
+    host_boot_id, identify, is_logged_in, is_under_seatbelt, local_service, now, peer_of,
+    receive_descriptors, screen_is_locked, send_descriptors, translate_pid, trust, with_socket_path,
+    working_folder,
 };
 pub use unix::{
     account, detach, device, forget_resolver_variables, has_no_new_privileges, ignores_signal,

@@ -13,8 +13,12 @@ pub fn user_id() -> u32 {
 
 /// The name of the local account, or its number if it has none.
 pub fn account() -> String {
-    let user = User::from_uid(Uid::effective()).ok().flatten();
-    user.map_or_else(|| user_id().to_string(), |user| user.name)
+    account_of(user_id())
+}
+
+pub(crate) fn account_of(user_id: u32) -> String {
+    let user = User::from_uid(Uid::from_raw(user_id)).ok().flatten();
+    user.map_or_else(|| user_id.to_string(), |user| user.name)
 }
 
 /// This machine's name.

@@ -1,5 +1,6 @@
 //! What `postern ssh-proxy` tells the gateway before the SSH connection begins.
 
+use postern_types::Host;
 use serde::{Deserialize, Serialize};
 
 /// Where an SSH client wants to go, as the client states it. Nothing here has been validated.
@@ -10,6 +11,13 @@ pub struct Destination {
     /// The name that was typed, before the client's settings turned it into `host`.
     pub alias: String,
     pub options: ClientOptions,
+}
+
+impl Destination {
+    /// Returns the destination of a client that has dialled this host and port itself, so that its options are unknown.
+    pub fn dialled(host: &Host, port: u16) -> Self {
+        Self { host: host.to_string(), port, alias: host.to_string(), options: ClientOptions::default() }
+    }
 }
 
 /// The client's own options that the gate overrides. They can lead to a refusal, and never to more access.

@@ -10,6 +10,7 @@ use postern_gate::config::Home;
 use postern_gate::{CommandError, Gate};
 use russh::server::{Auth, ChannelOpenHandle, Handler, Msg, Session};
 use russh::{Channel, ChannelId, Pty};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
 use tokio::runtime::Handle;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -43,10 +44,26 @@ impl Adapter {
         Ok(Self { gate, config: server_config::load(home)?, runtime })
     }
 
-    /// Serves one client until it disconnects.
-    pub async fn serve(&self, peer: Peer, destination: Destination, stream: UnixStream) {
+    /// Serves a client from the control socket until it disconnects.
+    pub async fn serve(self: &Arc<Self>, peer: Peer, destination: Destination, stream: UnixStream) {
+        // The socket moves to the runtime for calls.
         let Ok(stream) = stream.into_std() else { return };
-        let config = self.config.clone();
+        let adapter = self.clone();
+        let serving = self.runtime.spawn(async move {
+            if let Ok(stream) = UnixStream::from_std(stream) {
+                adapter.serve_stream(peer, destination, stream).await;
+            }
+        });
+        let _ = serving.await;
+    }
+
+    /// Serves a client whose connection is on the runtime for calls already.
+    pub async fn serve_stream(
+        &self,
+        peer: Peer,
+        destination: Destination,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    ) {
         let handler = ConnectionHandler {
             client: Arc::new(Client::new(self.gate.clone(), peer, destination)),
             user: String::new(),
@@ -54,10 +71,10 @@ impl Adapter {
             session_count: 0,
             eow_watch: None,
         };
-        let serving =
-            async { russh::server::run_stream(config, UnixStream::from_std(stream)?, handler).await?.await };
         // Each call records its own end, and a client's error is nobody else's concern.
-        let _ = self.runtime.spawn(serving).await;
+        if let Ok(session) = russh::server::run_stream(self.config.clone(), stream, handler).await {
+            let _ = session.await;
+        }
     }
 }
 

@@ -167,12 +167,13 @@ fn is_in_use(draft: &Path) -> bool {
     file.metadata().is_ok_and(is_new) || matches!(file.try_lock(), Err(TryLockError::WouldBlock))
 }
 
-/// Replaces a file as [`replace`] does, unless it has this text already.
-pub fn update(path: &Path, text: &str) -> io::Result<()> {
-    if read_text(path, text.len() as u64).is_ok_and(|current| current == text) {
+/// Replaces a file as [`replace`] does, unless it has these contents already.
+pub fn update(path: &Path, contents: impl AsRef<[u8]>) -> io::Result<()> {
+    let contents = contents.as_ref();
+    if read_bytes(path, contents.len() as u64).is_ok_and(|current| *current == contents) {
         Ok(())
     } else {
-        replace(path, text.as_bytes())
+        replace(path, contents)
     }
 }
 

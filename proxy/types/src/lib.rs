@@ -6,6 +6,7 @@
 
 pub mod aead;
 mod code;
+mod confine;
 mod digest;
 mod facts;
 pub mod file;
@@ -20,6 +21,7 @@ pub mod text;
 mod variants;
 
 pub use code::Code;
+pub use confine::ConfineSettings;
 pub use digest::sha256_hex;
 pub use facts::{CredentialFacts, Git, GitOperation, Graphql, GraphqlOperation, Mcp};
 pub use folder_lock::{FileId, FolderLock};
@@ -27,5 +29,5 @@ pub use format::format_version;
 pub use host::{Host, HostError, Origin, Scheme};
 pub use id::{ApprovalId, BootId, CallId, CredentialId, IdError, LogId, PasskeyId, SessionId, random};
 pub use path::{PathError, RequestPath, origin_and_path};
-pub use process::{Process, ProcessKey, Program, Signature, SignatureState};
+pub use process::{LocalService, Process, ProcessKey, Program, Signature, SignatureState};
 pub use variants::expected_one_of;

@@ -116,6 +116,25 @@ pub struct Process {
     pub inode: u64,
 }
 
+/// What listens at an address on the person's loopback.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LocalService {
+    /// Its executable. It is empty if the process is another user's, or forbids inspection.
+    pub path: String,
+    /// The account that owns the listening socket.
+    pub user: String,
+}
+
+impl std::fmt::Display for LocalService {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if self.path.is_empty() {
+            write!(f, "a program of the user {}", self.user)
+        } else {
+            f.write_str(&self.path)
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

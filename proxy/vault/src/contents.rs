@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use postern_audit::Passkey;
-use postern_types::CredentialId;
+use postern_types::{ConfineSettings, CredentialId};
 use serde::{Deserialize, Serialize};
 use zeroize::Zeroizing;
 
@@ -63,6 +63,11 @@ impl Contents {
     pub fn set_ca(&mut self, certificate: String, key: Zeroizing<String>) {
         self.ca_certificate = certificate;
         self.ca_key = key;
+    }
+
+    /// The `[confine]` table of the applied settings. It is read from their text, which every version keeps.
+    pub(crate) fn confine_settings(&self) -> ConfineSettings {
+        self.files.get("config.toml").and_then(|text| ConfineSettings::from_config(text)).unwrap_or_default()
     }
 
     pub fn credentials(&self) -> &[Credential] {

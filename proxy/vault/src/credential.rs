@@ -144,6 +144,12 @@ impl Credential {
             || self.ssh().is_some_and(|access| access.host == *host)
     }
 
+    /// Whether it can be used for some call to this host and port.
+    pub fn is_used_at(&self, host: &Host, port: u16) -> bool {
+        self.sites().iter().any(|site| site.origin.port == port && site.covers_host(host))
+            || self.ssh().is_some_and(|access| access.host == *host && access.port == port)
+    }
+
     pub(crate) fn check(&self) -> Result<(), Error> {
         if let Access::Proxy { user, .. } = &self.access {
             Place::Basic { user: user.clone() }.check().map_err(Error::Invalid)?;

@@ -8,7 +8,7 @@ use argon2::{Algorithm, Argon2, Params, Version};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use postern_audit::{Checkpoint, PublicKeys};
-use postern_types::{aead, file, format_version, random, sha256_hex};
+use postern_types::{ConfineSettings, aead, file, format_version, random, sha256_hex};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use zeroize::Zeroizing;
@@ -33,6 +33,9 @@ pub struct VaultHeader {
     pub listen: SocketAddr,
     pub agents: Vec<String>,
     pub variables: Vec<(Variable, Placeholder)>,
+    /// A copy of the table in the applied settings, made at each save.
+    #[serde(default)]
+    pub confine: ConfineSettings,
 }
 
 /// What unwraps the vault's key.

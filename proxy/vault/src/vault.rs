@@ -164,6 +164,7 @@ impl Vault {
             listen: contents.listen,
             agents: contents.agents.clone(),
             variables: contents.credentials().iter().flat_map(Credential::variables).collect(),
+            confine: contents.confine_settings(),
         }
     }
 

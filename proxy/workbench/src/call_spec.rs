@@ -6,7 +6,7 @@ use std::sync::Arc;
 use postern_gate::refusal::RefusalReason;
 use postern_inspect::{Endpoints, audit_facts, git};
 use postern_policy::{Action, Policies, Requirement};
-use postern_types::{CredentialFacts, Host, Program};
+use postern_types::{CredentialFacts, Host, LocalService, Program};
 use postern_vault::Credential;
 
 use crate::policy_input::{Explanation, PolicyInput, program_at};
@@ -23,6 +23,7 @@ pub struct CallSpec {
     port: u16,
     payload: Payload,
     root: Program,
+    confined: bool,
     caller: Program,
     credential_label: Option<String>,
     credential_kind: Option<String>,
@@ -56,6 +57,13 @@ impl CallSpec {
                 traffic::apply_http_fact(request, name, value)?;
             }
         }
+        if fact("service").or(fact("service_user")).is_some() {
+            let Payload::Tunnel(service) = &mut payload else {
+                return Err("only a tunnel has a `service`".into());
+            };
+            let [path, user] = ["service", "service_user"].map(|name| fact(name).unwrap_or_default());
+            *service = Some(LocalService { path, user });
+        }
         let root = Program {
             sha256: fact("sha256").unwrap_or_default(),
             signer: fact("signer"),
@@ -66,6 +74,8 @@ impl CallSpec {
             caller: fact("caller").map_or(root.clone(), |path| program_at(&path)),
             credential_label: fact("credential"),
             credential_kind: fact("kind"),
+            // An agent is taken to be confined, as it is under a plain `postern run`.
+            confined: fact("confined").is_none() || flag("confined")?,
             per_call: flag("per_call")?,
             repeats_unknown_call: flag("repeats")?,
             host,
@@ -112,7 +122,7 @@ impl CallSpec {
         let mut interpretations = Vec::new();
         let mut chosen = None;
         match &self.payload {
-            Payload::Tunnel => interpretations.push(Action::Tunnel),
+            Payload::Tunnel(service) => interpretations.push(Action::Tunnel(service.clone())),
             Payload::Http(requests) => {
                 for request in requests {
                     let (more, credential) =
@@ -148,7 +158,7 @@ impl CallSpec {
         let (label, default_kind) = match self.payload {
             Payload::Http(_) => (label?, "bearer"),
             Payload::Ssh { .. } => (label.unwrap_or("ssh"), "ssh"),
-            Payload::Tunnel => return None,
+            Payload::Tunnel(_) => return None,
         };
         let kind = self.credential_kind.as_deref().unwrap_or(default_kind);
         Some(CredentialFacts { label: label.to_owned(), kind: kind.to_owned(), per_call: self.per_call })
@@ -175,12 +185,13 @@ impl CallSpec {
                     generation: *generation,
                 });
             }
-            Some(_) if matches!(self.payload, Payload::Tunnel) => None,
+            Some(_) if matches!(self.payload, Payload::Tunnel(_)) => None,
             Some(credential) => Some(credential.facts()),
             None => self.assumed_credential(),
         };
         Ok(PolicyInput {
             root: self.root.clone(),
+            confined: self.confined,
             caller: self.caller.clone(),
             host: self.host.clone(),
             port: self.port,

@@ -59,10 +59,15 @@ impl PastCall {
 #[derive(Default)]
 pub struct CallHistory {
     period: Period,
-    session_roots: HashMap<SessionId, Program>,
+    session_roots: HashMap<SessionId, SessionRoot>,
     pending: HashMap<CallId, PastCall>,
     /// How many calls were left out, because they were refused before policy was asked or are unattested.
     pub skipped: usize,
+}
+
+struct SessionRoot {
+    program: Program,
+    confined: bool,
 }
 
 impl CallHistory {
@@ -80,7 +85,8 @@ impl CallHistory {
         }
         match &event {
             Event::SessionOpened(opened) => {
-                self.session_roots.insert(opened.session_id, opened.process.program.clone());
+                let root = SessionRoot { program: opened.process.program.clone(), confined: opened.confined };
+                self.session_roots.insert(opened.session_id, root);
             }
             Event::CallRequested(_) if !self.period.contains(time) => {}
             Event::CallRequested(call) => match self.rebuild(call) {
@@ -116,7 +122,8 @@ impl CallHistory {
             masked.push("principal".into());
         }
         let input = PolicyInput {
-            root: root.cloned().unwrap_or_else(|| program_at("")),
+            root: root.map_or_else(|| program_at(""), |root| root.program.clone()),
+            confined: root.is_some_and(|root| root.confined),
             caller: call.caller.as_ref()?.program.clone(),
             host: target.host().clone(),
             port: match target {

@@ -7,6 +7,7 @@ use serde::Serialize;
 /// All that policy is told about one call.
 pub(crate) struct PolicyInput {
     pub root: Program,
+    pub confined: bool,
     pub caller: Program,
     pub host: Host,
     pub port: u16,
@@ -34,6 +35,7 @@ impl PolicyInput {
     pub fn policy_request(&self) -> PolicyRequest<'_> {
         PolicyRequest {
             root: &self.root,
+            confined: self.confined,
             caller: &self.caller,
             host: &self.host,
             port: self.port,

@@ -3,7 +3,7 @@
 use http::header::CONTENT_TYPE;
 use postern_inspect::git_http;
 use postern_policy::SshKind;
-use postern_types::{Host, Origin};
+use postern_types::{Host, LocalService, Origin};
 use postern_vault::SshAccess;
 use serde_json::json;
 
@@ -11,16 +11,19 @@ const USAGE: &str = "a call is `METHOD URL`, `ssh USER@HOST ['COMMAND']`, `sftp 
     `forward USER@HOST HOST:PORT`, `git fetch URL`, `git push URL [:]REF...` or `tunnel HOST:PORT`";
 
 /// The names that may follow a call as `NAME=VALUE`.
-pub(crate) const FACT_NAMES: [&str; 12] = [
+pub(crate) const FACT_NAMES: [&str; 15] = [
     "agent",
     "body",
     "caller",
+    "confined",
     "credential",
     "graphql",
     "header",
     "kind",
     "per_call",
     "repeats",
+    "service",
+    "service_user",
     "sha256",
     "signer",
     "tool",
@@ -43,7 +46,7 @@ pub(crate) enum Payload {
         command: String,
         input: Option<Vec<u8>>,
     },
-    Tunnel,
+    Tunnel(Option<LocalService>),
 }
 
 /// Parses the words of a call, without its facts.
@@ -58,7 +61,7 @@ pub(crate) fn parse(call: &[&str]) -> Result<Traffic, String> {
         }
         ["tunnel", authority] => {
             let (host, port) = parse_host_and_port(authority)?;
-            Ok(Traffic { host, port, payload: Payload::Tunnel })
+            Ok(Traffic { host, port, payload: Payload::Tunnel(None) })
         }
         ["git", "fetch", url] => git_traffic(url, "git-upload-pack", None),
         ["git", "push", url, ref refs @ ..] if !refs.is_empty() => {

@@ -32,6 +32,7 @@ fn cards_come_live_say_what_they_grant_and_catch_no_stray_answer() {
             " left",
             "has not been approved",
             "until it exits",
+            "not confined",
         ],
     );
     browser.run("await page.keyboard.press('y'); await sees('Nothing is waiting')");

@@ -95,7 +95,7 @@ impl Trial {
 
     /// `before` is shell that sets the scene for `postern run`.
     pub fn run_gated_after(&self, before: &str, url: &str, script: &str) -> Ran {
-        let launcher = format!("{before}\npostern run --passphrase-file $FILES/passphrase --");
+        let launcher = format!("{before}\npostern run --unconfined --passphrase-file $FILES/passphrase --");
         let mut ran = Ran::from(self.command(&launcher, url, script).output().unwrap());
         let notes = ran.stderr.find("another terminal\n").unwrap_or_else(|| panic!("{ran:#?}"));
         ran.stderr.drain(..notes + "another terminal\n".len());

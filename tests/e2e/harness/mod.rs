@@ -3,6 +3,7 @@
 mod agent;
 mod gauge;
 mod held;
+mod isolation;
 mod machine;
 mod origin;
 mod postern;
@@ -21,6 +22,7 @@ pub use agent::{Agent, Job};
 use base64::prelude::*;
 pub use gauge::{Gauge, Usage};
 pub use held::HeldPort;
+pub use isolation::{User, is_real_root, isolated, isolated_as, isolated_home};
 pub use machine::{Started, allow_many_descriptors, free_port};
 use nix::unistd::{Gid, Uid, setgid, setgroups, setuid};
 pub use origin::{Body, Origin, Seen, Speaks, whole};
@@ -39,7 +41,7 @@ pub static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
     let chosen = std::env::var_os("POSTERN_TEST_BINARY").map(|path| std::path::absolute(path).unwrap());
     let built = chosen.as_deref().unwrap_or(Path::new(env!("CARGO_BIN_EXE_postern")));
     let mut source = File::open(built).unwrap_or_else(|error| panic!("{}: {error}", built.display()));
-    if tools::INSTALLER.is_root() {
+    if tools::INSTALLER.is_root() && isolated_home().is_none() && !isolation::is_real_root() {
         setgroups(&[]).unwrap();
         setgid(Gid::from_raw(NOBODY)).unwrap();
         setuid(Uid::from_raw(NOBODY)).unwrap();
@@ -64,6 +66,7 @@ pub fn clean_command(program: impl AsRef<std::ffi::OsStr>, folder: &Path) -> Com
     let mut command = Command::new(program);
     let path = format!("{}:/usr/bin:/bin:/usr/sbin", BINARY.parent().unwrap().display());
     command.env_clear().env("PATH", path).env("HOME", folder).env("LANG", "C.UTF-8").current_dir(folder);
+    command.envs(isolated_home().map(|home| ("HOME", home)));
     // Away from the terminal of whoever runs the tests, so that nothing can prompt there.
     postern_os::detach(&mut command);
     command

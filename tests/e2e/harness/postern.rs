@@ -136,7 +136,7 @@ impl Postern {
 
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = self.program(BINARY.to_str().unwrap());
-        command.args(shlex::split(arguments).unwrap());
+        command.args(super::isolation::unconfined_unless_isolated(shlex::split(arguments).unwrap()));
         command
     }
 

@@ -12,6 +12,9 @@ pub(super) static INSTALLER: LazyLock<Uid> = LazyLock::new(Uid::effective);
 /// A file or folder among the tools, such as `node/node_modules`.
 #[track_caller]
 pub fn tool_file(name: &str) -> PathBuf {
+    if super::isolated_home().is_some() {
+        return super::isolation::tool_file(name);
+    }
     let folder = PathBuf::from(format!("/var/tmp/postern-tools-{}", *INSTALLER));
     let path = folder.join(name);
     assert!(path.exists(), "{} is missing: run tests/run, which installs it", path.display());

@@ -61,13 +61,16 @@ fn doctor(postern: &Postern) -> Findings {
 #[test]
 fn a_sound_gateway_passes_also_below_an_agent_and_nobody_is_asked() {
     let postern = Postern::with("");
-    for findings in [doctor(&postern), Findings::of(postern.agent("").sh("postern doctor --json").wait())] {
+    let below_agent = Findings::of(postern.agent("").sh("postern doctor --json").wait());
+    for (findings, untried) in [(doctor(&postern), &[][..]), (below_agent, &["trial_gateway", "confinement"])]
+    {
         findings.failed(&[]);
         findings.passed(&CHAIN);
         findings.passed(&["vault", "permissions", "ca_files", "gateway", "system_roots", "notifications"]);
         assert_eq!(
             findings.named("skipped"),
-            ["system_trust", "ssh_config", "service", "touch_id", "keychain", "screen_lock"]
+            [&["system_trust"], untried, &["ssh_config", "service", "touch_id", "keychain", "screen_lock"]]
+                .concat()
         );
     }
     let log = postern.log();

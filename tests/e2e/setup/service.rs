@@ -79,7 +79,7 @@ fn under_a_real_systemd_it_takes_over_starts_locked_survives_an_upgrade_and_stop
         pid() { postern "$@" --json | grep -o '"pid":[0-9]*' | cut -d: -f2; }
 
         postern init --passphrase-file passphrase
-        postern run --passphrase-file passphrase -- true
+        postern run --unconfined --passphrase-file passphrase -- true
         postern service install 2>took-over
         postern status --json >installed
         [ "$(pid status)" = "$(pid service status)" ]
@@ -108,7 +108,7 @@ fn under_a_real_systemd_it_takes_over_starts_locked_survives_an_upgrade_and_stop
         postern stop
         [ "$(systemctl --user is-active postern)" = inactive ]
         postern service status --json >stopped || true
-        postern run --passphrase-file passphrase -- true 2>woken
+        postern run --unconfined --passphrase-file passphrase -- true 2>woken
         [ "$(pid status)" = "$(pid service status)" ]
         postern doctor --json >doctor || true
 

@@ -112,8 +112,10 @@ fn a_closed_pipe_ends_the_command() {
 fn a_terminal_has_its_size_and_passes_on_resizing_and_interrupts() {
     let (postern, _target) = with_target();
     ask_once(&postern);
-    let terminal =
-        Terminal::open(&postern, "postern run --passphrase-file passphrase --allow deploy -- ssh box");
+    let terminal = Terminal::open(
+        &postern,
+        "postern run --unconfined --passphrase-file passphrase --allow deploy -- ssh box",
+    );
     terminal.shows("$");
     terminal.type_line("echo size $(stty size) $TERM.");
     assert_has(&terminal.shows("size 30 100"), &["size 30 100 tmux"]);

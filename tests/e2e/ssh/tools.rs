@@ -62,7 +62,7 @@ fn a_users_own_command_for_git_keeps_its_meaning_and_goes_through_the_gate() {
     postern.sh(REPOSITORY).ok();
     // Only these options say where the repository is.
     let own = format!("/usr/bin/ssh -l deploy -p {}", target.port);
-    let run = "postern run --passphrase-file ../passphrase --allow deploy -- env PATH=/usr/bin:/bin git";
+    let run = "postern run --unconfined --passphrase-file ../passphrase --allow deploy -- env PATH=/usr/bin:/bin git";
     postern.sh(&format!("cd work; GIT_SSH_COMMAND='{own}' {run} ls-remote h.test:shop.git")).ok();
     postern.sh(&format!("cd work; git config core.sshCommand '{own}'; {run} ls-remote h.test:shop.git")).ok();
     let inline =

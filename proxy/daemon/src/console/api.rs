@@ -59,6 +59,10 @@ pub(super) fn start(
                 found = threads::BROWSERS.run(move || identify_browser(addresses)) => found.map_err(CommandError::failed)??,
                 () = sender.closed() => return Err(CommandError::refused("the page has gone")),
             };
+            // A Seatbelt profile closes the console's port as it was at the start, and a later gateway has another.
+            if console.services.gate.attribution().is_under_seatbelt(browser) {
+                return Err(CommandError::refused("a confined agent cannot use the console"));
+            }
             let request = request.await?;
             let sign_in = token.and_then(|token| console.find_sign_in(&token, browser));
             let connection = Connection::from_page(

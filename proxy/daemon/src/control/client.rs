@@ -1,12 +1,13 @@
 //! A command's end of the control socket.
 
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use postern_gate::CommandError;
 use postern_gate::config::Home;
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::UnixStream;
 use zeroize::Zeroizing;
 
@@ -126,12 +127,35 @@ impl Client {
         &mut self,
         operation: Operation,
         proof: Option<Proof>,
-        mut each: impl FnMut(&str) -> Result<(), CommandError>,
+        each: impl FnMut(&str) -> Result<(), CommandError>,
     ) -> Result<T, CommandError> {
         let limit = time_limit(&operation);
         let home = self.remote_home.clone();
         let pid = socket::peer_pid(self.stream.get_ref());
         within(limit, home.as_ref(), pid, self.send(operation, proof)).await?;
+        self.read_answer(limit, each).await
+    }
+
+    /// Hands a sandbox's sockets to the gateway, which serves them until this client is dropped. Returns whether
+    /// the gateway takes the sandbox's command, the process `pid`, to be confined.
+    pub async fn attach(&mut self, pid: u32, descriptors: &[BorrowedFd<'_>]) -> Result<bool, CommandError> {
+        let operation = Operation::Attach { pid };
+        let limit = time_limit(&operation);
+        self.call::<()>(operation, None).await?;
+        let socket = self.stream.get_ref();
+        let sending =
+            socket.async_io(Interest::WRITABLE, || postern_os::send_descriptors(socket, descriptors));
+        sending.await.map_err(|_| lost())?;
+        self.read_answer(limit, |_| Ok(())).await
+    }
+
+    async fn read_answer<T: DeserializeOwned>(
+        &mut self,
+        limit: Duration,
+        mut each: impl FnMut(&str) -> Result<(), CommandError>,
+    ) -> Result<T, CommandError> {
+        let home = self.remote_home.clone();
+        let pid = socket::peer_pid(self.stream.get_ref());
         loop {
             match within(limit, home.as_ref(), pid, self.receive()).await? {
                 Reply::Item(item) => each(item.get())?,

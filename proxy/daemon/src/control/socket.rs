@@ -40,8 +40,8 @@ impl Socket {
         FileId::of(&home.state.join(NAME))
     }
 
-    pub(super) async fn accept(&self) -> io::Result<UnixStream> {
-        Ok(self.listener.accept().await?.0)
+    pub fn listener(&self) -> &UnixListener {
+        &self.listener
     }
 }
 
@@ -75,7 +75,8 @@ pub(super) async fn connect(home: &Home) -> Result<Option<UnixStream>, CommandEr
             _ => tokio::time::sleep(RETRY_INTERVAL).await,
         }
     }
-    Ok(None)
+    // A sandbox hides the home and its lock, and has a socket of its own that leads to the gateway.
+    Ok(try_connect(home, None).ok())
 }
 
 /// The process of this home's gateway, which need not be able to answer. `None` if none is running.
@@ -86,6 +87,11 @@ pub async fn gateway_process(home: &Home) -> Result<Option<ProcessKey>, CommandE
         return Ok(Some(process));
     }
     let Some(stream) = connect(home).await? else { return Ok(None) };
+    if !is_in_use(home)? {
+        return Err(CommandError::refused(
+            "the gateway is out of reach from inside a sandbox; `postern lock` works here",
+        ));
+    }
     let pid = peer_pid(&stream).ok_or_else(|| {
         CommandError::failed("the gateway's process cannot be seen from here; is this a container?")
     })?;

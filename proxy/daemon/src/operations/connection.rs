@@ -1,6 +1,7 @@
 //! A client that asks for operations: a command on the control socket, or a page of the browser's console.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -8,9 +9,10 @@ use futures_util::StreamExt;
 use hyper::body::Frame;
 use postern_audit::{Method, PresenceEvidence};
 use postern_gate::CommandError;
+use postern_gate::attribution::Sandbox;
 use postern_gate::authority::AuthState;
 use postern_types::ProcessKey;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::mpsc;
@@ -29,6 +31,8 @@ pub(crate) struct Connection {
     pub(super) console_origin: Option<String>,
     /// The mismatch of vault and log that this command was last told of. It can accept only that one.
     pub(super) shown_mismatch: String,
+    /// The sandbox from which the command has connected.
+    sandbox: Option<Arc<Sandbox>>,
     transport: Transport,
 }
 
@@ -70,13 +74,26 @@ impl SignIn {
 
 impl Connection {
     fn new(services: Arc<Services>, peer: ProcessKey, transport: Transport) -> Self {
-        Self { services, peer, sign_in: None, console_origin: None, shown_mismatch: String::new(), transport }
+        Self {
+            services,
+            peer,
+            sign_in: None,
+            console_origin: None,
+            shown_mismatch: String::new(),
+            sandbox: None,
+            transport,
+        }
     }
 
-    pub fn from_socket(services: Arc<Services>, peer: ProcessKey, stream: UnixStream) -> Self {
+    pub fn from_socket(
+        services: Arc<Services>,
+        peer: ProcessKey,
+        stream: UnixStream,
+        sandbox: Option<Arc<Sandbox>>,
+    ) -> Self {
         let (requests, replies) = stream.into_split();
         let requests = FramedRead::new(requests, LinesCodec::new_with_max_length(MAX_REQUEST_BYTES));
-        Self::new(services, peer, Transport::Socket { requests, replies })
+        Self { sandbox, ..Self::new(services, peer, Transport::Socket { requests, replies }) }
     }
 
     /// The caller must have checked that `sign_in` was made by this `browser`, in the current epoch.
@@ -92,6 +109,10 @@ impl Connection {
 
     pub fn peer(&self) -> ProcessKey {
         self.peer
+    }
+
+    pub fn sandbox(&self) -> Option<&Arc<Sandbox>> {
+        self.sandbox.as_ref()
     }
 
     pub fn sign_in(&self) -> Option<&Arc<SignIn>> {
@@ -128,6 +149,19 @@ impl Connection {
                 body.send(Frame::data(lines.into())).await.map_err(|_| io::ErrorKind::BrokenPipe.into())
             }
         }
+    }
+
+    /// Answers a request that has no result.
+    pub async fn acknowledge(&mut self) -> io::Result<()> {
+        self.send(&[Reply::Done(serde_json::value::to_raw_value(&())?)]).await
+    }
+
+    pub async fn receive_descriptors(&self) -> io::Result<Vec<OwnedFd>> {
+        let Transport::Socket { requests, .. } = &self.transport else {
+            return Err(io::ErrorKind::Unsupported.into());
+        };
+        let stream: &UnixStream = requests.get_ref().as_ref();
+        stream.async_io(Interest::READABLE, || postern_os::receive_descriptors(stream)).await
     }
 
     /// Returns when the other side hangs up.

@@ -49,7 +49,7 @@ impl Connection {
             Operation::Explain { call } => json(self.explain(&call)?),
 
             // The control socket's server performs these itself, and a page may not ask for them.
-            Operation::ServeConsole | Operation::Ssh(_) => {
+            Operation::ServeConsole | Operation::Ssh(_) | Operation::Attach { .. } => {
                 Err(CommandError::refused("that is done on the command line"))
             }
 

@@ -1,5 +1,7 @@
 //! The operations with which `postern run` tells the gateway about its command.
 
+use std::net::SocketAddr;
+
 use postern_gate::CommandError;
 use postern_gate::attribution::RefusalCount;
 use postern_gate::authority::GrantTarget;
@@ -31,15 +33,19 @@ impl Connection {
         Ok(())
     }
 
+    /// Notes which process is the run's command. A run inside a sandbox knows it by a PID of that sandbox.
     pub(super) async fn started(&self, pid: u32) -> Result<(), CommandError> {
+        let run = self.peer;
         // Reading a process's arguments can wait on a hung mount, and must not take a thread that `lock` needs.
-        let lineage = threads::PROCESSES.run(move || postern_os::lineage(pid)).await.flatten();
-        let command =
-            lineage.into_iter().flatten().next().filter(|process| process.parent_pid == self.peer.pid);
-        let command = command
-            .ok_or_else(|| CommandError::refused(format!("process {pid} is not a live child of this run")))?;
-        self.services.gate.attribution().runs().start(self.peer, command.instance.key);
-        Ok(())
+        let lookup =
+            threads::PROCESSES.run(move || postern_os::lineage(postern_os::translate_pid(run, pid)?));
+        match lookup.await.flatten().unwrap_or_default().split_first() {
+            Some((command, ancestors)) if ancestors.iter().any(|process| process.instance.key == run) => {
+                self.services.gate.attribution().runs().start(run, command.instance.key);
+                Ok(())
+            }
+            _ => Err(CommandError::refused(format!("process {pid} is not a live descendant of this run"))),
+        }
     }
 
     pub(super) fn refusals(&self) -> Vec<RefusalCount> {
@@ -62,6 +68,11 @@ fn grant_target_named(name: &str, snapshot: &ConfigSnapshot) -> Result<GrantTarg
     if let Some(credential) = snapshot.credentials.iter().find(|credential| credential.label.as_str() == name)
     {
         return Ok(GrantTarget::Credential(credential.id));
+    }
+    if let Ok(address) = name.replacen("localhost:", "127.0.0.1:", 1).parse::<SocketAddr>()
+        && address.ip().is_loopback()
+    {
+        return Ok(GrantTarget::LocalService(address.ip().into(), address.port()));
     }
     // A bare word is more likely a mistyped label than a host.
     let host = name.parse().ok().filter(|host| name.contains(['.', ':']) || snapshot.may_be_private(host));

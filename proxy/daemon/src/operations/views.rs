@@ -106,6 +106,7 @@ fn card(card: &Card) -> Option<Value> {
         "is_unusual": !details.why.is_empty(),
         "note": card.note(details).map(|(words, is_warning)| json!({ "words": words, "is_warning": is_warning })),
         "root": process(&card.root),
+        "confinement": wording::confinement(card.confined),
         "caller": (card.caller.key != card.root.key).then(|| process(&card.caller)),
         "claims": quote(&details.claimed_command, 80),
         "folder": details.work.folder,
@@ -131,6 +132,7 @@ impl Connection {
                 "session_id": session.session_id,
                 "process": process(&session.process),
                 "work": session.work,
+                "confined": session.confined,
                 "approved": session.approved,
                 "grants": session.grants,
             })

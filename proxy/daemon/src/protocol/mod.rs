@@ -11,7 +11,7 @@ use postern_audit::{Filter, Subject};
 use postern_gate::CommandError;
 use postern_gate::authority::CardAnswer;
 use postern_ssh::Destination;
-use postern_types::{ApprovalId, BootId, PasskeyId, SessionId, sha256_hex};
+use postern_types::{ApprovalId, BootId, ConfineSettings, PasskeyId, SessionId, sha256_hex};
 use postern_vault::{Passphrase, Placeholder, Variable};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -127,6 +127,10 @@ pub enum Operation {
     Started {
         pid: u32,
     },
+    /// Hands over the sockets of the sandbox whose command this is. Only [`crate::control::Client::attach`] can do that.
+    Attach {
+        pid: u32,
+    },
     /// Returns a list of [`postern_gate::attribution::RefusalCount`].
     Refusals,
     /// Streams items of [`postern_audit::Entry`], and then returns a [`postern_audit::Report`].
@@ -206,7 +210,7 @@ impl Operation {
             Self::Answer(_) => "approve",
             Self::Sessions => "sessions",
             Self::Revoke { .. } => "revoke",
-            Self::Announce { .. } | Self::Started { .. } | Self::Refusals => "run",
+            Self::Announce { .. } | Self::Started { .. } | Self::Attach { .. } | Self::Refusals => "run",
             Self::Allow { .. } => "run --allow",
             Self::Log { .. } => "audit log",
             Self::Trace { .. } => "audit trace",
@@ -261,6 +265,14 @@ pub struct Status {
     /// A folder that macOS keeps the gateway from reading.
     pub folder_failure: Option<String>,
     pub variables: Vec<(Variable, Placeholder)>,
+    #[serde(default)]
+    pub confine: ConfineSettings,
+    /// Whether this gateway has opened the vault, and so knows that `confine` is what a person applied.
+    #[serde(default)]
+    pub has_been_unlocked: bool,
+    /// Whether the asking process is inside a sandbox of `postern run`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_sandbox: bool,
 }
 
 impl Status {

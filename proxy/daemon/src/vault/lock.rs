@@ -23,11 +23,14 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 /// Writes the CA's certificate and the bundle for clients, as the vault has them.
 pub(super) fn write_trust_files(home: &Home, contents: &Contents) -> Result<(), CommandError> {
     let (certificate, _) = contents.ca();
-    let bundle = postern_certs::bundle(certificate, &ConfigFiles(contents.files.clone()).roots());
+    let roots = ConfigFiles(contents.files.clone()).roots();
+    let bundle = postern_certs::bundle(certificate, &roots);
     for (path, text) in [(home.ca_certificate(), certificate), (home.ca_bundle(), &bundle)] {
         file::update(&path, text).map_err(CommandError::file("write", &path))?;
     }
-    Ok(())
+    let path = home.java_trust_store();
+    let store = postern_certs::java_trust_store(&[postern_certs::parse_roots(certificate)?, roots].concat());
+    file::update(&path, store).map_err(CommandError::file("write", &path))
 }
 
 /// A person's consent to go on although the vault and the log disagree.

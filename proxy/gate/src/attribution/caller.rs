@@ -7,8 +7,8 @@ use postern_audit::RootedBy;
 use postern_os::{Ancestor, Instance};
 use postern_types::{Process, ProcessKey};
 
-use super::agents::{self, Agents};
-use super::liveness;
+use super::sandbox::{Sandbox, is_confined_by_seatbelt};
+use super::{Attribution, agents, liveness};
 
 /// The process at the top of a session.
 #[derive(Clone, Debug)]
@@ -18,6 +18,8 @@ pub(crate) struct Root {
     pub rooted_by: RootedBy,
     /// The nearest `postern run` above it.
     pub run: Option<ProcessKey>,
+    /// Whether the gateway has found that the gate is this process's only way out.
+    pub confined: bool,
     /// The arguments and the script are the process's own claims, and prove nothing.
     pub arguments: Vec<String>,
     pub script: Option<String>,
@@ -50,13 +52,17 @@ impl Caller {
     pub(super) fn from_chain(
         chain: &[Ancestor],
         run: Option<StartedRun>,
-        agents: &Agents,
+        sandbox: Option<&Sandbox>,
+        attribution: &Attribution,
     ) -> io::Result<Self> {
         let command = run.map(|started| started.command);
         let run = run.map(|started| started.run);
         let below_run = || chain.iter().take_while(|process| Some(process.instance.key) != run);
         let caller = below_run().next().ok_or_else(|| io::Error::other("it has exited"))?;
-        let outermost_agent = below_run().filter(|process| agents.matches(process)).last();
+        let agents = attribution.agents();
+        let is_init = |process| sandbox.is_some_and(|sandbox| sandbox.is_init(process));
+        let outermost_agent =
+            below_run().filter(|process| agents.matches(process) && !is_init(process)).last();
         let (root, rooted_by) = match (outermost_agent, command) {
             (Some(agent), _) => (agent.clone(), RootedBy::AgentsSetting),
             (None, Some(command)) => (find_command(chain, command)?, RootedBy::Run),
@@ -67,6 +73,8 @@ impl Caller {
             process: postern_os::identify(&root)?,
             rooted_by,
             run,
+            confined: sandbox.is_some_and(Sandbox::is_confined)
+                || is_confined_by_seatbelt(attribution, root.instance.key, chain),
             script: agents::script(&root).map(str::to_owned),
             arguments: root.arguments,
         };

@@ -5,10 +5,12 @@ mod caller;
 mod liveness;
 mod peer;
 mod runs;
+mod sandbox;
 mod slots;
 mod workspace;
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -20,6 +22,7 @@ pub(crate) use self::caller::{Caller, Root};
 pub use self::peer::Peer;
 pub(crate) use self::peer::{inspection_failed, unidentified};
 pub use self::runs::{RefusalCount, Runs};
+pub use self::sandbox::Sandbox;
 pub use self::slots::{SLOTS, Slot};
 pub(crate) use self::workspace::find_workspace;
 
@@ -27,12 +30,14 @@ pub(crate) use self::workspace::find_workspace;
 pub struct Attribution {
     runs: Runs,
     agents: Mutex<Arc<Agents>>,
+    /// A process that can read this file is not confined.
+    vault: PathBuf,
 }
 
 impl Attribution {
     /// `agents` holds the patterns of the `agents` setting.
-    pub fn new(agents: &[String]) -> Self {
-        Self { runs: Runs::default(), agents: Mutex::new(Agents::new(agents).into()) }
+    pub fn new(agents: &[String], vault: PathBuf) -> Self {
+        Self { runs: Runs::default(), agents: Mutex::new(Agents::new(agents).into()), vault }
     }
 
     pub fn set_agents(&self, agents: &[String]) {
@@ -45,6 +50,11 @@ impl Attribution {
 
     pub fn runs(&self) -> &Runs {
         &self.runs
+    }
+
+    /// Returns whether `process` runs under a Seatbelt profile that hides the vault. That is only ever so on macOS.
+    pub fn is_under_seatbelt(&self, process: ProcessKey) -> bool {
+        postern_os::is_under_seatbelt(process, &self.vault)
     }
 
     /// Returns the `postern run` above `process`, or else the listed agent that it is or descends from.

@@ -11,6 +11,7 @@ use postern_types::ProcessKey;
 
 use super::Attribution;
 use super::caller::{Caller, StartedRun, lineage_of};
+use super::sandbox::Sandbox;
 use crate::limits::threads;
 use crate::refusal::RefusalReason;
 
@@ -26,9 +27,12 @@ enum Socket {
 
 impl Socket {
     /// Returns the caller, followed by its ancestors.
-    fn owner(self) -> io::Result<Vec<Ancestor>> {
+    fn owner(self, sandbox: Option<&Sandbox>) -> io::Result<Vec<Ancestor>> {
         match self {
-            Self::Tcp { client, proxy } => postern_os::connection_owner(client, proxy),
+            Self::Tcp { client, proxy } => match sandbox {
+                Some(sandbox) => sandbox.table.connection_owner(client, proxy),
+                None => postern_os::connection_owner(client, proxy),
+            },
             Self::Unix(peer) => {
                 let mut chain = lineage_of(peer)?;
                 // A ProxyCommand only carries the bytes of the `ssh` that started it.
@@ -52,6 +56,8 @@ enum Resolution {
 /// One client connection.
 pub struct Peer {
     socket: Socket,
+    /// The sandbox on whose listener the connection arrived.
+    sandbox: Option<Arc<Sandbox>>,
     cached_caller: tokio::sync::Mutex<Option<Arc<Caller>>>,
     waits_for_run: AtomicBool,
 }
@@ -68,7 +74,21 @@ impl Peer {
     }
 
     fn new(socket: Socket) -> Self {
-        Self { socket, cached_caller: None.into(), waits_for_run: true.into() }
+        Self { socket, sandbox: None, cached_caller: None.into(), waits_for_run: true.into() }
+    }
+
+    /// Notes the sandbox on whose listener the connection arrived. Its caller must then be inside that sandbox.
+    pub fn within(self, sandbox: Option<Arc<Sandbox>>) -> Self {
+        Self { sandbox, ..self }
+    }
+
+    pub fn is_in_sandbox(&self) -> bool {
+        self.sandbox.is_some()
+    }
+
+    /// Returns a second handle on this connection, for another adapter to serve it.
+    pub fn duplicate(&self) -> Self {
+        Self::new(self.socket).within(self.sandbox.clone())
     }
 
     /// Makes identification fail at once if a `postern run` above the caller has not named its command yet. This is
@@ -79,7 +99,10 @@ impl Peer {
 
     pub fn is_connected(&self) -> io::Result<bool> {
         match self.socket {
-            Socket::Tcp { client, proxy } => postern_os::connection_is_open(client, proxy),
+            Socket::Tcp { client, proxy } => match &self.sandbox {
+                Some(sandbox) => sandbox.table.connection_is_open(client, proxy),
+                None => postern_os::connection_is_open(client, proxy),
+            },
             Socket::Unix(process) => Ok(postern_os::is_alive(process)),
         }
     }
@@ -137,8 +160,12 @@ impl Peer {
     async fn resolve_caller_once(&self, attribution: &Arc<Attribution>) -> Result<Resolution, RefusalReason> {
         let attribution = attribution.clone();
         let socket = self.socket;
+        let sandbox = self.sandbox.clone();
         let resolving = threads::PROCESSES.run(move || {
-            let chain = socket.owner()?;
+            let chain = socket.owner(sandbox.as_deref())?;
+            if let Some(sandbox) = &sandbox {
+                sandbox.check_inside(&chain)?;
+            }
             let run = match attribution.runs.nearest(&chain) {
                 Some(run) => match attribution.runs.command_of(run) {
                     Some(command) => Some(StartedRun { run, command }),
@@ -146,7 +173,7 @@ impl Peer {
                 },
                 None => None,
             };
-            Ok(Resolution::Caller(Caller::from_chain(&chain, run, &attribution.agents())?.into()))
+            Ok(Resolution::Caller(Caller::from_chain(&chain, run, sandbox.as_deref(), &attribution)?.into()))
         });
         resolving.await.flatten().map_err(unidentified)
     }

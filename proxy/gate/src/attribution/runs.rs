@@ -90,10 +90,11 @@ impl Runs {
 
     /// Returns the nearest run above the first process of `chain`.
     pub(super) fn nearest(&self, chain: &[Ancestor]) -> Option<ProcessKey> {
-        let runs = self.runs.lock();
-        let is_run =
-            |process: &&Ancestor| runs.contains_key(&process.instance.key) || claims_to_be_run(process);
-        chain.iter().skip(1).find(is_run).map(|process| process.instance.key)
+        chain.iter().skip(1).find(|process| self.is_run(process)).map(|process| process.instance.key)
+    }
+
+    pub(super) fn is_run(&self, process: &Ancestor) -> bool {
+        self.contains(process.instance.key) || claims_to_be_run(process)
     }
 
     /// Returns `None` until the run has named its command.

@@ -147,6 +147,7 @@ impl AuthState {
         let credential_facts = credential.map(Credential::facts);
         let request = PolicyRequest {
             root: &session.root.process.program,
+            confined: session.root.confined,
             caller: &call.caller.process.program,
             host,
             port: *port,

@@ -58,6 +58,9 @@ impl CallRequest {
     }
 
     pub(super) fn grant_target(&self) -> GrantTarget {
+        if let Target::Tunnel { local_service: Some(_), .. } = self.target {
+            return GrantTarget::LocalService(self.host.clone(), self.port);
+        }
         match &self.credential {
             Some(credential) => GrantTarget::Credential(credential.id),
             None => GrantTarget::Host(self.host.clone()),

@@ -7,10 +7,10 @@ use postern_types::{ApprovalId, CallId, Host, Process, SessionId};
 use postern_vault::HostKey;
 use serde::{Deserialize, Serialize};
 
-use super::AuthState;
 use super::call::CallContext;
 use super::history::CallSummary;
 use super::session::Session;
+use super::{AuthState, GrantTarget};
 
 /// Shells and supervisors. A card warns if one is a session's root, because all that it starts shares its grants.
 const SHELLS: [&str; 13] = [
@@ -59,7 +59,13 @@ pub struct Card {
     /// A key that is not known yet. Approving pins it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub host_key: Option<HostKey>,
+    /// The port, if the card is about a service on the person's loopback. An approval covers only that port.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub local_port: Option<u16>,
     pub root: Process,
+    /// Whether the gate is the root's only way out.
+    #[serde(default)]
+    pub confined: bool,
     pub caller: Process,
     /// The call as the log has it.
     pub call: String,
@@ -199,7 +205,12 @@ impl AuthState {
             credential: credential.map(|credential| credential.label.to_string()),
             host: request.host.clone(),
             host_key: question.host_key,
+            local_port: match request.grant_target() {
+                GrantTarget::LocalService(_, port) => Some(port),
+                _ => None,
+            },
             root: session.root.process.clone(),
+            confined: session.root.confined,
             caller: call.caller.process.clone(),
             call: request.target.to_string(),
             call_is_waiting: true,

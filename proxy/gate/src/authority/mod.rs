@@ -58,6 +58,8 @@ pub enum GrantTarget {
     Credential(CredentialId),
     /// Calls to this host that carry no credential.
     Host(Host),
+    /// Tunnels from a sandbox to this host and port on the person's loopback.
+    LocalService(Host, u16),
 }
 
 /// How far [`AuthState::authorize`] has got with a call, and what it needs next.

@@ -124,6 +124,8 @@ pub struct SessionView {
     pub session_id: SessionId,
     pub process: Process,
     pub rooted_by: RootedBy,
+    #[serde(default)]
+    pub confined: bool,
     pub work: Workspace,
     pub approved: bool,
     /// The labels of the credentials, and the hosts, that the session may use.
@@ -171,6 +173,7 @@ impl AuthState {
         let id = self.roots.get(&(root.instance.key, root.run));
         let Some((&id, session)) = id.and_then(|id| self.sessions.get_key_value(id)) else { return Ok(None) };
         if session.root.instance == root.instance
+            && session.root.confined == root.confined
             && session.root.process.program.sha256 == root.process.program.sha256
         {
             return Ok(Some(SessionHandle { id, signal: session.signal.subscribe() }));
@@ -199,6 +202,7 @@ impl AuthState {
             process: root.process.clone(),
             claimed_script: root.script.as_deref().map(|script| self.snapshot.secrets.redact(script)),
             rooted_by: root.rooted_by,
+            confined: root.confined,
             host_boot_id: self.epoch_id.host_boot_id.clone(),
             epoch: self.epoch_id.epoch,
             work: workspace.clone(),
@@ -267,14 +271,16 @@ impl AuthState {
                     self.snapshot.credential(*id).map(|credential| credential.label.to_string())
                 }
                 GrantTarget::Host(host) => Some(host.to_string()),
+                GrantTarget::LocalService(host, port) => Some(format!("{}:{port}", host.in_url())),
             });
             let mut grants: Vec<_> = grants.collect();
             grants.sort();
-            let Root { process, rooted_by, .. } = session.root.clone();
+            let Root { process, rooted_by, confined, .. } = session.root.clone();
             SessionView {
                 session_id: *id,
                 process,
                 rooted_by,
+                confined,
                 work: session.workspace.clone(),
                 approved: session.process_grant.is_some(),
                 grants,

@@ -38,6 +38,7 @@ fn caller(pid: u32, start_time: u64) -> Arc<Caller> {
         instance,
         process: process.clone(),
         rooted_by: RootedBy::Caller,
+        confined: false,
         run: None,
         arguments: Vec::new(),
         script: None,

@@ -53,6 +53,9 @@ impl Card {
 
     /// Names the credential or host that a session approval of this card covers.
     pub fn covered(&self) -> String {
+        if let Some(port) = self.local_port {
+            return format!("the local service at {}:{port}", self.host.in_url());
+        }
         self.credential
             .as_ref()
             .map_or_else(|| format!("host {}", self.host), |label| format!("credential {label}"))
@@ -136,6 +139,9 @@ impl Card {
             PromptReason::NewScope if self.credential.is_some() => {
                 "The agent is approved, but not for this credential."
             }
+            PromptReason::NewScope if self.local_port.is_some() => {
+                "The agent is approved, but not for this local service."
+            }
             PromptReason::NewScope => "The agent is approved, but not for this host.",
             PromptReason::PerCall => "",
             PromptReason::ProcessChanged => {
@@ -195,4 +201,8 @@ pub fn work(work: &Workspace) -> String {
 pub fn earlier_call(call: &CallSummary) -> String {
     let status = call.status.map(|status| format!(" {status}")).unwrap_or_default();
     format!("{} ({}{status})", call.call, call.state.to_string().replace('_', " "))
+}
+
+pub fn confinement(is_confined: bool) -> &'static str {
+    if is_confined { "confined" } else { "not confined" }
 }

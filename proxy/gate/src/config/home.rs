@@ -105,6 +105,11 @@ impl Home {
         self.state.join("ca-bundle.pem")
     }
 
+    /// Returns the file that has the bundle's certificates in the format that Java reads.
+    pub fn java_trust_store(&self) -> PathBuf {
+        self.state.join("ca-bundle.jks")
+    }
+
     /// Where a gateway that was started in the background writes its diagnostics.
     pub fn diagnostics(&self) -> PathBuf {
         self.state.join("gateway.log")

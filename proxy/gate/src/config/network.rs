@@ -125,6 +125,15 @@ impl Network {
         })
     }
 
+    /// Returns whether the upstream proxy is at this port of this machine's loopback.
+    pub fn has_proxy_at_local_port(&self, port: u16) -> bool {
+        let Some(Proxy { url: ProxyUrl(origin), .. }) = &self.proxy else { return false };
+        let addresses = self.addresses_of(&origin.host).unwrap_or_default();
+        let is_local =
+            addresses.iter().any(IpAddr::is_loopback) || origin.host.domains().last() == Some("localhost");
+        is_local && origin.port == port
+    }
+
     /// Returns the upstream proxy through which `host` is reached. A loopback host never has one, since the proxy
     /// would connect to its own machine.
     pub fn proxy_for(&self, host: &Host) -> Option<&Origin> {

@@ -7,7 +7,7 @@ use std::num::NonZeroU32;
 
 use http::{HeaderMap, HeaderName, Uri};
 use postern_inspect::Endpoints;
-use postern_types::{Origin, Scheme};
+use postern_types::{ConfineSettings, Origin, Scheme};
 use serde::Deserialize;
 
 use super::agents::SHIPPED_AGENTS;
@@ -22,6 +22,7 @@ pub struct Settings {
     pub proxy: Proxy,
     pub approval: Approval,
     pub sessions: Sessions,
+    pub confine: ConfineSettings,
     pub presence: Presence,
     pub lock: Lock,
     pub network: Network,
@@ -157,6 +158,7 @@ impl Settings {
                 "lock.with_screen works only on macOS; have your screen locker run `postern lock`".into()
             );
         }
+        settings.confine.check()?;
         Ok(settings)
     }
 }

@@ -60,6 +60,11 @@ pub async fn dial(permit: DialPermit<'_>, host: &Host, port: u16) -> Result<Dial
     Ok((stream, address))
 }
 
+/// Connects to a service on this machine's loopback, which a person need not have named in the settings.
+pub async fn dial_local(permit: DialPermit<'_>, address: SocketAddr) -> Result<Dialed, RefusalReason> {
+    happy_eyeballs(permitted(vec![address], address.ip().is_loopback(), permit.own_ports)?).await
+}
+
 /// Dials the host, or the upstream proxy in front of it.
 pub async fn first_hop(permit: DialPermit<'_>, host: &Host, port: u16) -> Result<Dialed, RefusalReason> {
     let dialer = Dialer {

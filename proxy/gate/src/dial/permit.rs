@@ -16,7 +16,7 @@ impl OwnPorts {
         self.0.lock().push(port);
     }
 
-    pub(super) fn contains(&self, port: u16) -> bool {
+    pub(crate) fn contains(&self, port: u16) -> bool {
         self.0.lock().contains(&port)
     }
 }

@@ -7,12 +7,6 @@ use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
-use netlink_packet_core::{NLM_F_REQUEST, NetlinkHeader, NetlinkMessage, NetlinkPayload};
-use netlink_packet_sock_diag::SockDiagMessage;
-use netlink_packet_sock_diag::constants::{AF_INET, AF_INET6, IPPROTO_TCP, TCP_ESTABLISHED};
-use netlink_packet_sock_diag::inet::{ExtensionFlags, InetRequest, InetResponseHeader, SocketId, StateFlags};
-use netlink_sys::Socket;
-use netlink_sys::protocols::NETLINK_SOCK_DIAG;
 use postern_types::ProcessKey;
 use rustix::fs::{Dir, DirEntry};
 use rustix::io::Errno;
@@ -21,50 +15,13 @@ use rustix::process::Pid;
 use tokio::net::UnixStream;
 
 use super::process::{exit_descriptor, pids_in};
+use super::socket_table::SocketTable;
 use crate::Ancestor;
 use crate::owner::{self, Held};
 
-/// The client's end of the connection, if it is established. Matched on all four parts of the address.
-fn client_socket(client: SocketAddr, server: SocketAddr) -> io::Result<Option<InetResponseHeader>> {
-    let request = InetRequest {
-        // A dual-stack socket that dialled an IPv4 address is filed under IPv4.
-        family: if client.is_ipv4() { AF_INET } else { AF_INET6 },
-        protocol: IPPROTO_TCP,
-        extensions: ExtensionFlags::empty(),
-        states: StateFlags::ESTABLISHED,
-        socket_id: SocketId {
-            source_address: client.ip(),
-            source_port: client.port(),
-            destination_address: server.ip(),
-            destination_port: server.port(),
-            interface_id: 0,
-            cookie: [0xff; 8],
-        },
-    };
-    let mut header = NetlinkHeader::default();
-    header.flags = NLM_F_REQUEST;
-    let mut message = NetlinkMessage::new(header, SockDiagMessage::InetRequest(request).into());
-    message.finalize();
-    let mut bytes = vec![0; message.buffer_len()];
-    message.serialize(&mut bytes);
-
-    let socket = Socket::new(NETLINK_SOCK_DIAG)?;
-    socket.connect(&netlink_sys::SocketAddr::new(0, 0))?;
-    socket.send(&bytes, 0)?;
-    let mut reply = Vec::with_capacity(4096);
-    socket.recv(&mut reply, 0)?;
-    match NetlinkMessage::deserialize(&reply).map_err(io::Error::other)?.payload {
-        NetlinkPayload::InnerMessage(SockDiagMessage::InetResponse(found)) => {
-            Ok(Some(found.header).filter(|socket| socket.state == TCP_ESTABLISHED && socket.inode != 0))
-        }
-        NetlinkPayload::Error(error) if error.to_io().kind() != io::ErrorKind::NotFound => Err(error.to_io()),
-        _ => Ok(None),
-    }
-}
-
 /// Whether the client still has its end open. Reading cannot tell while unread bytes are in the way.
 pub fn connection_is_open(client: SocketAddr, server: SocketAddr) -> io::Result<bool> {
-    Ok(client_socket(client, server)?.is_some())
+    SocketTable::open()?.connection_is_open(client, server)
 }
 
 /// The open descriptors of one process.
@@ -121,6 +78,12 @@ pub(crate) fn sockets_of(pid: u32) -> io::Result<HashSet<u64>> {
         .collect()
 }
 
+pub(super) fn holds_socket(pid: u32, inode: u64) -> bool {
+    Descriptors::of(pid)
+        .and_then(|descriptors| descriptors.find(inode, None))
+        .is_ok_and(|held| held.is_some())
+}
+
 fn newest_first() -> io::Result<impl Iterator<Item = u32>> {
     /// How many of the latest PIDs are tried before all processes are listed, which takes far longer.
     const LATEST: u32 = 16;
@@ -143,13 +106,26 @@ fn newest_first() -> io::Result<impl Iterator<Item = u32>> {
 
 /// The process that owns the client's end of a connection, followed by its ancestors.
 pub fn connection_owner(client: SocketAddr, server: SocketAddr) -> io::Result<Vec<Ancestor>> {
-    let socket =
-        client_socket(client, server)?.ok_or_else(|| io::Error::other("it has closed its connection"))?;
-    if socket.uid != crate::user_id() {
-        return Err(io::Error::other("it belongs to another user"));
+    SocketTable::open()?.connection_owner(client, server)
+}
+
+impl SocketTable {
+    /// As [`connection_is_open`], in this table's network namespace.
+    pub fn connection_is_open(&self, client: SocketAddr, server: SocketAddr) -> io::Result<bool> {
+        Ok(self.client_socket(client, server)?.is_some())
     }
-    owner::find(|pid, near| Descriptors::of(pid)?.find(socket.inode.into(), near), newest_first)?
-        .ok_or_else(|| io::Error::other("it has exited, or it forbids inspection through /proc"))
+
+    /// As [`connection_owner`], in this table's network namespace.
+    pub fn connection_owner(&self, client: SocketAddr, server: SocketAddr) -> io::Result<Vec<Ancestor>> {
+        let socket = self
+            .client_socket(client, server)?
+            .ok_or_else(|| io::Error::other("it has closed its connection"))?;
+        if socket.user_id != crate::user_id() {
+            return Err(io::Error::other("it belongs to another user"));
+        }
+        owner::find(|pid, near| Descriptors::of(pid)?.find(socket.inode, near), newest_first)?
+            .ok_or_else(|| io::Error::other("it has exited, or it forbids inspection through /proc"))
+    }
 }
 
 /// The process at the other end of a Unix socket, if it is this user's.

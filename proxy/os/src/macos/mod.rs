@@ -3,20 +3,27 @@
 //! These modules only fetch. What the answers mean is in [`crate::darwin`].
 #![expect(unsafe_code, reason = "most of these interfaces have no safe wrapper")]
 
+mod isolation;
 mod keychain;
 mod machine;
 mod process;
+pub mod sandbox;
 mod signer;
 mod socket;
 mod touch_id;
 pub mod trust;
 mod trust_settings;
 
+pub use isolation::{
+    SocketTable, check_isolation, check_same_program, local_service, receive_descriptors, send_descriptors,
+    translate_pid,
+};
 pub(crate) use keychain::Keychain;
 pub(crate) use machine::most_descriptors;
 pub use machine::{host_boot_id, is_logged_in, now, screen_is_locked};
 pub(crate) use process::{all_pids, ancestor, exit_descriptor, instance_and_parent, key_and_parent};
 pub use process::{forbid_tracing, identify, working_folder};
+pub use sandbox::is_under_seatbelt;
 pub(crate) use socket::sockets_of;
 pub use socket::{connection_is_open, connection_owner, peer_of};
 pub(crate) use touch_id::Sensor;

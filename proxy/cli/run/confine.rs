@@ -1,0 +1,157 @@
+//! The parts of `postern run` that confine the command, or explain how it would be confined.
+
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::process::{Command, ExitCode};
+
+use postern_confine::{Context, Environment, Plan, PosternFiles, Settings};
+use postern_daemon::CommandError;
+use postern_daemon::ssh::known_hosts_path;
+use postern_vault::{Placeholder, SealedVault, Variable};
+
+use super::announce::Announcement;
+#[cfg(target_os = "linux")]
+use super::sandboxed::Sandboxed;
+#[cfg(target_os = "macos")]
+use super::seatbelted::Sandboxed;
+#[cfg(target_os = "linux")]
+use super::signal_probe::GroupSignalProbe;
+use super::{environment, settings, supervise};
+use crate::daemon_client::DaemonClient;
+use crate::{output, program};
+
+/// Returns the command's variables: this process's without secrets, and those that point at the gate.
+pub(super) fn agent_environment(
+    daemon: &DaemonClient,
+    settings: &Settings,
+    proxy: SocketAddr,
+    placeholders: &[(Variable, Placeholder)],
+) -> Result<Environment, CommandError> {
+    let own = environment::variables(&daemon.home, proxy, placeholders)?;
+    let own = own.into_iter().map(|(name, value)| (name.into(), value.into()));
+    let home = daemon.home.variable().map(|(name, folder)| (name.into(), folder.into()));
+    Ok(Environment::new(std::env::vars_os(), own.chain(home), settings))
+}
+
+/// Returns what `command` would see of the file system. The SSH wrappers must have been written.
+fn plan(daemon: &DaemonClient, settings: &Settings, command: &[OsString]) -> Result<Plan, CommandError> {
+    let home = &daemon.home;
+    let mut hidden = vec![home.config.clone(), home.state.clone()];
+    // A passphrase that came through a pipe is gone already.
+    hidden.extend(
+        daemon.presence.file().and_then(|file| file.canonicalize().ok()).filter(|file| file.is_file()),
+    );
+    let mut shown = vec![home.ca_certificate(), home.ca_bundle(), known_hosts_path(home), program::path()?];
+    shown.push(home.java_trust_store());
+    shown.extend(["bin", "git", "config"].map(|name| home.ssh().join(name)));
+    let files = PosternFiles {
+        hidden,
+        shown,
+        ca_bundle: home.ca_bundle(),
+        java_trust_store: home.java_trust_store(),
+        known_hosts: known_hosts_path(home),
+        kept: home.state.join("kept"),
+    };
+    Context::current(settings, command, files)
+        .and_then(|context| Plan::new(&context))
+        .map_err(CommandError::failed)
+}
+
+/// `postern run --explain`, which starts nothing.
+pub(super) fn explain(daemon: &DaemonClient, command: &[OsString]) -> Result<ExitCode, CommandError> {
+    let SealedVault { public, .. } = SealedVault::read(&daemon.home.vault())?;
+    let settings = public.confine;
+    settings::note_unapplied_changes(&daemon.home, &settings);
+    let mut environment = agent_environment(daemon, &settings, public.listen, &public.variables)?;
+    let mut plan = plan(daemon, &settings, command)?;
+    if cfg!(target_os = "macos") {
+        postern_confine::adapt_to_seatbelt(&mut plan, &mut environment);
+    }
+    output::lines(&plan.explain(&environment));
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The running command.
+pub(super) enum Child {
+    Confined(Box<Sandboxed>),
+    Unconfined(supervise::Child),
+}
+
+impl Child {
+    pub fn spawn_unconfined(command: &[OsString], environment: &Environment) -> Result<Self, CommandError> {
+        let (program, arguments) =
+            command.split_first().ok_or_else(|| CommandError::failed("name a command to run"))?;
+        let mut command = Command::new(program);
+        command.args(arguments).env_clear().envs(environment.variables());
+        let child = supervise::Child::spawn(&mut command);
+        child
+            .map(Self::Unconfined)
+            .map_err(|error| CommandError::failed(format!("cannot run {}: {error}", program.display())))
+    }
+
+    #[cfg(target_os = "linux")]
+    pub async fn spawn_confined(
+        daemon: &mut DaemonClient,
+        settings: &Settings,
+        command: &[OsString],
+        environment: &Environment,
+        proxy: SocketAddr,
+    ) -> Result<Self, CommandError> {
+        let namespaces = postern_confine::Namespaces::create().map_err(CommandError::failed)?;
+        let plan = plan(daemon, settings, command)?;
+        let control_socket = &daemon.home.state.join("control.sock");
+        let launch = postern_confine::Launch { plan: &plan, command, environment, proxy, control_socket };
+        let (sandbox, git, signal_probe) = std::thread::scope(|scope| {
+            // Building the sandbox is mostly waiting for its init.
+            let others =
+                scope.spawn(|| (plan.snapshot_git(), GroupSignalProbe::start(&supervise::PASSED_ON)));
+            let sandbox =
+                postern_confine::Sandbox::start(namespaces, &launch).map_err(CommandError::failed)?;
+            let (git, signal_probe) = others.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            Ok::<_, CommandError>((sandbox, git, signal_probe.map_err(CommandError::failed)?))
+        })?;
+        for warning in plan.warnings().iter().chain(sandbox.warnings()) {
+            output::note(warning);
+        }
+        Ok(Self::Confined(Box::new(Sandboxed::release(sandbox, plan, git, signal_probe)?)))
+    }
+
+    #[cfg(target_os = "macos")]
+    pub async fn spawn_confined(
+        daemon: &mut DaemonClient,
+        settings: &Settings,
+        command: &[OsString],
+        environment: &Environment,
+        _proxy: SocketAddr,
+    ) -> Result<Self, CommandError> {
+        let plan = plan(daemon, settings, command)?;
+        Ok(Self::Confined(Box::new(Sandboxed::start(daemon, plan, command, environment).await?)))
+    }
+
+    pub fn pid(&self) -> u32 {
+        match self {
+            Self::Confined(child) => child.pid(),
+            Self::Unconfined(child) => child.pid(),
+        }
+    }
+
+    /// Returns what must be polled for as long as the command runs, so that it can reach the gate.
+    pub fn serve(&mut self, announcement: Announcement) -> Pin<Box<dyn Future<Output = Infallible>>> {
+        #[cfg(target_os = "linux")]
+        if let Self::Confined(child) = self
+            && let Some(network) = child.take_network()
+        {
+            return Box::pin(network.serve(announcement));
+        }
+        Box::pin(announcement.repeat_to_each_gateway())
+    }
+
+    pub fn wait(self) -> std::io::Result<supervise::Ended> {
+        match self {
+            Self::Confined(child) => child.wait(),
+            Self::Unconfined(child) => child.wait(),
+        }
+    }
+}

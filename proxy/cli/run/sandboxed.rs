@@ -1,0 +1,56 @@
+//! A command in the Linux sandbox, from its release to the report of what it left behind.
+
+use std::io;
+
+use postern_confine::{Exit, GitSnapshot, Plan, Sandbox};
+use postern_daemon::CommandError;
+
+use super::network::SandboxNetwork;
+use super::signal_probe::GroupSignalProbe;
+use super::supervise::Ended;
+use crate::output;
+
+pub(super) struct Sandboxed {
+    sandbox: Sandbox,
+    plan: Plan,
+    git: GitSnapshot,
+    signal_probe: GroupSignalProbe,
+    network: Option<SandboxNetwork>,
+}
+
+impl Sandboxed {
+    /// Lets the command of a sandbox that is ready exec.
+    pub fn release(
+        mut sandbox: Sandbox,
+        plan: Plan,
+        git: GitSnapshot,
+        signal_probe: GroupSignalProbe,
+    ) -> Result<Self, CommandError> {
+        let network = Some(SandboxNetwork::take_from(&mut sandbox)?);
+        sandbox.release().map_err(CommandError::failed)?;
+        Ok(Self { sandbox, plan, git, signal_probe, network })
+    }
+
+    pub fn take_network(&mut self) -> Option<SandboxNetwork> {
+        self.network.take()
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.sandbox.command_pid()
+    }
+
+    pub fn wait(mut self) -> io::Result<Ended> {
+        // Without an answer, a signal goes to the command alone.
+        let exit = self.sandbox.wait(|| self.signal_probe.seen().unwrap_or_default());
+        if let Some(notice) = self.sandbox.finish(&self.plan) {
+            output::note(notice);
+        }
+        if let Some(notice) = self.git.notice() {
+            output::note(notice);
+        }
+        Ok(match exit? {
+            Exit::Status(code) => Ended::Status(code),
+            Exit::Signal(signal) => Ended::Signal(signal),
+        })
+    }
+}

@@ -1,0 +1,72 @@
+//! Finding a project's git directory.
+//!
+//! An earlier run may have written anything into the project. So a `.git` file makes another folder writable
+//! only if that folder points back at the project.
+
+mod snapshot;
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use postern_types::file;
+pub use snapshot::GitSnapshot;
+
+use crate::paths::{entries, resolve};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+/// How deep the search for the git directories of submodules goes.
+const MAX_MODULE_DEPTH: usize = 8;
+
+/// Returns the top of the user's own work tree that holds `folder`.
+pub(crate) fn work_tree(folder: &Path) -> Option<&Path> {
+    let top = folder.ancestors().find(|folder| fs::symlink_metadata(folder.join(".git")).is_ok())?;
+    fs::metadata(top).is_ok_and(|metadata| metadata.uid() == postern_os::user_id()).then_some(top)
+}
+
+/// Returns the folder with the objects and settings of a work tree, a linked worktree or a submodule.
+pub(crate) fn common_directory(work_tree: &Path) -> Option<PathBuf> {
+    let dot_git = work_tree.join(".git");
+    if fs::symlink_metadata(&dot_git).ok()?.is_dir() {
+        return Some(dot_git);
+    }
+    let pointer = file::read_text(&dot_git, MAX_FILE_BYTES).ok()?;
+    let directory = resolve(&work_tree.join(pointer.strip_prefix("gitdir:")?.trim())).path;
+    if let Ok(back) = file::read_text(&directory.join("gitdir"), MAX_FILE_BYTES) {
+        let common = directory.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()?;
+        let is_genuine = resolve(&directory.join(back.trim())).path == dot_git
+            && !directory.starts_with(work_tree)
+            && common.join("objects").is_dir();
+        return is_genuine.then(|| common.to_owned());
+    }
+    let back = setting(&directory, "worktree")?;
+    (resolve(&directory.join(back)).path == work_tree).then_some(directory)
+}
+
+/// Returns the value of a simple `name = value` line in a git directory's `config`, whatever its section.
+fn setting(directory: &Path, name: &str) -> Option<String> {
+    let text = file::read_text(&directory.join("config"), MAX_FILE_BYTES).ok()?;
+    let mut lines = text.lines().rev().filter_map(|line| line.split_once('='));
+    let (_, value) = lines.find(|(found, _)| found.trim().eq_ignore_ascii_case(name))?;
+    Some(value.trim().trim_matches('"').to_owned())
+}
+
+/// Returns `common` and the git directories of its submodules. Each has hooks and settings of its own.
+pub(crate) fn with_submodules(common: &Path) -> Vec<PathBuf> {
+    let mut found = vec![common.to_owned()];
+    let mut pending = vec![(common.join("modules"), 0)];
+    while let Some((folder, depth)) = pending.pop() {
+        if depth == MAX_MODULE_DEPTH || folder.is_symlink() {
+            continue;
+        }
+        for (path, _) in entries(&folder).into_iter().filter(|(_, kind)| kind.is_dir()) {
+            if path.join("HEAD").exists() {
+                pending.push((path.join("modules"), depth + 1));
+                found.push(path);
+            } else {
+                pending.push((path, depth + 1));
+            }
+        }
+    }
+    found
+}

@@ -1,0 +1,35 @@
+//! Confines an agent, so that Postern's gate is its only way out.
+//!
+//! A [`Plan`] says what the agent sees of the file system, and [`Environment`] which variables it
+//! inherits. Both are portable. On Linux, a `Sandbox` enforces the plan with namespaces and seccomp.
+//! On macOS, a [`Seatbelt`] profile does. A [`Probe`] proves either.
+#![forbid(unsafe_code)]
+
+mod environment;
+mod explain;
+mod gateway_sockets;
+mod git;
+#[cfg(target_os = "linux")]
+mod linux;
+mod lists;
+mod paths;
+mod plan;
+mod probe;
+mod seatbelt;
+mod secrets;
+
+pub use environment::Environment;
+pub use gateway_sockets::{GatewaySockets, NameReader};
+pub use git::GitSnapshot;
+#[cfg(target_os = "linux")]
+pub use linux::{Entrances, Exit, Launch, Namespaces, Network, Sandbox, run_if_helper};
+pub use plan::{Access, Context, Plan, PosternFiles, Reason, Rule};
+pub use postern_types::ConfineSettings as Settings;
+pub use probe::{Barrier, Probe, Protected, Targets};
+pub use seatbelt::{Seatbelt, Surroundings, adapt_to_seatbelt};
+pub use secrets::{filter_script, filter_settings};
+
+/// Why an agent cannot be confined. The text names the cause and what to do next.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);

@@ -1,0 +1,130 @@
+//! The built-in lists. The files in `data/` document their fields.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+pub(crate) static FILES: LazyLock<Files> = LazyLock::new(|| parse(include_str!("../data/files.toml")));
+pub(crate) static AGENTS: LazyLock<Agents> = LazyLock::new(|| parse(include_str!("../data/agents.toml")));
+pub(crate) static SECRETS: LazyLock<Secrets> = LazyLock::new(|| parse(include_str!("../data/secrets.toml")));
+pub(crate) static SEATBELT: LazyLock<Seatbelt> =
+    LazyLock::new(|| parse(include_str!("../data/seatbelt.toml")));
+
+#[expect(clippy::expect_used, reason = "the text is constant, and the tests parse it")]
+fn parse<T: DeserializeOwned>(text: &str) -> T {
+    toml::from_str(text).expect("a valid built-in list")
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Files {
+    pub private: Vec<String>,
+    pub system: Vec<String>,
+    pub caches: Vec<String>,
+    pub filtered_settings: Vec<String>,
+    pub filtered_scripts: Vec<String>,
+    pub ca_bundles: Vec<String>,
+    pub java_trust_stores: Vec<String>,
+    pub git_settings_that_run_programs: Vec<String>,
+    pub hide: Vec<HiddenGroup>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct HiddenGroup {
+    pub what: String,
+    paths: Vec<String>,
+    linux: Vec<String>,
+    macos: Vec<String>,
+}
+
+impl HiddenGroup {
+    /// The paths that apply on this operating system.
+    pub fn patterns(&self) -> impl Iterator<Item = &String> {
+        self.paths.iter().chain(if cfg!(target_os = "macos") { &self.macos } else { &self.linux })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Agents {
+    launchers: Vec<String>,
+    #[serde(rename = "agent")]
+    pub profiles: Vec<AgentProfile>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct AgentProfile {
+    pub name: String,
+    programs: Vec<String>,
+    pub folders: Vec<String>,
+    pub files: Vec<String>,
+    pub daemon: Vec<String>,
+    pub credentials: Vec<String>,
+}
+
+impl Agents {
+    /// Returns the profile of the agent that `command` starts.
+    pub fn profile_for(&self, command: &[OsString]) -> Option<&AgentProfile> {
+        let words = command.iter().map_while(|word| word.to_str());
+        for word in words.filter(|word| !word.starts_with('-') && !word.contains('=')) {
+            let name = Path::new(word).file_name()?.to_str()?;
+            let name = name.split_once('@').map_or(name, |(package, _version)| package);
+            if !self.launchers.iter().any(|launcher| launcher == name) {
+                return self.profiles.iter().find(|agent| agent.programs.iter().any(|known| known == name));
+            }
+        }
+        None
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Secrets {
+    pub words: Vec<String>,
+    pub word_endings: Vec<String>,
+    pub names: Vec<String>,
+    pub harmless_names: Vec<String>,
+    pub value_prefixes: Vec<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Seatbelt {
+    pub temporary: Vec<String>,
+    pub cache_variables: Vec<String>,
+    pub settings_variables: BTreeMap<String, Vec<String>>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_agent_is_recognised_directly_and_behind_a_launcher() {
+        for (command, expected) in [
+            ("/opt/bin/claude --resume", Some("Claude Code")),
+            ("env A=/b npx -y @openai/codex@latest", Some("Codex")),
+            ("cat claude", None),
+            ("npx", None),
+        ] {
+            let words: Vec<_> = command.split(' ').map(OsString::from).collect();
+            assert_eq!(AGENTS.profile_for(&words).map(|agent| agent.name.as_str()), expected, "{command}");
+        }
+    }
+
+    #[test]
+    fn no_built_in_path_is_relative() {
+        let hidden = FILES.hide.iter().flat_map(|group| [&group.paths, &group.linux, &group.macos]);
+        let agents =
+            AGENTS.profiles.iter().flat_map(|agent| [&agent.folders, &agent.files, &agent.credentials]);
+        for path in hidden.chain(agents).chain([&FILES.private, &FILES.caches]).flatten() {
+            assert!(path.starts_with(['/', '~', '$']), "{path}");
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! The rules that keep the person's secrets from the agent.
+
+use std::path::{Path, PathBuf};
+
+use postern_types::file;
+
+use super::builder::Builder;
+use super::{Access, Reason};
+use crate::lists::{AGENTS, FILES};
+use crate::paths::{entries, glob, resolve};
+use crate::{Error, secrets};
+
+pub(super) const MAX_COPY_BYTES: u64 = 4 << 20;
+/// How many files of SSH settings are read, however they include each other.
+const MAX_SSH_FILES: usize = 256;
+
+impl Builder<'_> {
+    pub fn hide_secrets(&mut self) -> Result<(), Error> {
+        for group in &FILES.hide {
+            for pattern in group.patterns() {
+                self.hide_pattern(pattern, Reason::Secret(&group.what))?;
+            }
+        }
+        let own = AGENTS.profile_for(self.context.command).map(|agent| &agent.name);
+        for agent in AGENTS.profiles.iter().filter(|agent| Some(&agent.name) != own) {
+            for pattern in &agent.credentials {
+                self.hide_pattern(pattern, Reason::OtherAgent(&agent.name))?;
+            }
+        }
+        for pattern in &FILES.filtered_settings {
+            self.filter_pattern(pattern, secrets::filter_settings);
+        }
+        for pattern in &FILES.filtered_scripts {
+            self.filter_pattern(pattern, secrets::filter_script);
+        }
+        for home in self.homes.clone() {
+            self.add_user_ssh_files(&home);
+        }
+        Ok(())
+    }
+
+    fn hide_pattern(&mut self, pattern: &str, reason: Reason) -> Result<(), Error> {
+        for path in self.expand(pattern) {
+            let secret = self.resolve(&path);
+            let is_absent_system_file = secret.kind.is_none() && pattern.starts_with('/');
+            let is_chosen =
+                self.plan.rules.get(&secret.path).is_some_and(|rule| rule.reason == Reason::Setting("write"));
+            if is_absent_system_file || is_chosen || self.contains_home(&secret.path) {
+                continue;
+            }
+            // A project on Windows's drive is as good as any other, but one in ~/.ssh is a mistake.
+            if self.plan.project.starts_with(&secret.path) && !pattern.starts_with('/') {
+                return Err(Error(format!(
+                    "{} is hidden from agents ({reason}); start in another folder, or add it to `write` in [confine]",
+                    secret.path.display()
+                )));
+            }
+            self.hide(&secret, reason);
+            if secret.is_folder() && pattern.starts_with('~') {
+                self.hide_link_targets(&secret.path, reason);
+            }
+        }
+        Ok(())
+    }
+
+    /// Managers of dot-files fill a folder such as ~/.ssh with links to files that are kept elsewhere.
+    fn hide_link_targets(&mut self, folder: &Path, reason: Reason) {
+        for (link, _) in entries(folder).into_iter().filter(|(_, kind)| kind.is_symlink()) {
+            let is_public = folder.ends_with(".ssh")
+                && (link.ends_with("config") || link.extension().is_some_and(|extension| extension == "pub"));
+            if !is_public {
+                self.hide_file(&link, reason);
+            }
+        }
+    }
+
+    fn hide_file(&mut self, path: &Path, reason: Reason) {
+        let mut target = resolve(path);
+        target.links.clear();
+        if target.kind.is_some_and(|kind| kind.is_file()) && *self.access(&target.path) != Access::Hidden {
+            self.hide(&target, reason);
+        }
+    }
+
+    /// The copy is made even if the file has no secret yet, since one may be added during the run.
+    fn filter_pattern(&mut self, pattern: &str, filter: fn(&str) -> String) {
+        for path in self.expand(pattern) {
+            let source = self.resolve(&path);
+            if matches!(self.access(&source.path), Access::Writable | Access::Hidden) {
+                continue;
+            }
+            if source.kind.is_none() {
+                self.hide(&source, Reason::Filtered);
+                continue;
+            }
+            let Some(source) = self.resolve_trusted(&path) else { continue };
+            let Ok(bytes) = file::read_bytes(&source.path, MAX_COPY_BYTES) else {
+                self.hide(&source, Reason::Filtered);
+                continue;
+            };
+            let text = String::from_utf8_lossy(&bytes);
+            let filtered = filter(&text);
+            if filtered != text {
+                self.set(&source.path, Access::Generated(filtered.clone()), Reason::Filtered);
+            }
+            self.replace(&path, Access::Generated(filtered), Reason::Filtered);
+        }
+    }
+
+    /// Puts back what ssh needs of the hidden ~/.ssh, and hides the keys that its settings name elsewhere.
+    fn add_user_ssh_files(&mut self, home: &Path) {
+        let folder = home.join(".ssh");
+        let real_folder = resolve(&folder).path;
+        if *self.access(&real_folder) != Access::Hidden {
+            return;
+        }
+        // ssh gives up if the folder of a ControlPath is missing.
+        for (path, _) in entries(&real_folder).into_iter().filter(|(_, kind)| kind.is_dir()) {
+            if !self.plan.rules.contains_key(&path) {
+                self.set(&path, Access::Private, Reason::SshClient);
+            }
+        }
+        for path in glob(&folder, "*.pub") {
+            self.copy_ssh_file(&path);
+        }
+        let key_files = self.copy_ssh_settings(&folder.join("config"), &folder, home);
+        for path in key_files {
+            self.hide_file(&path, Reason::Secret("a private key that ~/.ssh/config names"));
+        }
+        if let Some(known_hosts) = self.known_hosts() {
+            self.replace(&folder.join("known_hosts"), known_hosts, Reason::Gate);
+        }
+    }
+
+    /// The gateway answers for every host.
+    pub fn known_hosts(&self) -> Option<Access> {
+        let line = file::read_text(&self.context.postern.known_hosts, MAX_COPY_BYTES).ok()?;
+        let (_alias, key) = line.split_once(' ')?;
+        Some(Access::Generated(format!("* {key}")))
+    }
+
+    /// Shows a copy that the user owns. Inside, root's files belong to `nobody`, and ssh refuses such settings.
+    fn copy_ssh_file(&mut self, path: &Path) -> Option<String> {
+        let source = self.resolve_trusted(path)?;
+        let text = file::read_text(&source.path, MAX_COPY_BYTES)
+            .ok()
+            .filter(|text| !text.contains("PRIVATE KEY"))?;
+        self.replace(path, Access::Generated(text.clone()), Reason::SshClient);
+        Some(text)
+    }
+
+    /// Copies a file of SSH settings and those that it includes from `folder` or /etc. Returns the key files
+    /// that they name.
+    pub fn copy_ssh_settings(&mut self, first: &Path, folder: &Path, home: &Path) -> Vec<PathBuf> {
+        let expand = |word: &str| match word.strip_prefix("~/").or_else(|| word.strip_prefix("%d/")) {
+            Some(rest) => glob(home, rest),
+            None => glob(folder, word),
+        };
+        let is_copied = |path: &PathBuf| {
+            let base = if folder.starts_with("/etc") { Path::new("/etc") } else { folder };
+            path.starts_with(base) && !path.iter().any(|name| name == "..")
+        };
+        let mut key_files = Vec::new();
+        let mut pending = vec![first.to_owned()];
+        for _ in 0..MAX_SSH_FILES {
+            let Some(path) = pending.pop() else { break };
+            for line in self.copy_ssh_file(&path).unwrap_or_default().lines() {
+                let Some((keyword, value)) = line.trim().split_once([' ', '\t', '=']) else { continue };
+                let value = value.trim_start_matches([' ', '\t', '=']);
+                if keyword.eq_ignore_ascii_case("Include") {
+                    let included = value.split_whitespace().flat_map(|word| expand(word.trim_matches('"')));
+                    pending.extend(included.filter(is_copied));
+                } else if keyword.eq_ignore_ascii_case("IdentityFile") && !value.ends_with(".pub") {
+                    key_files.extend(expand(value.trim_matches('"')));
+                }
+            }
+        }
+        key_files
+    }
+}

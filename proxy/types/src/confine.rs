@@ -1,0 +1,96 @@
+//! The `[confine]` table of the settings, which the gateway checks, the vault seals and `postern run` follows.
+
+use serde::{Deserialize, Serialize};
+
+/// The person's changes to the built-in lists of what a confined agent sees.
+///
+/// A path is absolute, starts with `~`, or is relative to the project. `*` matches within one name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ConfineSettings {
+    /// Further files and folders that the agent may change.
+    pub write: Vec<String>,
+    /// Further files and folders that the agent must not see.
+    pub hide: Vec<String>,
+    /// Files and folders that the agent may read although they are hidden or private by default.
+    pub show: Vec<String>,
+    /// Variables that the agent inherits although they look like secrets. `*` matches any characters.
+    pub keep_env: Vec<String>,
+}
+
+impl ConfineSettings {
+    /// Reads the table from the text of `config.toml`. Returns `None` if that is not valid.
+    pub fn from_config(text: &str) -> Option<Self> {
+        #[derive(Deserialize)]
+        struct Config {
+            #[serde(default)]
+            confine: ConfineSettings,
+        }
+        toml::from_str(text).ok().map(|config: Config| config.confine)
+    }
+
+    /// Returns these settings without those that give the agent more than the default.
+    pub fn restrictions(&self) -> Self {
+        Self { hide: self.hide.clone(), ..Self::default() }
+    }
+
+    /// Refuses an entry that would not do what it seems to, since a `hide` that matches nothing hides nothing.
+    pub fn check(&self) -> Result<(), String> {
+        for (key, paths) in [("write", &self.write), ("hide", &self.hide), ("show", &self.show)] {
+            for path in paths {
+                if let Some(problem) = problem_with_path(key, path) {
+                    return Err(format!("confine.{key} has {path:?}: {problem}"));
+                }
+            }
+        }
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-.*".contains(c);
+        match self.keep_env.iter().find(|name| name.is_empty() || !name.chars().all(is_allowed)) {
+            Some(name) => Err(format!("confine.keep_env has {name:?}: write only a variable's name")),
+            None => Ok(()),
+        }
+    }
+}
+
+fn problem_with_path(key: &str, path: &str) -> Option<&'static str> {
+    if path.is_empty() || path.contains(char::is_control) {
+        Some("this is not a path")
+    } else if path.starts_with('$') || path.contains("${") || path.contains("/$") {
+        Some("variables are not expanded; write the path, with `~` for your home folder")
+    } else if path.starts_with('~') && path != "~" && !path.starts_with("~/") {
+        Some("`~` stands only for your own home folder, as in `~/notes`")
+    } else if path.contains("**") {
+        Some("`*` matches within one name, and there is no `**`; a folder includes all that is in it")
+    } else if ["", "~"].contains(&path.trim_end_matches('/')) && key != "hide" {
+        Some("that includes every secret in your home folder; name what the agent needs")
+    } else if path.trim_end_matches('/').is_empty() {
+        Some("no program can run without the system's files")
+    } else {
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(line: &str) -> Result<(), String> {
+        ConfineSettings::from_config(&format!("[other]\na = 1\n[confine]\n{line}")).unwrap().check()
+    }
+
+    #[test]
+    fn entries_that_would_mislead_are_refused() {
+        for (line, words) in [
+            ("hide = ['']", "not a path"),
+            ("hide = ['$HOME/notes']", "not expanded"),
+            ("hide = ['~bob/notes']", "your own home"),
+            ("hide = ['**/.env']", "no `**`"),
+            ("hide = ['/']", "system's files"),
+            ("write = ['~/']", "every secret"),
+            ("show = ['/']", "every secret"),
+            ("keep_env = ['A=b']", "only a variable's name"),
+        ] {
+            assert!(check(line).unwrap_err().contains(words), "{line}");
+        }
+        assert_eq!(check("hide = ['~', '*.env', '/srv/a b']\nkeep_env = ['MY_*']"), Ok(()));
+    }
+}
