@@ -199,7 +199,7 @@ fn revoking_cuts_an_upload_that_the_server_has_already_answered() {
         origin.port
     );
     let start = format!(
-        "c = connect('{}'); c.connect(); s = c.sock; s.sendall(b'{head}3\\r\\none\\r\\n'); got = b''",
+        "c = connect('{}'); c.connect(); s = c.sock; s.sendall(b'{head}4\\r\\none\\n\\r\\n'); got = b''",
         origin.url("")
     );
     agent.py(&format!("{start}\nwhile b'one' not in got: got += s.recv(999)")).ok();

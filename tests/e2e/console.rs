@@ -91,7 +91,10 @@ fn a_key_meant_for_one_card_does_not_answer_the_next() {
     agent.curl(&format!("-X DELETE {}", origin.url("/second")));
     assert_has(&terminal.shows("(1 of 2)"), &["/first"]);
     terminal.settle();
-    // Until another console has settled on the next card, so that card is old by the time that it can be seen here.
+    // The countdown has just been drawn, so the console reads the keys before its next write blocks.
+    let before = terminal.screen();
+    until("the countdown to move", || terminal.screen() != before);
+    // The output stalls until another console has settled on the next card, which is then old when it appears here.
     terminal.stalled(|| {
         terminal.press("yyy");
         until("the first card to be answered", || postern.cards().len() == 1);

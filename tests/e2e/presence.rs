@@ -11,6 +11,7 @@ const PERMIT_ALL: &str = "permit (principal, action, resource);";
 #[test]
 fn an_agent_is_refused_even_with_the_passphrase() {
     let (postern, origin) = Postern::with_api("[sessions]\nagents = [\"agent.py\"]");
+    postern.write("token", SECRET);
     for agent in [postern.agent(""), postern.bare_agent()] {
         let call = agent.curl(&origin.url("/"));
         let id = text(&postern.card()["approval_id"]).to_owned();
@@ -23,7 +24,7 @@ fn an_agent_is_refused_even_with_the_passphrase() {
             "audit trace api",
             "audit prune",
             "approvals --json",
-            "credential add more --url https://other.test --bearer <passphrase",
+            "credential add more --url https://other.test --bearer <token",
             "credential enable api",
             "run --allow api -- true",
         ];
