@@ -22,7 +22,18 @@ jobs:
       - uses: actions/checkout@v4
       - uses: mamba-org/setup-micromamba@v2
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
-      - name: Let the tests make namespaces for a private systemd and trust store
+      - uses: Swatinem/rust-cache@v2
+        with:
+          # The second is where .ci/macos builds.
+          workspaces: |
+            . -> target
+            . -> target/macos
+      - name: Cache the tests' pinned clients
+        uses: actions/cache@v4
+        with:
+          path: /var/tmp/postern-tools-*
+          key: test-tools-${{ runner.os }}-${{ hashFiles('tests/tools/*') }}
+      - name: Let the tests and the sandbox make user namespaces
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run
       - run: PATH="$PATH:$PWD/target/lint-tools/bin" cargo deny --locked check advisories
@@ -35,6 +46,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - uses: Swatinem/rust-cache@v2
       - run: cargo test --workspace --locked --no-fail-fast
       - run: cargo build --locked && .ci/smoke target/debug/postern
       - name: Install and remove the LaunchAgent
