@@ -63,7 +63,7 @@ pub(crate) struct AgentProfile {
     pub name: String,
     programs: Vec<String>,
     pub folders: Vec<String>,
-    pub files: Vec<String>,
+    pub files: BTreeMap<String, String>,
     pub daemon: Vec<String>,
     pub credentials: Vec<String>,
 }
@@ -121,9 +121,11 @@ mod tests {
     #[test]
     fn no_built_in_path_is_relative() {
         let hidden = FILES.hide.iter().flat_map(|group| [&group.paths, &group.linux, &group.macos]);
-        let agents =
-            AGENTS.profiles.iter().flat_map(|agent| [&agent.folders, &agent.files, &agent.credentials]);
-        for path in hidden.chain(agents).chain([&FILES.private, &FILES.caches]).flatten() {
+        let agents = AGENTS
+            .profiles
+            .iter()
+            .flat_map(|agent| agent.folders.iter().chain(agent.files.keys()).chain(&agent.credentials));
+        for path in hidden.chain([&FILES.private, &FILES.caches]).flatten().chain(agents) {
             assert!(path.starts_with(['/', '~', '$']), "{path}");
         }
     }

@@ -210,6 +210,18 @@ fn the_agents_own_state_is_real_and_its_login_is_hidden_from_other_commands() {
 }
 
 #[test]
+fn the_state_file_that_an_agent_saves_on_its_first_run_is_real() {
+    isolated(|| {
+        let workstation = Workstation::new();
+        workstation.outside("mkdir ~/bin; ln -s /bin/bash ~/bin/claude").ok();
+        workstation.outside("postern run --explain -- ~/bin/claude; test ! -e ~/.claude.json").ok();
+        let first_run = "postern run -- ~/bin/claude -ec 'cat ~/.claude.json; echo saved >~/.claude.json'";
+        assert_eq!(workstation.outside(first_run).ok(), "{}\n");
+        assert_eq!(workstation.outside("cat ~/.claude.json; stat -c %a ~/.claude.json").ok(), "saved\n600\n");
+    });
+}
+
+#[test]
 fn of_posterns_home_only_what_clients_need_is_there() {
     isolated(|| {
         let workstation = Workstation::new();

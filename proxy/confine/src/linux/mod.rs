@@ -102,7 +102,7 @@ impl From<io::Error> for Error {
 impl Sandbox {
     /// Builds the sandbox. The command's process exists then, but does not exec before [`Self::release`].
     pub fn start(Namespaces { mut helper, channel }: Namespaces, launch: &Launch) -> Result<Self, Error> {
-        launch.plan.create_missing_folders()?;
+        launch.plan.create_missing_paths()?;
         let kept = KeptLayer::lock(launch.plan.kept_folder())?;
         let outer = OuterTerminal::find()?;
         let specification = write_specification(launch, &kept, outer.is_some())?;

@@ -42,6 +42,7 @@ impl<'a> Builder<'a> {
             working_folder,
             work_trees: Vec::new(),
             missing_folders: Vec::new(),
+            missing_files: Vec::new(),
             warnings: Vec::new(),
         };
         let mut builder = Self { context, plan, homes };

@@ -10,7 +10,10 @@ mod writable;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
+use std::fs::OpenOptions;
+use std::io::{self, Write};
 use std::net::Ipv4Addr;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use aws_lc_rs::digest::{SHA256, digest};
@@ -165,6 +168,8 @@ pub struct Plan {
     work_trees: Vec<PathBuf>,
     /// Folders with rules of their own that must be made before the run.
     missing_folders: Vec<PathBuf>,
+    /// Files that must be made before the run, with their first contents.
+    missing_files: Vec<(PathBuf, &'static str)>,
     warnings: Vec<String>,
 }
 
@@ -228,11 +233,21 @@ impl Plan {
         &self.warnings
     }
 
-    /// Makes the folders that rules need: an agent's state on its first run, and a missing folder of hooks.
-    pub fn create_missing_folders(&self) -> Result<(), Error> {
+    /// Makes what rules need: an agent's state on its first run, and a missing folder of hooks.
+    pub fn create_missing_paths(&self) -> Result<(), Error> {
         for folder in &self.missing_folders {
             postern_types::file::create_private_folder(folder)
                 .map_err(|error| Error(format!("cannot create {}: {error}", folder.display())))?;
+        }
+        for (path, contents) in &self.missing_files {
+            let created = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
+            match created.and_then(|mut file| file.write_all(contents.as_bytes())) {
+                // Another run may have made it since this plan was built.
+                Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
+                    return Err(Error(format!("cannot create {}: {error}", path.display())));
+                }
+                _ => {}
+            }
         }
         Ok(())
     }

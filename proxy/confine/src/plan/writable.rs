@@ -87,7 +87,10 @@ impl Builder<'_> {
         let expand =
             |pattern: &String| crate::paths::expand(pattern, home.as_slice(), &self.context.variables);
         let folders: Vec<_> = agent.folders.iter().flat_map(expand).collect();
-        let files: Vec<_> = agent.files.iter().flat_map(expand).collect();
+        let mut files = Vec::new();
+        for (pattern, contents) in &agent.files {
+            files.extend(expand(pattern).into_iter().map(|path| (path, contents.as_str())));
+        }
         let daemon: Vec<_> = agent.daemon.iter().flat_map(expand).collect();
         if let Some(first) = folders.first()
             && !folders.iter().any(|folder| folder.exists())
@@ -96,7 +99,15 @@ impl Builder<'_> {
             self.set_resolved(&first, Access::Writable, reason);
             self.plan.missing_folders.push(first.path);
         }
-        for path in folders.iter().chain(&files) {
+        // If the agent made such a file itself, it would be in the project's copy of HOME, and no other would see it.
+        for (path, contents) in &files {
+            if fs::symlink_metadata(path).is_err() {
+                let file = resolve(path);
+                self.set_resolved(&file, Access::Writable, reason);
+                self.plan.missing_files.push((file.path, contents));
+            }
+        }
+        for path in folders.iter().chain(files.iter().map(|(path, _)| path)) {
             if let Some(resolved) = self.resolve_trusted(path)
                 && !self.contains_home(&resolved.path)
             {

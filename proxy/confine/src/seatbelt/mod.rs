@@ -54,7 +54,7 @@ impl Seatbelt {
         let mut environment = environment.clone();
         let filtered_settings = adapt::filtered_settings(&plan, &environment);
         adapt_to_seatbelt(&mut plan, &mut environment);
-        plan.create_missing_folders()?;
+        plan.create_missing_paths()?;
         let caches = adapt::caches_folder(&plan);
         file::create_private_folder(&caches)
             .map_err(|error| Error(format!("cannot create {}: {error}", caches.display())))?;
