@@ -18,7 +18,7 @@ use super::sandboxed::Sandboxed;
 use super::seatbelted::Sandboxed;
 #[cfg(target_os = "linux")]
 use super::signal_probe::GroupSignalProbe;
-use super::{environment, settings, supervise};
+use super::{environment, settings, supervise, tool_proxies};
 use crate::daemon_client::DaemonClient;
 use crate::{output, program};
 
@@ -28,8 +28,13 @@ pub(super) fn agent_environment(
     settings: &Settings,
     proxy: SocketAddr,
     placeholders: &[(Variable, Placeholder)],
+    is_confined: bool,
 ) -> Result<Environment, CommandError> {
-    let own = environment::variables(&daemon.home, proxy, placeholders)?;
+    let mut own = environment::variables(&daemon.home, proxy, placeholders)?;
+    // Sandboxes do not nest on macOS.
+    if is_confined && cfg!(target_os = "linux") {
+        own.retain(|(name, _)| !tool_proxies::is_needless(name));
+    }
     let own = own.into_iter().map(|(name, value)| (name.into(), value.into()));
     let home = daemon.home.variable().map(|(name, folder)| (name.into(), folder.into()));
     Ok(Environment::new(std::env::vars_os(), own.chain(home), settings))
@@ -64,7 +69,7 @@ pub(super) fn explain(daemon: &DaemonClient, command: &[OsString]) -> Result<Exi
     let SealedVault { public, .. } = SealedVault::read(&daemon.home.vault())?;
     let settings = public.confine;
     settings::note_unapplied_changes(&daemon.home, &settings);
-    let mut environment = agent_environment(daemon, &settings, public.listen, &public.variables)?;
+    let mut environment = agent_environment(daemon, &settings, public.listen, &public.variables, true)?;
     let mut plan = plan(daemon, &settings, command)?;
     if cfg!(target_os = "macos") {
         postern_confine::adapt_to_seatbelt(&mut plan, &mut environment);

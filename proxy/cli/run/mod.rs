@@ -12,6 +12,7 @@ mod seatbelted;
 mod settings;
 mod signal_probe;
 mod supervise;
+mod tool_proxies;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -70,7 +71,8 @@ pub async fn run(
     });
 
     let settings = settings::in_force(&daemon.home, &status);
-    let mut environment = confine::agent_environment(&daemon, &settings, status.proxy, &status.variables)?;
+    let mut environment =
+        confine::agent_environment(&daemon, &settings, status.proxy, &status.variables, !unconfined)?;
     if let Some(notice) = environment.notice() {
         output::note(notice);
     }

@@ -25,6 +25,24 @@ fn variables_that_look_like_secrets_are_removed_and_named_in_both_kinds_of_run()
     });
 }
 
+/// Claude Code's sandbox points `HTTPS_PROXY` at a proxy of its own, which these variables would outrank.
+#[test]
+fn npm_and_cargo_get_their_own_proxy_variables_only_if_they_have_another_proxy() {
+    isolated(|| {
+        let workstation = Workstation::new();
+        let list = "env | grep -Ee '^(npm_config_https_proxy|CARGO_HTTP_PROXY|HTTPS_PROXY)=' | \
+                    sed \"s|=$HTTPS_PROXY$||\" | sort | xargs";
+        assert_eq!(workstation.confined(list).ok(), "HTTPS_PROXY\n");
+        let inherited = workstation.confined_after("export CARGO_HTTP_PROXY=http://corp.test", list);
+        assert_eq!(inherited.ok(), "CARGO_HTTP_PROXY HTTPS_PROXY\n");
+
+        workstation.write(".npmrc", "https-proxy=http://corp.test\n");
+        assert_eq!(workstation.confined(list).ok(), "HTTPS_PROXY npm_config_https_proxy\n");
+        workstation.write("project/.cargo/config.toml", "[http]\nproxy = 'http://corp.test'\n");
+        assert_eq!(workstation.confined(list).ok(), "CARGO_HTTP_PROXY HTTPS_PROXY npm_config_https_proxy\n");
+    });
+}
+
 #[test]
 fn git_still_starts_when_a_secret_is_removed_from_its_variables() {
     isolated(|| {
