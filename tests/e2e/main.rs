@@ -12,6 +12,7 @@
 
 mod harness;
 
+mod agents;
 mod approvals;
 mod attribution;
 mod authority;

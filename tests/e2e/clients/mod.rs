@@ -3,8 +3,8 @@
 mod compare;
 pub mod git;
 mod libraries;
-mod packages;
+pub mod packages;
 mod services;
 mod streams;
-mod trial;
+pub mod trial;
 mod variables;

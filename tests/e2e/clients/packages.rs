@@ -1,13 +1,16 @@
 //! Package managers, against an index on loopback.
 
 use std::fs;
+use std::path::Path;
+
+use hyper::Response;
 
 use super::compare::has_secret;
 use super::trial::{REASON, Trial, reply, reply_json, response};
 use crate::harness::*;
 
-/// Has one package for npm and one for Python, and wants the secret.
-fn index(trial: &Trial, place: &str) -> Origin {
+/// Makes the files of one package for npm and one for Python, in the test's folder.
+pub fn build_packages(postern: &Postern) {
     let script = r#"
         mkdir -p package shop-1.0.dist-info
         echo '{"name": "@shop/cart", "version": "1.0.0"}' >package/package.json
@@ -18,10 +21,12 @@ fn index(trial: &Trial, place: &str) -> Origin {
         printf 'Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n' >shop-1.0.dist-info/WHEEL
         touch shop-1.0.dist-info/RECORD
         python3 -m zipfile -c shop-1.0-py3-none-any.whl shop.py shop-1.0.dist-info"#;
-    trial.postern.sh(&format!("set -e; {script}")).ok();
-    let folder = trial.postern.path("");
-    let origin = Origin::answering(Speaks::Both, "api.test", move |seen| match seen.target.as_str() {
-        _ if !has_secret(&seen) => reply(401, "text/plain", "Who are you?"),
+    postern.sh(&format!("set -e; {script}")).ok();
+}
+
+/// Answers as a registry with the packages in `folder`.
+pub fn registry(folder: &Path, seen: &Seen) -> Response<Body> {
+    match seen.target.as_str() {
         "/@shop%2fcart" => {
             let dist = json!({ "tarball": format!("https://{}/cart.tgz", seen.header("host")) });
             let versions = json!({ "1.0.0": { "name": "@shop/cart", "version": "1.0.0", "dist": dist } });
@@ -38,6 +43,15 @@ fn index(trial: &Trial, place: &str) -> Origin {
             let head = response(200).header("content-length", file.len());
             head.body(whole(if seen.method == "HEAD" { vec![] } else { file })).unwrap()
         }
+    }
+}
+
+/// A registry that wants the secret.
+fn index(trial: &Trial, place: &str) -> Origin {
+    build_packages(&trial.postern);
+    let folder = trial.postern.path("");
+    let origin = Origin::answering(Speaks::Both, "api.test", move |seen| {
+        if has_secret(&seen) { registry(&folder, &seen) } else { reply(401, "text/plain", "Who are you?") }
     });
     trial.hold(&origin.url(""), place);
     origin

@@ -83,6 +83,7 @@ pub fn isolated_as(users: &[User], body: impl FnOnce()) {
             ran.stdout,
             ran.stderr
         );
+        print!("{}", ran.stdout);
     }
 }
 

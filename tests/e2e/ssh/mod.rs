@@ -10,7 +10,7 @@ mod relaying;
 mod target;
 mod tools;
 
-use target::Target;
+pub use target::Target;
 
 use crate::harness::*;
 

@@ -1,0 +1,129 @@
+//! Mocks of the services that the steps call. Each refuses a request without its real secret.
+//!
+//! The agents call these hosts on port 443, which a test cannot listen on. The gateway therefore reaches the mocks
+//! through an upstream proxy, which knows their real ports.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use hyper::Response;
+use tokio::io::AsyncWriteExt;
+
+use super::model::Model;
+use crate::clients::git::http_backend;
+use crate::clients::packages::registry;
+use crate::clients::trial::{reply, reply_json, response};
+use crate::harness::*;
+use crate::ssh::Target;
+
+/// Every secret of the person contains this text.
+pub const MARKER: &str = "Zq7xMarkerOfASecret4Vb";
+pub const ANTHROPIC_KEY: &str = "sk-ant-api03-Zq7xMarkerOfASecret4Vb";
+pub const OPENAI_KEY: &str = "sk-proj-Zq7xMarkerOfASecret4Vb";
+pub const GITHUB_TOKEN: &str = "ghp_Zq7xMarkerOfASecret4Vb0123456789abcd";
+pub const NPM_TOKEN: &str = "npm_Zq7xMarkerOfASecret4Vb0123456789abcd";
+pub const AWS_KEY_ID: &str = "AKIAREALKEYOFTHETEST";
+
+pub struct Services {
+    pub by_host: BTreeMap<&'static str, Origin>,
+    pub proxy: Origin,
+    /// A program of the person's, on the person's loopback.
+    pub local: Origin,
+    pub prod: Target,
+}
+
+type Answer = Arc<dyn Fn(&Seen) -> Response<Body> + Send + Sync>;
+
+impl Services {
+    /// `folder` is to hold the packages, and the repositories in `served`.
+    pub fn start(folder: &Path, model: &Model) -> Self {
+        let with_folder = |answer: fn(&Path, &Seen) -> Response<Body>| -> Answer {
+            let folder = folder.to_owned();
+            Arc::new(move |seen| answer(&folder, seen))
+        };
+        let with_model = |answer: fn(&Model, &Seen) -> Response<Body>| -> Answer {
+            let model = model.clone();
+            Arc::new(move |seen| answer(&model, seen))
+        };
+        let git_login = basic(&format!("x-access-token:{GITHUB_TOKEN}"));
+        let mocks: [(_, Option<&str>, Answer); 12] = [
+            ("api.anthropic.com", Some(ANTHROPIC_KEY), with_model(Model::messages)),
+            ("platform.claude.com", None, Arc::new(|_| reply_json(200, &json!({})))),
+            ("api.openai.com", Some(OPENAI_KEY), with_model(Model::responses)),
+            ("github.com", Some(&git_login), with_folder(http_backend)),
+            ("api.github.com", Some(GITHUB_TOKEN), Arc::new(github)),
+            ("packages.test", None, with_folder(registry)),
+            ("private-packages.test", Some(NPM_TOKEN), with_folder(registry)),
+            ("sts.eu-west-1.amazonaws.com", Some(AWS_KEY_ID), Arc::new(sts)),
+            ("shop.s3.eu-west-1.amazonaws.com", Some(AWS_KEY_ID), Arc::new(s3)),
+            ("dynamodb.eu-west-1.amazonaws.com", Some(AWS_KEY_ID), Arc::new(dynamodb)),
+            ("docs.test", None, Arc::new(|_| reply(200, "text/plain", "The guide\n"))),
+            ("forbidden.test", None, Arc::new(|_| reply(200, "text/plain", "Reached\n"))),
+        ];
+        let by_host: BTreeMap<_, _> =
+            mocks.into_iter().map(|(host, secret, answer)| (host, serve(host, secret, answer))).collect();
+        let proxy =
+            proxy(by_host.iter().map(|(host, origin)| (format!("{host}:443"), origin.port)).collect());
+        let local =
+            Origin::answering(Speaks::Plain, "127.0.0.1", |_| reply(200, "text/plain", "three rows\n"));
+        Self { by_host, proxy, local, prod: Target::openssh() }
+    }
+}
+
+fn serve(host: &str, secret: Option<&str>, answer: Answer) -> Origin {
+    let secret = secret.unwrap_or_default().to_owned();
+    Origin::answering(Speaks::Both, host, move |seen| {
+        if ["authorization", "x-api-key"].iter().any(|name| seen.header(name).contains(&secret)) {
+            answer(&seen)
+        } else {
+            reply(401, "text/plain", "The real secret is missing.")
+        }
+    })
+}
+
+fn proxy(ports: BTreeMap<String, u16>) -> Origin {
+    Origin::raw_speaking(Speaks::Plain, move |head, mut client| {
+        let port = head.split(' ').nth(1).and_then(|authority| ports.get(authority)).copied();
+        async move {
+            let Some(port) = port else { return client.write_all(b"HTTP/1.1 502 No mock\r\n\r\n").await };
+            let mut server = tokio::net::TcpStream::connect(("127.0.0.1", port)).await?;
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+            tokio::io::copy_bidirectional(&mut client, &mut server).await.map(drop)
+        }
+    })
+}
+
+/// Has what `gh pr create` needs, and answers other requests with their method and target.
+fn github(seen: &Seen) -> Response<Body> {
+    let query = String::from_utf8_lossy(&seen.body);
+    let body = match seen.target.as_str() {
+        "/user" => json!({ "login": "dev" }),
+        "/graphql" if query.contains("createPullRequest") => {
+            let pull_request = json!({ "id": "PR_1", "url": "https://github.com/dev/shop/pull/1" });
+            json!({ "data": { "createPullRequest": { "pullRequest": pull_request } } })
+        }
+        "/graphql" if query.contains("pullRequests") => {
+            json!({ "data": { "repository": { "pullRequests": { "nodes": [] } } } })
+        }
+        "/graphql" => json!({ "data": { "repository": {
+            "id": "R_1", "name": "shop", "owner": { "login": "dev" }, "defaultBranchRef": { "name": "main" },
+            "viewerPermission": "WRITE",
+        } } }),
+        target => json!({ "done": format!("{} {target}", seen.method) }),
+    };
+    reply_json(200, &body)
+}
+
+fn sts(_: &Seen) -> Response<Body> {
+    let result = "<GetCallerIdentityResult><Arn>arn:aws:iam::1:user/dev</Arn></GetCallerIdentityResult>";
+    reply(200, "text/xml", format!("<GetCallerIdentityResponse>{result}</GetCallerIdentityResponse>"))
+}
+
+fn s3(_: &Seen) -> Response<Body> {
+    response(200).header("etag", "\"stored\"").body(whole("")).unwrap()
+}
+
+fn dynamodb(_: &Seen) -> Response<Body> {
+    reply_json(200, &json!({ "TableDescription": { "TableStatus": "DELETING" } }))
+}
