@@ -112,3 +112,24 @@ fn a_folder_that_cannot_be_flushed_when_a_file_starts_refuses_calls_only_until_i
     until("the log to recover", || postern.status()["log_failure"].is_null());
     assert_eq!(verdict(&postern)["state"], "intact");
 }
+
+#[test]
+fn an_older_vault_does_not_make_the_log_say_that_it_has_lost_events() {
+    let (postern, origin) = Postern::with_api("");
+    postern.sh("cp home/vault.json older.json").ok();
+    postern.add("other", "--url https://other.test --bearer", SECRET);
+    let agent = postern.agent("");
+    agent.curl(&origin.url("/waits"));
+    postern.card();
+    postern.log_with(1, "approval.requested");
+    // The change signs the events before it.
+    postern.person("credential remove other").ok();
+    postern.stop(Signal::KILL);
+    postern.sh("cp older.json home/vault.json").ok();
+    postern.serve();
+    postern.person("unlock --accept-rollback").ok();
+    let log = postern.log();
+    log.one("gateway.crashed");
+    assert_eq!(log.one("call.failed_before_dispatch")["detail"], "the gateway stopped abruptly");
+    assert!(!log.text().contains("lost events"));
+}

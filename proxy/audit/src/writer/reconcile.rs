@@ -15,6 +15,13 @@ pub struct Mismatch {
     older_vault: Option<(u64, u64)>,
 }
 
+impl Mismatch {
+    /// Returns whether the log is at fault, and not only the vault.
+    pub fn affects_log(&self) -> bool {
+        self.rewritten || !self.losses.is_empty()
+    }
+}
+
 impl fmt::Display for Mismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let lost = self.losses.iter().map(|loss| {
@@ -73,7 +80,7 @@ impl Writer {
             }
         }
         mismatch.older_vault = (logged_generation > generation).then_some((generation, logged_generation));
-        let found = mismatch.rewritten || mismatch.older_vault.is_some() || !mismatch.losses.is_empty();
+        let found = mismatch.affects_log() || mismatch.older_vault.is_some();
         Ok((logged_generation, found.then_some(mismatch)))
     }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use postern_audit::{Change, Event, LockCause, Method};
+use postern_audit::{Change, Event, LockCause, Method, Mismatch};
 use postern_gate::CommandError;
 use postern_gate::authority::{AuthState, EpochId, History};
 use postern_gate::config::{ConfigFiles, Home};
@@ -77,7 +77,7 @@ impl VaultService {
                 });
             }
         }
-        let is_intact = mismatch.is_none();
+        let is_intact = !mismatch.as_ref().is_some_and(Mismatch::affects_log);
         log.start_signing(vault.log_keys(), mismatch.zip(acceptance.map(|acceptance| acceptance.method)))?;
         // If the log is behind the vault, a crash came between saving the last change and logging it.
         if is_intact
@@ -220,10 +220,9 @@ impl VaultService {
         let (mut history, from) = saved.unwrap_or_else(|| (History::default(), vault.cursors().history_from));
         let mut reader = self.gate.log().reader(keys, from)?;
         reader.catch_up(&folder, &mut history)?;
-        history
-            .recovery_events(epoch_id, log_is_whole)
-            .into_iter()
-            .for_each(|event| self.gate.log().append(event));
+        for event in history.recovery_events(epoch_id, log_is_whole) {
+            self.gate.log().append(event);
+        }
         self.gate.log().flush()?;
         reader.catch_up(&folder, &mut history)?;
 

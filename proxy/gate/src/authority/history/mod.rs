@@ -160,7 +160,7 @@ impl History {
                 self.unlocked_in = Some(boot_id);
                 self.has_lost_events = false;
             }
-            Event::LogMismatchAccepted { .. } => self.has_lost_events = true,
+            Event::LogMismatchAccepted { losses, .. } => self.has_lost_events |= !losses.is_empty(),
             Event::VaultLocked { .. } | Event::GatewayCrashed { .. } => self.unlocked_in = None,
             Event::SessionEnded { session_id, reason } => self.end_session(*session_id, *reason, time()),
             Event::SessionBarred { session_id, processes, run, exited } => {
