@@ -58,17 +58,21 @@ impl Connection {
 
 /// Returns once the revocation is on disk, so that it outlasts a crash.
 fn revoke_and_record(gate: &Gate, id: SessionId, root: ProcessKey) -> Result<(), CommandError> {
-    let descendants = postern_os::descendants(root).unwrap_or_else(|error| {
-        tracing::debug!(session = %id, "descendants are refused only through their root, as they cannot be listed: {error}");
-        Vec::new()
-    });
+    let descendants = postern_os::descendants(root);
     let mut exited = gate.with_authority(|authority| authority.barred_processes()).unwrap_or_default();
     exited.retain(|process| !postern_os::is_alive(*process));
-    if gate.with_authority(|authority| authority.revoke(id, &descendants, exited)).is_err() {
+    let known = descendants.as_deref().unwrap_or_default();
+    if gate.with_authority(|authority| authority.revoke(id, known, exited)).is_err() {
         return Err(CommandError::refused(format!(
             "a lock has just ended {id}, so its processes have not been barred"
         )));
     }
     let done = format!("{id} is revoked for as long as this gateway runs");
-    gate.log().flush().map_err(|error| CommandError::unrecorded(&done, &error))
+    gate.log().flush().map_err(|error| CommandError::unrecorded(&done, &error))?;
+    descendants.map(drop).map_err(|error| {
+        CommandError::failed(format!(
+            "{id} is revoked, but its child processes cannot be listed ({error}), so one that outlives its parent \
+             could ask for a new session. `postern lock` stops all calls"
+        ))
+    })
 }
