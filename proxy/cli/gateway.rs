@@ -6,8 +6,6 @@ use postern_daemon::config::{Draft, Home};
 use postern_daemon::control::{Client, Operation, Status};
 use postern_daemon::{CommandError, CommandErrorKind, Daemon};
 use postern_vault::{Passphrase, SealedVault};
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
 
 use crate::daemon_client::{DaemonClient, with_wait_notice};
 use crate::output::{self, count};
@@ -32,13 +30,6 @@ pub fn init(DaemonClient { home, presence, .. }: &mut DaemonClient) -> Result<()
 pub async fn serve(home: &Home, listen: Option<SocketAddr>) -> Result<(), CommandError> {
     postern_os::forbid_tracing().map_err(CommandError::failed)?;
     postern_os::raise_descriptor_limit().map_err(CommandError::failed)?;
-    // Only Postern's own diagnostics are written, and no variable turns on more, because libraries log headers.
-    let filter = Targets::new().with_target("postern", LevelFilter::INFO);
-    let diagnostics = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false);
-    tracing_subscriber::registry().with(diagnostics).with(filter).init();
     let daemon = Daemon::start(home, listen).await?;
     output::note(format!("listening on {}, locked; `postern unlock` lets calls through", daemon.address()));
     daemon.run().await

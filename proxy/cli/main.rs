@@ -10,6 +10,7 @@ mod console;
 mod credential;
 mod daemon_client;
 mod demo;
+mod diagnostics;
 mod doctor;
 mod gateway;
 mod manual;
@@ -51,7 +52,9 @@ fn main() -> ExitCode {
     if !cli.command.is_agent() {
         let _ = postern_os::forbid_tracing();
     }
-    if matches!(cli.command, Command::Serve { .. }) {
+    let is_gateway = matches!(cli.command, Command::Serve { .. });
+    diagnostics::enable(is_gateway);
+    if is_gateway {
         postern_os::forget_resolver_variables();
         postern_os::limit_free_memory();
     }

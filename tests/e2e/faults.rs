@@ -196,3 +196,16 @@ fn an_earlier_file_cannot_be_removed_or_forged_to_erase_what_the_gate_remembers(
     postern.cli("audit export --sealed accepted.jsonl").ok();
     assert_eq!(postern.verify_export("accepted.jsonl")["lost"].as_array().unwrap().len(), 1);
 }
+
+#[test]
+fn debug_lines_follow_a_call_and_hold_no_secret() {
+    let (postern, origin) = Postern::with_api("");
+    postern.stop(Signal::TERM);
+    assert!(!postern.read("diagnostics").contains("the vault is unlocked"));
+    postern.serve_with(&[("POSTERN_DEBUG", "1")]);
+    postern.person("unlock").ok();
+    postern.agent("--allow api").curl(&origin.url("/echo")).reply().ok();
+    let lines = postern.read("diagnostics");
+    assert_has(&lines, &["the vault is unlocked", "opening a session", "a call is dispatched"]);
+    assert!(!lines.contains(SECRET) && !lines.contains(PASSPHRASE));
+}

@@ -149,7 +149,7 @@ fn a_refresh_token_that_arrives_after_a_lock_is_not_lost() {
     until("the refresh", || issuer.asked().len() == 1);
     let mut locking = postern.command("lock").stdout(std::process::Stdio::null()).spawn().unwrap();
     assert_eq!(call.reply().refused("vault_locked")["delivery"], "RETRY_SAFE");
-    std::thread::sleep(Duration::from_millis(700));
+    until("the lock to wait", || postern.read("diagnostics").contains("once a token refresh has ended"));
     issuer.state.is_stalled.store(false, Ordering::SeqCst);
     assert!(locking.wait().unwrap().success());
     postern.person("unlock").ok();

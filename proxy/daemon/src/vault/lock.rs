@@ -19,6 +19,7 @@ use crate::presence::VerifiedPresence;
 
 /// How long a lock waits for the calls that it has aborted, so that their outcomes can still be signed.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// Writes the CA's certificate and the bundle for clients, as the vault has them.
 pub(super) fn write_trust_files(home: &Home, contents: &Contents) -> Result<(), CommandError> {
@@ -258,9 +259,15 @@ impl VaultService {
     fn close_if_locked(&self, slot: &mut Option<Vault>) {
         let Some(vault) = slot.take_if(|_| !self.gate.is_unlocked()) else { return };
         let deadline = Instant::now() + DRAIN_TIMEOUT;
+        while self.gate.has_calls_in_progress() && Instant::now() < deadline {
+            std::thread::sleep(POLL_INTERVAL);
+        }
         // A refresh has a deadline of its own, and what it brings back cannot be had again.
-        while vault.is_renewing() || self.gate.has_calls_in_progress() && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(2));
+        if vault.is_renewing() {
+            tracing::info!("the vault closes once a token refresh has ended");
+        }
+        while vault.is_renewing() {
+            std::thread::sleep(POLL_INTERVAL);
         }
         if self.is_stopping.load(Ordering::Relaxed) {
             self.record_stop();
