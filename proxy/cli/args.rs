@@ -134,7 +134,7 @@ pub enum Command {
     /// Manage the local certificate authority
     #[command(subcommand)]
     Ca(CaCommand),
-    /// Try each part on this machine, and say how to mend what is broken
+    /// Try each part on this machine, and say how to fix what is broken
     Doctor {
         #[arg(long, hide = true)]
         as_agent: bool,

@@ -123,7 +123,7 @@ fn a_folder_that_others_can_write_or_that_was_never_valid_refuses_every_call() {
     machine.sh(&format!("ln -s /usr/bin/env {FOLDER}/other.cedar; chmod 755 {FOLDER}")).ok();
     refused_for("env must belong to root");
     machine.sh(&format!("rm {FOLDER}/other.cedar")).ok();
-    until("the mended folder", || postern.status()["policy_failure"].is_null());
+    until("the repaired folder", || postern.status()["policy_failure"].is_null());
     agent.curl(&origin.url("/")).reply().ok();
 }
 
@@ -171,7 +171,7 @@ fn a_managed_policy_binds_at_any_depth_and_a_look_alike_is_reported() {
         machine.sh(&format!("rm {FOLDER}/{name}")).ok();
     }
     machine.sh(&format!("cp next.cedar {FOLDER}/team.cedar.dpkg-old; cp next.cedar /etc/postern")).ok();
-    until("the mended folder", || postern.status()["policy_failure"].is_null());
+    until("the repaired folder", || postern.status()["policy_failure"].is_null());
     assert_has(
         &machine.sh("postern doctor").stdout,
         &["team.cedar.dpkg-old is not used", "next.cedar is not used"],

@@ -88,10 +88,13 @@ fn large_bodies_stream_both_ways_in_bounded_memory() {
         postern.sh("rm -f resume; mkfifo resume").ok();
         let stalled = agent.sh(&format!("curl -sS {version} {url} | (read <resume; sha256sum)"));
         until("the stalled download to begin", || origin.request_count() > requests);
-        assert_eq!(patiently(&agent.sh(&format!("curl -sS {version} {url} | sha256sum"))), expected);
+        assert_eq!(
+            wait_without_timeout(&agent.sh(&format!("curl -sS {version} {url} | sha256sum"))),
+            expected
+        );
         assert!(resident() < before + (24 << 10), "{} KiB, from {before}", resident());
         postern.write("resume", "\n");
-        assert_eq!(patiently(&stalled), expected);
+        assert_eq!(wait_without_timeout(&stalled), expected);
 
         let upload = format!(
             "head -c 20000000 /dev/urandom >sent; curl -sS {version} -T - {} <sent | cmp - sent",

@@ -1,7 +1,7 @@
 //! Lays out a card to be judged at a glance: first the call, then the credential, the reason and the agent.
 
 use postern_audit::{EndReason, Scope, Workspace};
-use postern_daemon::wording::{BRIEF_LIST, confinement, earlier_call, ending, work};
+use postern_daemon::wording::{BRIEF_LIST, confinement, describe_end, describe_workspace, earlier_call};
 use postern_daemon::{CallState, Card, CardDetails, Resume};
 use postern_types::Process;
 
@@ -46,8 +46,8 @@ pub fn add_card(page: &mut Page, card: &Card, in_full: bool) -> usize {
     }
     page.row(
         "Why",
-        if details.why.is_empty() { Tone::Plain } else { Tone::Warning },
-        &card.why(details),
+        if details.explanations.is_empty() { Tone::Plain } else { Tone::Warning },
+        &card.explanation(details),
         limit(4),
     );
     add_processes(page, card, in_full);
@@ -116,7 +116,7 @@ fn add_context(page: &mut Page, card: &Card, details: &CardDetails, in_full: boo
 /// Adds what the previous session did, and how it ended.
 fn add_resume(page: &mut Page, resume: &Resume, now: &Workspace, in_full: bool) {
     let limit = if in_full { usize::MAX } else { 1 };
-    let ended = ending(resume.ended_by);
+    let ended = describe_end(resume.ended_by);
     let tone = if resume.ended_by == EndReason::Revoked { Tone::Warning } else { Tone::Plain };
     page.row(
         "Follows",
@@ -124,11 +124,11 @@ fn add_resume(page: &mut Page, resume: &Resume, now: &Workspace, in_full: bool) 
         &format!("{}: {ended} ({})", resume.session_id, local_time(resume.ended_at)),
         usize::MAX,
     );
-    if work(&resume.work) == work(now) {
-        page.row("Then, now", Tone::Plain, &work(now), limit);
+    if describe_workspace(&resume.work) == describe_workspace(now) {
+        page.row("Then, now", Tone::Plain, &describe_workspace(now), limit);
     } else {
-        page.row("Then", Tone::Plain, &work(&resume.work), limit);
-        page.row("Now", Tone::Warning, &work(now), limit);
+        page.row("Then", Tone::Plain, &describe_workspace(&resume.work), limit);
+        page.row("Now", Tone::Warning, &describe_workspace(now), limit);
     }
     let unknown: Vec<_> = resume.calls.iter().filter(|call| call.state == CallState::Unknown).collect();
     if let Some(last) = unknown.last() {

@@ -69,7 +69,7 @@ impl Report {
         let state = if finding.state == State::Failed { "FAILED" } else { finding.state.into_str() };
         output::line(format!("{state:8} {check:14} {}", finding.detail));
         if let Some(fix) = finding.fix {
-            for line in format!("To mend it: {fix}").lines() {
+            for line in format!("To fix it: {fix}").lines() {
                 output::line(format!("{:23} {line}", ""));
             }
         }

@@ -26,7 +26,7 @@ impl GroupSignalProbe {
     pub fn start(signals: &[i32]) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", SCRIPT, "signal-witness"]).args(signals.iter().map(i32::to_string));
+        shell.args(["-c", SCRIPT, "signal-probe"]).args(signals.iter().map(i32::to_string));
         shell.stdin(OwnedFd::from(theirs.try_clone()?)).stdout(OwnedFd::from(theirs)).stderr(Stdio::null());
         let mut signal_probe =
             Self { shell: shell.env_clear().current_dir("/").spawn()?, socket: BufReader::new(ours) };

@@ -17,7 +17,7 @@ use super::wrappers::real_client;
 use super::{for_ssh, options};
 
 /// Carries the client's options from the wrapper, which sees the command line, to the ProxyCommand, which does not.
-const OPTIONS_VARIABLE: &str = "POSTERN_SSH_WISHES";
+const OPTIONS_VARIABLE: &str = "POSTERN_SSH_OPTIONS";
 const SYSTEM_SETTINGS: &str = "/etc/ssh/ssh_config";
 /// The options of `ssh` that take a value.
 const OPTIONS_WITH_VALUE: &[u8] = b"BDEFIJLOPQRSWbceilmopw";

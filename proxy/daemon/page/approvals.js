@@ -1,9 +1,9 @@
 // Prompts. One card is in view and the rest queue beside it, so none moves under the pointer when another comes.
 
 import { background, request } from "./card.js";
-import { SETTLE, attempt, button, fill, h, onChange, printable, say, spoken } from "./dom.js";
+import { INPUT_DELAY, attempt, button, fill, h, onChange, printable, say, spoken } from "./dom.js";
 import { proved } from "./proof.js";
-import { Reading } from "./seen.js";
+import { SeenTracker } from "./seen.js";
 
 const LABELS = {
   approve: "Allow",
@@ -83,8 +83,8 @@ export function approvals(query) {
   let cards = [];
   /** @type {Card | undefined} */
   let shown;
-  /** @type {Reading | undefined} How much has been seen of what the card's approval lets through. */
-  let reading;
+  /** @type {SeenTracker | undefined} How much has been seen of what the card's approval lets through. */
+  let seenTracker;
   let isSeen = false;
   let [settledAt, settling] = [0, 0];
   const unread = h("p", { class: "unread warning", hidden: true }, "Scroll through it to allow it.");
@@ -98,18 +98,18 @@ export function approvals(query) {
   };
 
   const unsettle = () => {
-    settledAt = performance.now() + SETTLE;
+    settledAt = performance.now() + INPUT_DELAY;
     clearTimeout(settling);
     settling = setTimeout(() => {
       settling = 0;
       markChoices();
-    }, SETTLE);
+    }, INPUT_DELAY);
     markChoices();
   };
 
   /** The time to settle starts once the last of the calls has come into view. */
   const look = () => {
-    if (isSeen || !reading?.update()) return;
+    if (isSeen || !seenTracker?.update()) return;
     isSeen = true;
     unsettle();
   };
@@ -124,7 +124,7 @@ export function approvals(query) {
     unsettle();
     if (!isSettled) return;
     if (!isSeen && !isDenial(choice.answer)) {
-      reading?.advance();
+      seenTracker?.advance();
       return fill(spoken, "Not allowed yet: scroll through the calls first.");
     }
     const { approval_id, revision } = card;
@@ -136,7 +136,7 @@ export function approvals(query) {
   };
 
   const drawCard = onChange((/** @type {Card | null} */ card) => {
-    reading = undefined;
+    seenTracker = undefined;
     isSeen = false;
     if (!card) return fill(stage, idle());
     const choices = card.choices.map((choice) => {
@@ -170,7 +170,7 @@ export function approvals(query) {
     );
     fill(spoken, `${card.question} ${card.root.name} asks for ${card.call.short}. ${card.waiting}`);
     scrollTo(0, 0);
-    reading = new Reading(calls);
+    seenTracker = new SeenTracker(calls);
     unsettle();
   });
 

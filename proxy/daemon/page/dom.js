@@ -52,7 +52,7 @@ export function h(tag, attributes = {}, ...children) {
 }
 
 /** What has just appeared or moved takes no click or key for this long. */
-export const SETTLE = 700;
+export const INPUT_DELAY = 700;
 
 /** For screen readers only. */
 export const spoken = h("p", { class: "unseen", "aria-live": "assertive" });

@@ -8,7 +8,7 @@ function uncovered() {
 }
 
 /** Follows how far down an element has been shown without a gap, so that a jump to its end does not count. */
-export class Reading {
+export class SeenTracker {
   #element;
   #width = 0;
   /** In pixels from the element's top. */

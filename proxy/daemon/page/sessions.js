@@ -1,7 +1,7 @@
 // Live agents and their grants, and the sessions that have ended.
 
 import { call } from "./api.js";
-import { SETTLE, button, chip, fill, h, identity, onChange, say, sentence, table, time } from "./dom.js";
+import { INPUT_DELAY, button, chip, fill, h, identity, onChange, say, sentence, table, time } from "./dom.js";
 
 const agent = (/** @type {Session} */ { process, session_id }) => [
   h("a", { href: `#activity?session=${session_id}`, class: "strong", title: "Its activity" }, process.name),
@@ -25,7 +25,7 @@ export function sessions() {
   const drawLive = onChange((/** @type {Live["sessions"]} */ all) => {
     const rows = all.map((session, index) => {
       const [{ name, pid }, id, last] = [session.process, session.session_id, places[index]];
-      const place = last?.id === id ? last : { id, settledAt: last ? performance.now() + SETTLE : 0 };
+      const place = last?.id === id ? last : { id, settledAt: last ? performance.now() + INPUT_DELAY : 0 };
       places[index] = place;
       const revoke = async (/** @type {MouseEvent} */ event) => {
         if (event.timeStamp < place.settledAt) throw new Error("the list has just changed; choose again");

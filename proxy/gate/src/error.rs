@@ -52,7 +52,7 @@ impl CommandError {
     pub fn unrecorded(done: &str, error: &postern_audit::Error) -> Self {
         let message = format!(
             "{done}, but that is not in the log, which cannot be written: {error}. Calls are refused until it can; \
-             `postern doctor` says how to mend it"
+             `postern doctor` says how to fix it"
         );
         Self { kind: CommandErrorKind::Unrecorded, message }
     }

@@ -77,7 +77,7 @@ pub(crate) struct Claims {
 /// The signer for policy, and the details. `check` is the status of validating the running code against
 /// "anchor apple generic". Anyone can make a certificate with any name and team, so these are kept only
 /// when Apple vouches for them.
-pub(crate) fn judge_signature(check: i32, claims: Claims) -> (Option<String>, Signature) {
+pub(crate) fn classify_signature(check: i32, claims: Claims) -> (Option<String>, Signature) {
     const UNSIGNED: i32 = -67062;
     const REQUIREMENT_FAILED: i32 = -67050;
     let Claims { authority, team, identifier, requirement } = claims;
@@ -178,7 +178,7 @@ mod tests {
         let judge = |check, authority: Option<&str>| {
             let claims =
                 Claims { authority: authority.map(Into::into), team: Some("T1".into()), ..Claims::default() };
-            let (signer, signature) = judge_signature(check, claims);
+            let (signer, signature) = classify_signature(check, claims);
             (signer, signature.state, signature.team)
         };
         let name = Some("Developer ID Application: Acme (T1)");

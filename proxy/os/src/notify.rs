@@ -41,9 +41,10 @@ pub fn notification(title: &str, text: &str) -> Command {
 pub async fn notify(title: &str, text: &str) -> io::Result<()> {
     let mut command = tokio::process::Command::from(notification(title, text));
     let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await?;
-    match output.status.success() {
-        true => Ok(()),
-        false => Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim().to_owned())),
+    if output.status.success() {
+        Ok(())
+    } else {
+        Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim().to_owned()))
     }
 }
 

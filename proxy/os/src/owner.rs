@@ -16,7 +16,7 @@ const REMEMBERED: usize = 8;
 
 /// A socket in the hands of one process.
 #[derive(Clone, Copy)]
-pub(crate) struct Held {
+pub(crate) struct SocketFd {
     pub descriptor: u32,
     /// The kernel's name for it, as `sockets_of` gives it.
     pub socket: u64,
@@ -34,7 +34,7 @@ struct Owner {
 /// The socket's owner, followed by its ancestors. None if no process that can be inspected holds it.
 /// `held_by` takes a PID, and a descriptor around which to look first.
 pub(crate) fn find<P: IntoIterator<Item = u32>>(
-    held_by: impl Fn(u32, Option<u32>) -> io::Result<Option<Held>>,
+    held_by: impl Fn(u32, Option<u32>) -> io::Result<Option<SocketFd>>,
     newest_first: impl FnOnce() -> io::Result<P>,
 ) -> io::Result<Option<Vec<Ancestor>>> {
     let recent = RECENT.lock().clone();
@@ -191,7 +191,7 @@ mod tests {
         let was_asked = std::cell::Cell::new(false);
         let held_by = |pid, _| {
             let holds = pid == living.id() || pid == gone.id() && !was_asked.replace(true);
-            Ok(holds.then_some(super::Held { descriptor: 3, socket: 0 }))
+            Ok(holds.then_some(super::SocketFd { descriptor: 3, socket: 0 }))
         };
         let owner = super::find(held_by, || Ok([gone.id(), living.id()]));
         living.kill().and_then(|()| living.wait()).unwrap();
@@ -205,7 +205,7 @@ mod tests {
             if pid == std::process::id() {
                 return Err(rustix::io::Errno::MFILE.into());
             }
-            Ok((pid == child.id()).then_some(super::Held { descriptor: 3, socket: 0 }))
+            Ok((pid == child.id()).then_some(super::SocketFd { descriptor: 3, socket: 0 }))
         };
         let owner = super::find(held_by, || Ok([child.id()]));
         child.kill().and_then(|()| child.wait()).unwrap();

@@ -35,7 +35,7 @@ enum Verdict {
     Denied,
 }
 
-fn judge_entry(entry: &Entry) -> Verdict {
+fn verdict_of_entry(entry: &Entry) -> Verdict {
     let mut result = Verdict::Trusted;
     let mut is_restricted = false;
     for (key, value) in entry {
@@ -64,7 +64,7 @@ fn judge_entry(entry: &Entry) -> Verdict {
 pub(crate) fn is_trusted_for_tls_servers(domains: &[Option<Vec<Entry>>]) -> bool {
     let judge_domain = |entries: &Option<Vec<Entry>>| match entries {
         // An empty list means "always trust".
-        Some(entries) => entries.iter().map(judge_entry).max().unwrap_or(Verdict::Trusted),
+        Some(entries) => entries.iter().map(verdict_of_entry).max().unwrap_or(Verdict::Trusted),
         None => Verdict::Denied,
     };
     domains.iter().map(judge_domain).max() == Some(Verdict::Trusted)

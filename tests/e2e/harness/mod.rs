@@ -33,7 +33,7 @@ pub use terminal::Terminal;
 pub use tools::{tool, tool_file};
 
 const NOBODY: u32 = 65534;
-const PATIENCE: Duration = Duration::from_secs(60);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The binary that Cargo built, or the one that `POSTERN_TEST_BINARY` names. Root would hide faults of
 /// permission, so asking for it also gives root up, for good.
@@ -81,9 +81,9 @@ pub fn size(quick: u32, full: u32) -> u32 {
     if is_full_size() { full } else { quick }
 }
 
-/// Waits for as long as the job takes, which at full size is more than the usual patience.
+/// Waits for as long as the job takes, which at full size is more than the usual timeout.
 #[track_caller]
-pub fn patiently(job: &Job) -> String {
+pub fn wait_without_timeout(job: &Job) -> String {
     for _ in 0..size(0, 9000) {
         if !job.is_done() {
             std::thread::sleep(Duration::from_millis(100));
@@ -100,7 +100,7 @@ pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = look() {
             return found;
         }
-        assert!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(began.elapsed() < WAIT_TIMEOUT, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(15));
     }
 }

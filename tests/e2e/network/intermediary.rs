@@ -150,7 +150,7 @@ fn it_is_the_server_that_asks_for_an_expected_body_or_turns_it_down() {
         server.write_all(b"HTTP/1.1 204 No Content\r\nConnection: close\r\n\r\n").unwrap();
         assert!(read_through(&mut client, "\r\n\r\n").starts_with("HTTP/1.1 204"));
     }
-    // A loaded machine may let the gateway's patience run out first.
+    // A loaded machine may let the gateway time out first.
     until("a refusal that comes before any 100", || {
         let (mut client, mut server) = bench.open(expecting);
         read_through(&mut server, "\r\n\r\n");

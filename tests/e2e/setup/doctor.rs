@@ -9,7 +9,7 @@ use crate::harness::*;
 struct Findings(Vec<Value>);
 
 impl Findings {
-    /// Exit status 1 goes with a failure, and each failure says how to mend it.
+    /// Exit status 1 goes with a failure, and each failure says how to fix it.
     #[track_caller]
     fn of(ran: Ran) -> Self {
         let findings = Self(ran.json());
@@ -94,7 +94,7 @@ fn a_stopped_gateway_is_no_failure_unless_its_port_is_taken() {
     postern.cli("status").fails(2, "no gateway is running");
     let proxy = postern.cli("env --json").json().remove(0);
     let _taken = TcpListener::bind(text(&proxy["HTTPS_PROXY"]).trim_start_matches("http://")).unwrap();
-    postern.cli("doctor").fails(1, "To mend it: end what has that port");
+    postern.cli("doctor").fails(1, "To fix it: end what has that port");
 }
 
 #[test]

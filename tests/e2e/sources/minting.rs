@@ -169,7 +169,7 @@ fn rotating_a_refresh_token_keeps_the_client_secret() {
 }
 
 #[test]
-fn a_failed_refresh_sends_nothing_quotes_nothing_and_is_mended_by_rotating() {
+fn a_failed_refresh_sends_nothing_quotes_nothing_and_is_fixed_by_rotating() {
     let issuer = Issuer::start(3600);
     let (postern, origin) = with_oauth(&issuer, "--oauth refresh-token", "wrong-token");
     let agent = postern.agent("");

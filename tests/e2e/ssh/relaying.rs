@@ -13,7 +13,7 @@ fn the_exit_status_is_always_the_commands_own() {
     let (postern, _target) = with_target();
     let (agent, runs) = (postern.agent("--allow deploy"), size(12, 200));
     let statuses = agent.sh(&format!("for _ in $(seq {runs}); do ssh box 'exit 5'; echo $?; done"));
-    assert_eq!(patiently(&statuses), "5\n".repeat(runs as usize));
+    assert_eq!(wait_without_timeout(&statuses), "5\n".repeat(runs as usize));
 
     let killed = agent.sh("ssh -v box 'kill -TERM $$'").wait().fails(255, "rtype exit-signal");
     assert!(!killed.stderr.contains("postern: "), "{killed:?}");
@@ -28,7 +28,10 @@ fn a_slow_reader_loses_nothing_and_stderr_stays_apart() {
     let sum = target.sh(&format!("head -c {}M /dev/urandom | tee big | sha256sum", size(6, 50)));
     let agent = postern.agent("--allow deploy");
     let slow = "ssh box 'echo a >&2; cat big; echo b >&2; exit 3' 2>err | (sleep 1; sha256sum); echo ${PIPESTATUS[0]}";
-    assert_eq!((patiently(&agent.sh(slow)), postern.read("err")), (format!("{sum}3\n"), "a\nb\n".into()));
+    assert_eq!(
+        (wait_without_timeout(&agent.sh(slow)), postern.read("err")),
+        (format!("{sum}3\n"), "a\nb\n".into())
+    );
 
     // The shell's status comes first, and the output of what it left running after that.
     let late = agent.sh("ssh box '(sleep 0.5; echo late) & exit 4'").wait();
@@ -80,7 +83,7 @@ fn a_command_may_be_silent_for_eleven_minutes() {
         "until ssh box 'sleep {}; echo awake' 2>err; do grep -q 'timed out.*RETRY_SAFE' err || exit; done",
         660 / speed
     );
-    assert_eq!(patiently(&agent.sh(&silent)), "awake\n");
+    assert_eq!(wait_without_timeout(&agent.sh(&silent)), "awake\n");
     assert!(
         postern.log_with(1, "call.completed").one("call.completed")["duration_ms"].as_u64() >= Some(660_000)
     );

@@ -38,7 +38,7 @@ impl Siege {
     /// A new agent, once it has built up `flood`: a call of a function in `floods.py`. Also what that returned.
     pub fn flooder(&self, flood: &str) -> (Agent, String) {
         let agent = self.postern.agent("");
-        let said = patiently(&agent.py(&format!("import floods; print(floods.{flood})")));
+        let said = wait_without_timeout(&agent.py(&format!("import floods; print(floods.{flood})")));
         (agent, said.trim().into())
     }
 

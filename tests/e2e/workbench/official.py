@@ -11,7 +11,7 @@ from typing import Any
 
 import cedarpy
 
-DEGREES = {
+LEVELS = {
     "none": [],
     "process": ["process"],
     "session": ["process", "session"],
@@ -33,14 +33,14 @@ def domains(host: str) -> list[dict[str, str]]:
     return []
 
 
-def is_allowed(facts: dict[str, Any], degree: str) -> bool:
+def is_allowed(facts: dict[str, Any], level: str) -> bool:
     agent = {"type": "Agent", "id": facts["principal"]["program"]["path"]}
     host = {"type": "Host", "id": facts["resource"]["name"]}
     entities = [
         {"uid": agent, "attrs": facts["principal"], "parents": []},
         {"uid": host, "attrs": facts["resource"], "parents": domains(host["id"])},
     ]
-    approval = {flag: flag in DEGREES[degree] for flag in DEGREES["call_verified"]}
+    approval = {flag: flag in LEVELS[level] for flag in LEVELS["call_verified"]}
     request = {
         "principal": f"Agent::{json.dumps(agent['id'])}",
         "action": f"Action::{json.dumps(facts['action'])}",
@@ -54,10 +54,10 @@ def is_allowed(facts: dict[str, Any], degree: str) -> bool:
 
 def needs(case: dict[str, Any]) -> str:
     per_call = (case["credential"] or {}).get("per_call")
-    for degree, flags in DEGREES.items():
+    for level, flags in LEVELS.items():
         may_do = "call" in flags or not per_call
-        if may_do and all(is_allowed(facts, degree) for facts in case["facts"]):
-            return degree
+        if may_do and all(is_allowed(facts, level) for facts in case["facts"]):
+            return level
     return "denied"
 
 

@@ -50,13 +50,13 @@ impl Socket {
 pub(super) async fn connect(home: &Home) -> Result<Option<UnixStream>, CommandError> {
     let began = Instant::now();
     while is_in_use(home)? {
-        let gate = LastBoot::live_process(home);
-        let cause = match try_connect(home, gate) {
+        let gateway = LastBoot::live_process(home);
+        let cause = match try_connect(home, gateway) {
             Ok(stream) => return Ok(Some(stream)),
             Err(cause) => cause,
         };
         let socket = home.state.join(NAME);
-        match gate {
+        match gateway {
             Some(ProcessKey { pid, .. }) if began.elapsed() > ANSWER_TIMEOUT => {
                 let cause = format!("cannot be reached through {}: {cause}", socket.display());
                 return Err(CommandError::unresponsive(Some(pid), &cause));
@@ -108,7 +108,7 @@ fn is_in_use(home: &Home) -> Result<bool, CommandError> {
 }
 
 /// `gateway` is the process that must be at the other end, if that is known.
-fn try_connect(home: &Home, gate: Option<ProcessKey>) -> io::Result<UnixStream> {
+fn try_connect(home: &Home, gateway: Option<ProcessKey>) -> io::Result<UnixStream> {
     let socket = socket2::Socket::new(Domain::UNIX, Type::STREAM, None)?;
     // A blocking connect would wait for ever once the backlog of a suspended gateway is full.
     socket.set_nonblocking(true)?;
@@ -117,8 +117,8 @@ fn try_connect(home: &Home, gate: Option<ProcessKey>) -> io::Result<UnixStream> 
     if stream.peer_cred()?.uid() != postern_os::user_id() {
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it belongs to another user"));
     }
-    if let (Some(gate), Some(peer)) = (gate, peer_pid(&stream))
-        && gate.pid != peer
+    if let (Some(gateway), Some(peer)) = (gateway, peer_pid(&stream))
+        && gateway.pid != peer
     {
         return Err(io::Error::other(format!("another process (pid {peer}) listens there")));
     }

@@ -79,10 +79,10 @@ fn card(card: &Card) -> Option<Value> {
         json!({
             "session_id": resume.session_id,
             "ended_at": resume.ended_at,
-            "ended": wording::ending(resume.ended_by),
+            "ended": wording::describe_end(resume.ended_by),
             "was_revoked": resume.ended_by == EndReason::Revoked,
-            "then": wording::work(&resume.work),
-            "now": wording::work(&details.work),
+            "then": wording::describe_workspace(&resume.work),
+            "now": wording::describe_workspace(&details.work),
             "calls": calls.collect::<Vec<_>>(),
         })
     });
@@ -102,8 +102,8 @@ fn card(card: &Card) -> Option<Value> {
         "body": details.body.as_ref().map(|body| quote(body, 240)),
         "credential": card.credential,
         "binding": details.binding,
-        "why": card.why(details),
-        "is_unusual": !details.why.is_empty(),
+        "why": card.explanation(details),
+        "is_unusual": !details.explanations.is_empty(),
         "note": card.note(details).map(|(words, is_warning)| json!({ "words": words, "is_warning": is_warning })),
         "root": process(&card.root),
         "confinement": wording::confinement(card.confined),
@@ -142,7 +142,7 @@ impl Connection {
                 "session_id": session.session_id,
                 "process": process(&session.process),
                 "work": session.work,
-                "ended": wording::ending(session.ended_by),
+                "ended": wording::describe_end(session.ended_by),
                 "ended_at": session.ended_at,
             })
         });

@@ -81,7 +81,7 @@ impl VaultService {
             return Ok(None);
         }
         let files = managed.files.keys().cloned().collect();
-        let problem = managed::trouble(&managed);
+        let problem = managed::describe_problem(&managed);
         // If the disk fails, it is saved with the next checkpoint, and no call is sent meanwhile.
         if let Err(error) = vault.set_managed(managed) {
             tracing::warn!("the managed policies are in force, but not saved yet: {error}");

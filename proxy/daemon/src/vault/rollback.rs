@@ -117,11 +117,11 @@ impl<'a> LaterChanges<'a> {
                 self.set(Subject::Credential(*credential_id, Aspect::Secret), effect);
             }
             Event::LogMismatchAccepted { .. } => self.has_accepted_mismatch = true,
-            _ => self.learn_credential_change(event, &when),
+            _ => self.apply_credential_change(event, &when),
         }
     }
 
-    fn learn_credential_change(&mut self, event: &Event, when: &str) {
+    fn apply_credential_change(&mut self, event: &Event, when: &str) {
         let Some(change) = event.credential_change() else { return };
         let id = change.credential_id;
         let older = self.older_credential(id);

@@ -84,7 +84,8 @@ pub struct Card {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CardDetails {
     /// Why policy wants more than it usually does.
-    pub why: Vec<String>,
+    #[serde(rename = "why")]
+    pub explanations: Vec<String>,
     /// The call, including its query.
     pub call: String,
     pub body: Option<String>,
@@ -123,7 +124,7 @@ impl Card {
     /// Returns the card in one line, for the log.
     pub(super) fn summary(&self) -> String {
         let mut summary = self.describe_request();
-        for reason in self.details.iter().flat_map(|details| &details.why) {
+        for reason in self.details.iter().flat_map(|details| &details.explanations) {
             summary.push(' ');
             summary.push_str(reason);
         }
@@ -179,7 +180,7 @@ impl AuthState {
         };
         let resume = session.previous.filter(|_| is_first).and_then(|id| self.resume_of(id));
         let details = CardDetails {
-            why: explain(call, &question),
+            explanations: explain(call, &question),
             call: request.display.clone(),
             body: call.preview.clone().filter(|body| !body.is_empty()),
             other_calls: Vec::new(),

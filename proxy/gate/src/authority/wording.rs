@@ -153,8 +153,8 @@ impl Card {
     }
 
     /// Says why the person is being asked now.
-    pub fn why(&self, details: &CardDetails) -> String {
-        let sentences = format!("{} {}", self.reason(), details.why.join(" "));
+    pub fn explanation(&self, details: &CardDetails) -> String {
+        let sentences = format!("{} {}", self.reason(), details.explanations.join(" "));
         match sentences.trim() {
             "" => "Policy asks for each call of this kind.".into(),
             sentences => sentences.into(),
@@ -176,7 +176,7 @@ impl Card {
 }
 
 /// Says why a session ended.
-pub fn ending(reason: EndReason) -> &'static str {
+pub fn describe_end(reason: EndReason) -> &'static str {
     match reason {
         EndReason::ProcessExited => "its process exited",
         EndReason::ProcessChanged => "its process ran another program",
@@ -189,7 +189,7 @@ pub fn ending(reason: EndReason) -> &'static str {
 }
 
 /// Names a workspace's task, branch and revision.
-pub fn work(work: &Workspace) -> String {
+pub fn describe_workspace(work: &Workspace) -> String {
     let revision = work.revision.as_ref().map(|revision| format!("{revision:.10}"));
     let parts = [("task", &work.task), ("branch", &work.branch), ("revision", &revision)];
     let parts: Vec<_> =

@@ -146,7 +146,7 @@ impl ConfigFiles {
         Policies::compile(self.with_prefix(POLICIES_PREFIX)).map_err(|problems| {
             let problems: String = problems.iter().map(|problem| format!("{problem}\n")).collect();
             CommandError::refused(format!(
-                "{problems}Mend the policies (`postern policy check` tests them); nothing was changed."
+                "{problems}Fix the policies (`postern policy check` tests them); nothing was changed."
             ))
         })
     }

@@ -160,8 +160,8 @@ pub fn bind(own: Policies, managed: &Managed) -> Result<Policies, CommandError> 
 }
 
 /// Says what is wrong with the folder, if anything is, and which policies apply meanwhile.
-pub fn trouble(managed: &Managed) -> Option<String> {
+pub fn describe_problem(managed: &Managed) -> Option<String> {
     let meanwhile =
         if managed.files.is_empty() { "Every call is refused" } else { "The last good set stays in force" };
-    managed.problem.as_ref().map(|problem| format!("{problem}. {meanwhile} until root mends that"))
+    managed.problem.as_ref().map(|problem| format!("{problem}. {meanwhile} until root fixes that"))
 }

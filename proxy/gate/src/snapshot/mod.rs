@@ -61,7 +61,7 @@ impl ConfigSnapshot {
         Ok(Self {
             settings,
             policies: managed::bind(files.policies()?, &vault.contents().managed)?,
-            managed_problem: managed::trouble(&vault.contents().managed),
+            managed_problem: managed::describe_problem(&vault.contents().managed),
             revision: Revision::new(vault.contents(), &credentials).into(),
             credentials,
             secrets: vault.secrets(),

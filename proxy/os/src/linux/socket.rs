@@ -17,7 +17,7 @@ use tokio::net::UnixStream;
 use super::process::{exit_descriptor, pids_in};
 use super::socket_table::SocketTable;
 use crate::Ancestor;
-use crate::owner::{self, Held};
+use crate::owner::{self, SocketFd};
 
 /// Whether the client still has its end open. Reading cannot tell while unread bytes are in the way.
 pub fn connection_is_open(client: SocketAddr, server: SocketAddr) -> io::Result<bool> {
@@ -54,7 +54,7 @@ impl Descriptors {
         Ok(inode.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok()))
     }
 
-    fn find(&self, socket: u64, near: Option<u32>) -> io::Result<Option<Held>> {
+    fn find(&self, socket: u64, near: Option<u32>) -> io::Result<Option<SocketFd>> {
         let is_it = |number: &u32| self.socket_at(*number).is_ok_and(|found| found == Some(socket));
         let hinted = near.and_then(|near| {
             let reach = if near < 2 * Self::NEAR { 1 } else { Self::NEAR };
@@ -65,7 +65,7 @@ impl Descriptors {
             Some(descriptor) => Some(descriptor),
             None => self.numbers()?.into_iter().rfind(is_it),
         };
-        Ok(descriptor.map(|descriptor| Held { descriptor, socket }))
+        Ok(descriptor.map(|descriptor| SocketFd { descriptor, socket }))
     }
 }
 

@@ -12,7 +12,7 @@ use security_framework::base::Error;
 use security_framework::certificate::SecCertificate;
 use security_framework::os::macos::code_signing::{Flags, GuestAttributes, SecCode, SecRequirement};
 
-use crate::darwin::{Claims, judge_signature};
+use crate::darwin::{Claims, classify_signature};
 
 #[link(name = "Security", kind = "framework")]
 unsafe extern "C" {
@@ -93,7 +93,7 @@ pub(super) fn of(pid: u32) -> (Option<String>, Signature) {
         Ok((check.map_or_else(|error| error.code(), |()| 0), claims(&code)?))
     };
     let (check, claims) = examine().unwrap_or_else(|error: Error| (error.code(), Claims::default()));
-    judge_signature(check, claims)
+    classify_signature(check, claims)
 }
 
 #[cfg(test)]

@@ -21,7 +21,7 @@ use tokio::net::UnixStream;
 use super::process::Info;
 use crate::Ancestor;
 use crate::darwin::{endpoint, endpoint_of, token_holder};
-use crate::owner::{self, Held};
+use crate::owner::{self, SocketFd};
 use crate::process::gone;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -59,7 +59,7 @@ pub(crate) fn sockets_of(pid: u32) -> io::Result<HashSet<u64>> {
 
 impl Connection {
     /// The client's end, if that descriptor is it and it is established. Matched on all four parts of the address.
-    fn at(self, pid: u32, descriptor: i32) -> Option<Held> {
+    fn at(self, pid: u32, descriptor: i32) -> Option<SocketFd> {
         let socket =
             socket_at(pid, descriptor).filter(|socket| socket.soi_kind == SocketInfoKind::Tcp as i32)?;
         // SAFETY: the kind says which member the kernel filled in, and an address is 16 bytes of either kind.
@@ -71,11 +71,11 @@ impl Connection {
         let is_it = tcp.tcpsi_state == TcpSIState::Established as i32
             && endpoint(ends.insi_vflag, local, ends.insi_lport) == endpoint_of(self.client)
             && endpoint(ends.insi_vflag, foreign, ends.insi_fport) == endpoint_of(self.server);
-        is_it.then_some(Held { descriptor: descriptor.cast_unsigned(), socket: socket.soi_so })
+        is_it.then_some(SocketFd { descriptor: descriptor.cast_unsigned(), socket: socket.soi_so })
     }
 
     /// Fails if a lack of memory kept the process from being searched, since it may then hold the socket.
-    fn held_by(self, pid: u32, near: Option<u32>) -> io::Result<Option<Held>> {
+    fn held_by(self, pid: u32, near: Option<u32>) -> io::Result<Option<SocketFd>> {
         let sockets = match socket_descriptors(pid) {
             Ok(sockets) => sockets,
             Err(error) if crate::is_resource_shortage(&error) => return Err(error),

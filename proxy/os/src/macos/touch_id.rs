@@ -14,7 +14,7 @@ use crate::darwin::touch_id_error;
 use crate::touch_id::Outcome;
 
 const POLICY: LAPolicy = LAPolicy::DeviceOwnerAuthenticationWithBiometrics;
-const PATIENCE: Duration = Duration::from_secs(120);
+const DIALOG_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Good for one question: a context that has seen a finger would say yes again without asking.
 pub(crate) struct Sensor(Retained<LAContext>);
@@ -46,7 +46,7 @@ impl Sensor {
         autoreleasepool(|_| unsafe {
             self.0.setLocalizedFallbackTitle(Some(&NSString::from_str("Use Passphrase")));
             self.0.evaluatePolicy_localizedReason_reply(POLICY, &NSString::from_str(reason), &reply);
-            let outcome = answer.recv_timeout(PATIENCE);
+            let outcome = answer.recv_timeout(DIALOG_TIMEOUT);
             // Takes down a dialog that is still up.
             self.0.invalidate();
             outcome.unwrap_or_else(|_| Outcome::Failed("nobody answered the Touch ID dialog".into()))
