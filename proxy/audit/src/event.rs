@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use jiff::Timestamp;
 use postern_types::{
-    ApprovalId, BootId, CallId, CredentialId, Host, PasskeyId, Process, ProcessKey, SessionId,
+    ApprovalId, BootId, CallId, CredentialId, GrantAccess, Host, PasskeyId, Process, ProcessKey, SessionId,
 };
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -373,6 +373,9 @@ pub struct Approval {
     /// The call that caused it.
     pub call_id: CallId,
     pub scope: Scope,
+    /// What a session approval lets through to its credential or host. In older logs it is missing, and such an
+    /// approval covered reads and writes.
+    pub access: Option<GrantAccess>,
     pub credential_id: Option<CredentialId>,
     pub label: Option<String>,
     pub host: Option<Host>,

@@ -23,7 +23,7 @@ pub use environment::print_environment;
 use postern_daemon::CommandError;
 use postern_daemon::config::Home;
 use postern_daemon::control::{Client, Operation, RefusalCount, Status, VaultState};
-use postern_types::text;
+use postern_types::{NamedGrant, text};
 
 use self::announce::Announcement;
 use crate::daemon_client::DaemonClient;
@@ -31,9 +31,9 @@ use crate::output;
 
 #[derive(Args)]
 pub struct RunArguments {
-    /// Approve a credential's label, or a host, for the first session that needs it
-    #[arg(long, value_name = "NAME")]
-    pub allow: Vec<String>,
+    /// Approve a credential's label, or a host, for the first session that needs it; with :read, for reads only
+    #[arg(long, value_name = "NAME[:read]")]
+    pub allow: Vec<NamedGrant>,
     /// What the agent works on, such as a ticket; shown on cards and logged
     #[arg(long, value_name = "REF")]
     pub task: Option<String>,
@@ -60,7 +60,7 @@ pub async fn run(
     }
     daemon.call::<()>(Operation::Announce { task: task.clone() }).await?;
     if !allow.is_empty() {
-        daemon.call::<()>(Operation::Allow { names: allow }).await?;
+        daemon.call::<()>(Operation::Allow { grants: allow }).await?;
     }
     daemon.presence.forget();
     // Asked again, since the placeholders' names are authenticated only by an unlock.

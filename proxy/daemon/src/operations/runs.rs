@@ -8,7 +8,7 @@ use postern_gate::authority::GrantTarget;
 use postern_gate::limits::threads;
 use postern_gate::snapshot::ConfigSnapshot;
 use postern_os::Exit;
-use postern_types::text;
+use postern_types::{GrantAccess, NamedGrant, text};
 
 use super::connection::Connection;
 use crate::presence::Requester;
@@ -53,15 +53,32 @@ impl Connection {
     }
 
     /// Approves credentials and hosts in advance, for the first session of this run that needs them.
-    pub(super) async fn allow(&self, requester: Requester, names: &[String]) -> Result<(), CommandError> {
+    pub(super) async fn allow(
+        &self,
+        requester: Requester,
+        grants: &[NamedGrant],
+    ) -> Result<(), CommandError> {
         let evidence = self.verify_presence(requester).await?;
         self.with_authority(|authority| {
-            let targets = names.iter().map(|name| grant_target_named(name, authority.snapshot()));
+            let targets = grants.iter().map(|grant| resolve_grant(grant, authority.snapshot()));
             let targets = targets.collect::<Result<_, _>>()?;
             authority.allow(self.peer, targets, &evidence);
             Ok(())
         })?
     }
+}
+
+fn resolve_grant(
+    grant: &NamedGrant,
+    snapshot: &ConfigSnapshot,
+) -> Result<(GrantTarget, GrantAccess), CommandError> {
+    let target = grant_target_named(&grant.name, snapshot)?;
+    if matches!(target, GrantTarget::LocalService(..)) && grant.access == GrantAccess::Read {
+        return Err(CommandError::refused(format!(
+            "--allow {grant}: Postern cannot tell a local service's reads from its writes, so leave out `:read`"
+        )));
+    }
+    Ok((target, grant.access))
 }
 
 fn grant_target_named(name: &str, snapshot: &ConfigSnapshot) -> Result<GrantTarget, CommandError> {
@@ -78,7 +95,8 @@ fn grant_target_named(name: &str, snapshot: &ConfigSnapshot) -> Result<GrantTarg
     let host = name.parse().ok().filter(|host| name.contains(['.', ':']) || snapshot.may_be_private(host));
     host.map(GrantTarget::Host).ok_or_else(|| {
         CommandError::refused(format!(
-            "--allow {name}: that is neither a credential's label nor a host such as api.example.com"
+            "--allow {name}: that is neither a credential's label nor a host such as api.example.com. \
+             Only `:read` may follow either"
         ))
     })
 }

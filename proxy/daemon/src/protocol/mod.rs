@@ -11,7 +11,7 @@ use postern_audit::{Filter, Subject};
 use postern_gate::CommandError;
 use postern_gate::authority::CardAnswer;
 use postern_ssh::Destination;
-use postern_types::{ApprovalId, BootId, ConfineSettings, PasskeyId, SessionId, sha256_hex};
+use postern_types::{ApprovalId, BootId, ConfineSettings, NamedGrant, PasskeyId, SessionId, sha256_hex};
 use postern_vault::{Passphrase, Placeholder, Variable};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -122,7 +122,7 @@ pub enum Operation {
         task: Option<String>,
     },
     Allow {
-        names: Vec<String>,
+        grants: Vec<NamedGrant>,
     },
     Started {
         pid: u32,
@@ -170,7 +170,8 @@ impl Operation {
             Self::Apply { .. } => "put the settings and policies on disk in force".into(),
             Self::EditCredential(edit) => edit.describe(),
             Self::OpenConsole => "open a console that approves by click".into(),
-            Self::Allow { names } => {
+            Self::Allow { grants } => {
+                let names: Vec<_> = grants.iter().map(NamedGrant::describe).collect();
                 format!("allow {} for the agent that is being started", names.join(", "))
             }
             other => format!("run `postern {}`", other.command()),

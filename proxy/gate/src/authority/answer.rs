@@ -51,7 +51,7 @@ fn approval_for(prompt: &Prompt, once: bool) -> Result<Approval, CommandError> {
     let call_id = prompt.waiting_call_id().ok_or_else(|| {
         CommandError::refused("the call on this card has given up waiting; approve the session or deny it")
     })?;
-    Ok(Approval { scope: Scope::Call, call_id, ..prompt.approval.clone() })
+    Ok(Approval { scope: Scope::Call, access: None, call_id, ..prompt.approval.clone() })
 }
 
 impl AuthState {

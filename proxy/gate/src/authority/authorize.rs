@@ -9,8 +9,8 @@ use postern_vault::{Credential, HostKey};
 
 use super::call::{CallContext, CallRequest};
 use super::card::Question;
+use super::grants::Grant;
 use super::prompt::DetachReason;
-use super::session::Grant;
 use super::{AuthState, Progress};
 use crate::refusal::RefusalReason;
 
@@ -157,7 +157,7 @@ impl AuthState {
         };
         let held = HeldGrants {
             process: session.process_grant,
-            session: session.grants.get(&call.request.grant_target()).copied(),
+            session: session.grants.get(&call.request.grant_target(), call.request.access()),
             call: call.grant(),
         };
         match self.snapshot.policies.decide(&request, held.approval_state()) {

@@ -5,11 +5,12 @@ use std::sync::{Arc, Weak};
 use postern_audit::{Facts, Target};
 use postern_inspect::audit_facts;
 use postern_policy::Action;
-use postern_types::{CallId, Host};
+use postern_types::{CallId, GrantAccess, Host};
 use postern_vault::{Credential, HostKey, Secrets};
 
 use super::GrantTarget;
-use super::session::{Grant, SessionHandle};
+use super::grants::Grant;
+use super::session::SessionHandle;
 use super::ticket::{Reply, Ticket};
 use crate::attribution::Caller;
 use crate::refusal::RefusalReason;
@@ -55,6 +56,12 @@ impl CallRequest {
         self.grant_target() == other.grant_target()
             && self.interpretations == other.interpretations
             && self.fingerprint == other.fingerprint
+    }
+
+    /// Returns the access that a session approval must give to cover this call.
+    pub(super) fn access(&self) -> GrantAccess {
+        let is_read = self.interpretations.iter().all(Action::is_read_only);
+        if is_read { GrantAccess::Read } else { GrantAccess::ReadWrite }
     }
 
     pub(super) fn grant_target(&self) -> GrantTarget {

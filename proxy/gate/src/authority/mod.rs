@@ -3,10 +3,12 @@
 //! This is a state machine without I/O. Time comes in as an argument and events go out through an
 //! outbox. It is never saved: a lock or a restart drops it, and with it every grant.
 
+mod allowances;
 mod answer;
 mod authorize;
 mod call;
 mod card;
+mod grants;
 mod history;
 mod prompt;
 mod repeat;
@@ -18,19 +20,21 @@ pub mod wording;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use postern_audit::{EndReason, Event, LockCause, PresenceEvidence};
 use postern_os::Moment;
-use postern_types::{BootId, CredentialId, Host, ProcessKey, SessionId};
+use postern_types::{BootId, GrantAccess, ProcessKey, SessionId};
 
+use self::allowances::{Allowance, Allowances};
 pub use self::answer::{Answer, CardAnswer};
 pub(crate) use self::authorize::Permit;
 pub(crate) use self::call::CallContext;
 pub use self::call::CallRequest;
 pub use self::card::{Card, CardDetails, OtherCall, Resume};
+pub use self::grants::GrantTarget;
 pub use self::history::{CallState, CallSummary, History};
 pub(crate) use self::prompt::DetachReason;
 use self::prompt::Prompt;
@@ -49,17 +53,6 @@ pub struct EpochId {
     pub host_boot_id: String,
     pub boot_id: BootId,
     pub epoch: u64,
-}
-
-/// What one session approval covers.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum GrantTarget {
-    /// Calls that use this credential.
-    Credential(CredentialId),
-    /// Calls to this host that carry no credential.
-    Host(Host),
-    /// Tunnels from a sandbox to this host and port on the person's loopback.
-    LocalService(Host, u16),
 }
 
 /// How far [`AuthState::authorize`] has got with a call, and what it needs next.
@@ -90,8 +83,7 @@ pub struct AuthState {
     roots: HashMap<(ProcessKey, Option<ProcessKey>), SessionId>,
     /// The prompts that wait for an answer, oldest first.
     prompts: Vec<Prompt>,
-    /// What each run was granted with `--allow`, and has not used yet.
-    allowances: HashMap<ProcessKey, HashMap<GrantTarget, PresenceEvidence>>,
+    allowances: Allowances,
     history: History,
     /// The events that have not been handed to the log yet.
     outbox: Vec<Event>,
@@ -109,7 +101,7 @@ impl AuthState {
             sessions: HashMap::new(),
             roots: HashMap::new(),
             prompts: Vec::new(),
-            allowances: HashMap::new(),
+            allowances: Allowances::default(),
             history,
             outbox: Vec::new(),
         }
@@ -152,22 +144,21 @@ impl AuthState {
         }
     }
 
-    /// Approves `grant_targets` in advance. Each goes to the first session under `run` that needs it.
+    /// Approves `grants` in advance. Each goes to the first session under `run` that needs it.
     pub fn allow(
         &mut self,
         run: ProcessKey,
-        grant_targets: HashSet<GrantTarget>,
+        grants: Vec<(GrantTarget, GrantAccess)>,
         evidence: &PresenceEvidence,
     ) {
-        let allowances = self.allowances.entry(run).or_default();
-        for grant_target in grant_targets {
-            allowances.insert(grant_target, evidence.clone());
+        for (target, access) in grants {
+            self.allowances.add(run, Allowance { target, access, evidence: evidence.clone() });
         }
     }
 
     /// Drops the unused allowances of a run that has exited.
     pub fn forget_run(&mut self, run: ProcessKey) {
-        self.allowances.remove(&run);
+        self.allowances.forget_run(run);
     }
 
     /// Ends the epoch, and returns its last events.

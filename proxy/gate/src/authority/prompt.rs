@@ -8,11 +8,13 @@ use std::time::Duration;
 
 use postern_audit::{Approval, Event, PresenceEvidence, PromptReason, Scope};
 use postern_policy::RequiredApproval;
-use postern_types::{ApprovalId, CallId, ProcessKey, SessionId, text};
+use postern_types::{ApprovalId, CallId, GrantAccess, SessionId, text};
 
+use super::allowances::Allowance;
 use super::call::CallContext;
 use super::card::{Card, Question};
-use super::session::{DenialCooldown, Grant, Session};
+use super::grants::Grant;
+use super::session::{DenialCooldown, Session};
 use super::ticket::{Reply, Ticket};
 use super::waiting::{WaitingCall, WaitingCalls};
 use super::{AuthState, GrantTarget, Progress};
@@ -85,6 +87,12 @@ impl AuthState {
     ) -> Result<Option<Progress>, RefusalReason> {
         let need = question.need;
         let grant_target = call.request.grant_target();
+        let run = self.session_of(&call.session)?.root.run;
+        let access = call.request.access();
+        if let Some(allowance) = run.and_then(|run| self.allowances.take(run, &grant_target, access, need)) {
+            self.use_allowance(call, question, allowance)?;
+            return Ok(None);
+        }
         if let Some(progress) = self.join_prompt(call, &grant_target, need) {
             return Ok(Some(progress));
         }
@@ -92,33 +100,40 @@ impl AuthState {
             session.check_cooldowns(&grant_target, &call.request.display, self.now.elapsed)?;
         }
 
-        let session = self.session_of(&call.session)?;
-        let allowance = self.allowance_for(session, &grant_target, need);
         let timeout = Duration::from_secs(self.snapshot.settings.approval.timeout_seconds.into());
-        if allowance.is_none() && !timeout.is_zero() {
+        if !timeout.is_zero() {
             self.check_prompt_limit(call.session.id)?;
             if call.preview.is_none() {
                 return Ok(Some(Progress::NeedsPreview));
             }
         }
-        let mut prompt = self.new_prompt(call, session, question, timeout);
+        let mut prompt = self.new_prompt(call, self.session_of(&call.session)?, question, timeout);
         prompt.join(call);
-
-        if let Some((run, evidence)) = allowance {
-            self.log_prompt(&prompt, "no card: allowed up front; ");
-            self.allowances.entry(run).or_default().remove(&grant_target);
-            let approval = prompt.approval.clone();
-            self.approve(prompt, approval, evidence);
-            Ok(None)
-        } else if timeout.is_zero() {
+        if timeout.is_zero() {
             self.log_prompt(&prompt, "no card: prompts do not wait; ");
             call.ticket = None;
-            Err(self.expire(prompt))
-        } else {
-            self.log_prompt(&prompt, "");
-            self.prompts.push(prompt);
-            Ok(Some(Progress::PromptRaised))
+            return Err(self.expire(prompt));
         }
+        self.log_prompt(&prompt, "");
+        self.prompts.push(prompt);
+        Ok(Some(Progress::PromptRaised))
+    }
+
+    /// Turns an allowance into a session approval. The log gets a prompt for it, although nobody is shown a card.
+    fn use_allowance(
+        &mut self,
+        call: &mut CallContext,
+        question: Question,
+        allowance: Allowance,
+    ) -> Result<(), RefusalReason> {
+        self.detach_from_prompt(call, DetachReason::NoLongerNeeded);
+        let mut prompt = self.new_prompt(call, self.session_of(&call.session)?, question, Duration::ZERO);
+        prompt.approval.access = Some(allowance.access);
+        prompt.join(call);
+        self.log_prompt(&prompt, "no card: allowed up front; ");
+        let approval = prompt.approval.clone();
+        self.approve(prompt, approval, allowance.evidence);
+        Ok(())
     }
 
     /// Keeps the call on its prompt, or adds it to one that asks the same. Returns `None` if it needs a new one.
@@ -156,19 +171,6 @@ impl AuthState {
         Some(Progress::Waiting)
     }
 
-    /// Finds an unused `--allow` of the session's run that is strong enough for `need`.
-    fn allowance_for(
-        &self,
-        session: &Session,
-        grant_target: &GrantTarget,
-        need: RequiredApproval,
-    ) -> Option<(ProcessKey, PresenceEvidence)> {
-        let run = session.root.run?;
-        let evidence = self.allowances.get(&run)?.get(grant_target)?;
-        let is_enough = !need.is_per_call() && (evidence.method.is_verified() || !need.is_verified());
-        is_enough.then(|| (run, evidence.clone()))
-    }
-
     fn check_prompt_limit(&self, session_id: SessionId) -> Result<(), RefusalReason> {
         let limit = if self.prompts.len() < MAX_PROMPTS { MAX_PROMPTS_PER_SESSION } else { 1 };
         let open = self.prompts.iter().filter(|prompt| prompt.approval.session_id == session_id).count();
@@ -193,6 +195,7 @@ impl AuthState {
             session_id: call.session.id,
             call_id: call.id,
             scope: card.scope,
+            access: (card.scope == Scope::Session).then_some(GrantAccess::ReadWrite),
             credential_id: credential.map(|credential| credential.id),
             label: card.credential.clone(),
             host: credential.is_none().then(|| card.host.clone()),
@@ -326,7 +329,9 @@ impl AuthState {
             Grant { approval_id: prompt.approval.approval_id, verified: evidence.method.is_verified() };
         let reply = match approval.scope {
             Scope::Session => {
-                session.add_grant(prompt.grant_target.clone(), grant);
+                if let Some(access) = approval.access {
+                    session.add_grant(prompt.grant_target.clone(), access, grant);
+                }
                 Reply::Retry
             }
             Scope::Call if prompt.card.host_key.is_some() => Reply::HostKeyConfirmed,
@@ -354,8 +359,14 @@ impl AuthState {
 
     /// Logs the approval of a process that was given on the card of `prompt`, together with that of one call.
     fn log_process_approval(&mut self, prompt: &Prompt, approval: Approval, evidence: &PresenceEvidence) {
-        let approval =
-            Approval { scope: Scope::Session, credential_id: None, label: None, host: None, ..approval };
+        let approval = Approval {
+            scope: Scope::Session,
+            access: None,
+            credential_id: None,
+            label: None,
+            host: None,
+            ..approval
+        };
         let reason = prompt.reauth.unwrap_or(PromptReason::NewSession);
         let program = text::shorten(&prompt.card.root.program.path, 200);
         let shown = format!("on the card of {}: {program}", prompt.approval.approval_id);

@@ -1,14 +1,14 @@
 //! Sessions: opening one for a root, and the ways in which one ends.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use postern_audit::{EndReason, Event, PromptReason, RootedBy, SessionOpened, Workspace};
 use postern_os::Instance;
-use postern_types::{ApprovalId, Process, ProcessKey, SessionId};
+use postern_types::{GrantAccess, Process, ProcessKey, SessionId};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use super::grants::{Grant, Grants};
 use super::{AuthState, CallSummary, GrantTarget};
 use crate::attribution::{Caller, Root};
 use crate::refusal::RefusalReason;
@@ -16,21 +16,6 @@ use crate::refusal::RefusalReason;
 const MAX_SESSIONS: usize = 4096;
 /// After this many denials within their cooldown, every other call with the same grant target is refused too.
 const MAX_DENIALS: usize = 3;
-
-/// An approval that is in force.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Grant {
-    pub approval_id: ApprovalId,
-    /// The person proved who they are, which a click does not.
-    pub verified: bool,
-}
-
-impl Grant {
-    /// Returns the `earlier` grant if it is at least as strong. A click must not undo a verified approval.
-    fn or_stronger(self, earlier: Option<Self>) -> Self {
-        earlier.filter(|earlier| earlier.verified || !self.verified).unwrap_or(self)
-    }
-}
 
 /// A denial that also refuses matching calls for a while, so that a retry loop cannot flood the person with cards.
 pub(super) struct DenialCooldown {
@@ -51,7 +36,7 @@ pub(super) struct Session {
     pub reauth: Option<PromptReason>,
     /// The approval of the process itself.
     pub process_grant: Option<Grant>,
-    pub grants: HashMap<GrantTarget, Grant>,
+    pub grants: Grants,
     cooldowns: Vec<DenialCooldown>,
     /// Holds the reason once the session has ended.
     signal: watch::Sender<Option<EndReason>>,
@@ -64,9 +49,8 @@ impl Session {
     }
 
     /// Adds a session approval, which approves the process too.
-    pub fn add_grant(&mut self, grant_target: GrantTarget, grant: Grant) {
-        let earlier = self.grants.get(&grant_target).copied();
-        self.grants.insert(grant_target, grant.or_stronger(earlier));
+    pub fn add_grant(&mut self, grant_target: GrantTarget, access: GrantAccess, grant: Grant) {
+        self.grants.add(grant_target, access, grant);
         self.process_grant = Some(grant.or_stronger(self.process_grant));
     }
 
@@ -220,7 +204,7 @@ impl AuthState {
             previous,
             reauth,
             process_grant: None,
-            grants: HashMap::new(),
+            grants: Grants::default(),
             cooldowns: Vec::new(),
             signal,
         };
@@ -266,7 +250,7 @@ impl AuthState {
     /// Returns the live sessions, the one with the oldest root first.
     pub fn session_views(&self) -> Vec<SessionView> {
         let view = |(id, session): (&SessionId, &Session)| {
-            let grants = session.grants.keys().filter_map(|grant_target| match grant_target {
+            let grants = session.grants.iter().filter_map(|(grant_target, _)| match grant_target {
                 GrantTarget::Credential(id) => {
                     self.snapshot.credential(*id).map(|credential| credential.label.to_string())
                 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use postern_types::CallId;
 
-use super::session::Grant;
+use super::grants::Grant;
 use crate::refusal::RefusalReason;
 
 /// What a prompt that has ended tells its calls.
