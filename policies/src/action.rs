@@ -1,6 +1,8 @@
 //! The facts of a call that belong to its protocol.
 
-use postern_types::{Git, GitOperation, Graphql, LocalService, Mcp, Scheme, expected_one_of};
+use postern_types::{
+    Git, GitOperation, Graphql, LocalService, Mcp, Operation, Risk, Scheme, expected_one_of,
+};
 use strum::{Display, EnumString, IntoStaticStr, VariantNames};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, IntoStaticStr, VariantNames)]
@@ -49,6 +51,7 @@ pub enum Action {
         read_only: bool,
         foreign_credential: bool,
         content: Option<Content>,
+        operation: Operation,
     },
     Ssh {
         user: String,
@@ -57,28 +60,35 @@ pub enum Action {
         /// The command's first word, if the command is one program with literal arguments.
         program: Option<String>,
         git: Option<Git>,
+        operation: Operation,
     },
     /// It has the service if it leads from a sandbox to the person's loopback.
     Tunnel(Option<LocalService>),
 }
 
 impl Action {
-    /// Returns the interpretations of an SSH call: one for each entry of `git`, or a single one if that is empty.
+    /// Returns the interpretations of an SSH call: each of its operations, with each entry of `git` if there are any.
     pub fn for_ssh(
         user: &str,
         kind: SshKind,
         command: &str,
         program: Option<&str>,
         git: &[Git],
+        operations: &[Operation],
     ) -> Vec<Self> {
-        let action = |git| Self::Ssh {
+        let action = |git: Option<&Git>, operation: &Operation| Self::Ssh {
             user: user.to_owned(),
             kind,
             command: command.to_owned(),
             program: program.map(str::to_owned),
-            git,
+            git: git.cloned(),
+            operation: operation.clone(),
         };
-        if git.is_empty() { vec![action(None)] } else { git.iter().cloned().map(Some).map(action).collect() }
+        let mut actions = Vec::new();
+        for git in git.iter().map(Some).chain(git.is_empty().then_some(None)) {
+            actions.extend(operations.iter().map(|operation| action(git, operation)));
+        }
+        actions
     }
 
     pub fn name(&self) -> &'static str {
@@ -97,6 +107,19 @@ impl Action {
             }
             Self::Tunnel(_) => false,
         }
+    }
+
+    /// Returns `None` for a tunnel, whose bytes are not read.
+    pub fn operation(&self) -> Option<&Operation> {
+        match self {
+            Self::Http { operation, .. } | Self::Ssh { operation, .. } => Some(operation),
+            Self::Tunnel(_) => None,
+        }
+    }
+
+    /// Returns the operation's risk. A tunnel can carry anything, so it counts as a write.
+    pub fn risk(&self) -> Risk {
+        self.operation().map_or(Risk::Write, |operation| operation.risk)
     }
 
     pub fn git(&self) -> Option<&Git> {

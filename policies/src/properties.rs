@@ -3,7 +3,8 @@
 use cedar_policy::{Authorizer, PolicySet};
 use fastrand::Rng;
 use postern_types::{
-    CredentialFacts, Git, GitOperation, Graphql, GraphqlOperation, Host, Mcp, Program, Scheme,
+    CredentialFacts, Git, GitOperation, Graphql, GraphqlOperation, Host, Mcp, Operation, Program, Risk,
+    Scheme,
 };
 
 use super::*;
@@ -92,6 +93,7 @@ fn http(path: &str, is_read: bool, content: Option<Content>) -> Action {
         read_only: is_read,
         foreign_credential: false,
         content,
+        operation: Operation::new("http:call", if is_read { Risk::Read } else { Risk::Write }),
     }
 }
 
@@ -110,7 +112,15 @@ fn action(rng: &mut Rng, text: fn(&mut Rng) -> String) -> Action {
         }
         1 | 2 => {
             let (command, git) = (text(rng), rng.bool().then_some(git));
-            return Action::Ssh { user: "me".into(), kind: SshKind::Exec, command, program: None, git };
+            let operation = Operation::new("ssh:exec", Risk::Write);
+            return Action::Ssh {
+                user: "me".into(),
+                kind: SshKind::Exec,
+                command,
+                program: None,
+                git,
+                operation,
+            };
         }
         3 => Some(Content::Git(git)),
         4 => Some(Content::Graphql(Some(Graphql {

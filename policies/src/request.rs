@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use cedar_policy::{Context, Entities, Entity, EntityId, EntityTypeName, EntityUid, Request};
-use postern_types::{CredentialFacts, Git, Graphql, Host, LocalService, Mcp, Program};
+use postern_types::{CredentialFacts, Git, Graphql, Host, LocalService, Mcp, Operation, Program};
 
 use crate::action::{Action, Content};
 use crate::levels::ApprovalLevel;
@@ -84,7 +84,7 @@ impl<'a> PolicyRequest<'a> {
                     context.push((content.fact_name(), content_value(content)));
                 }
             }
-            Action::Ssh { user, kind, command, program, git } => {
+            Action::Ssh { user, kind, command, program, git, .. } => {
                 context.extend([
                     ("user", text(user)),
                     ("kind", text(kind.into_str())),
@@ -96,6 +96,9 @@ impl<'a> PolicyRequest<'a> {
                     context.push(("git", git_value(git)));
                 }
             }
+        }
+        if let Some(Operation { name, risk, .. }) = action.operation() {
+            context.push(("operation", record([("name", text(name)), ("risk", text(risk.into_str()))])));
         }
         context.push(("read_only", Flag(action.is_read_only())));
         context.push(("repeats_unknown_call", Flag(self.repeats_unknown_call)));

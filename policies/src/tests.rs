@@ -35,6 +35,7 @@ fn decide_with(
         read_only: *method == "GET",
         foreign_credential: false,
         content: None,
+        operation: postern_types::Operation::new(format!("http:{method}"), postern_types::Risk::Write),
     };
     let (host, interpretations) =
         ("api.a.test".parse().unwrap(), Vec::from_iter(methods.iter().map(interpretation)));

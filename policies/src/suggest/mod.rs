@@ -118,7 +118,7 @@ impl ConditionBuilder<'_> {
                 self.require("context.method", method);
                 self.describe_http_content(request, path, content.as_ref());
             }
-            Action::Ssh { user, kind, command, program, git } => {
+            Action::Ssh { user, kind, command, program, git, .. } => {
                 self.describe_credential(request);
                 self.require("context.user", user);
                 self.require("context.kind", kind.into_str());

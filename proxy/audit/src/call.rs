@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 
 use postern_types::{
-    ApprovalId, CallId, Code, CredentialFacts, CredentialId, Git, Graphql, Host, LocalService, Mcp, Origin,
-    Process, SessionId,
+    ApprovalId, CallId, Code, CredentialFacts, CredentialId, Git, Graphql, Host, LocalService, Mcp,
+    Operation, Origin, Process, SessionId,
 };
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -99,6 +99,8 @@ fn is_empty<T: Default + PartialEq>(value: &T) -> bool {
 #[serde(default)]
 pub struct Facts {
     pub credential: Option<CredentialFacts>,
+    /// What the call does, with the highest risk first. Earlier versions did not record this.
+    pub operations: Vec<Operation>,
     pub read_only: bool,
     pub foreign_credential: bool,
     /// The first word of a simple command.

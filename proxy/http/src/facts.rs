@@ -7,6 +7,7 @@ use http::HeaderName;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use postern_gate::refusal::RefusalReason;
 use postern_inspect::git_http::{self, Service};
+use postern_inspect::operations::general;
 use postern_inspect::{EndpointKind, EndpointMatch, Endpoints, HttpFacts, MAX_BODY_BYTES, git, graphql, mcp};
 use postern_policy::{Action, Content};
 use postern_types::{Git, GitOperation, GraphqlOperation};
@@ -70,8 +71,15 @@ pub(crate) async fn interpretations(
     {
         return Err(RefusalReason::Limit("a request with so long a path cannot ask for so many things"));
     }
-    let facts =
-        HttpFacts { scheme: head.origin.scheme, methods, paths: &paths, read_only, foreign_credential };
+    let operations = &general::http(methods, &contents, read_only);
+    let facts = HttpFacts {
+        scheme: head.origin.scheme,
+        methods,
+        paths: &paths,
+        read_only,
+        foreign_credential,
+        operations,
+    };
     Ok(facts.interpretations(contents, !is_declared))
 }
 

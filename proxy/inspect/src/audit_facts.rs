@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use postern_audit::{Facts, Target};
 use postern_policy::{Action, Content};
-use postern_types::{Git, Graphql, Mcp, RequestPath, text};
+use postern_types::{Git, Graphql, Mcp, Operation, RequestPath, text};
 use postern_vault::{Credential, Secrets};
 
 use crate::endpoints::EndpointKind;
 use crate::git;
 use crate::http_facts::HttpFacts;
 use crate::limits::MAX_NAME_BYTES;
+use crate::operations::general;
 
 const MAX_LOGGED_REFS: usize = 256;
 const MAX_DESCRIPTION_LENGTH: usize = 1024;
@@ -26,6 +27,17 @@ fn distinct_contents(interpretations: &[Action]) -> Vec<Content> {
     // The interpretations of one content follow one another.
     all.dedup();
     all
+}
+
+/// Returns each operation of the interpretations once, with the highest risk first.
+pub fn operations(interpretations: &[Action]) -> Vec<&Operation> {
+    let mut all = interpretations.iter().filter_map(Action::operation);
+    // The same list of operations is repeated for each combination of the other facts.
+    let Some(first) = all.next() else { return Vec::new() };
+    let mut operations = vec![first];
+    operations.extend(all.take_while(|operation| *operation != first));
+    operations.sort_by_key(|operation| std::cmp::Reverse(operation.risk));
+    operations
 }
 
 /// Describes what a call's method and URL do not show, such as `pushing refs/heads/a` or `GraphQL query viewer`.
@@ -101,6 +113,14 @@ impl FactMasker<'_> {
         self.finish("context.graphql.fields", name, &logged)
     }
 
+    fn mask_operation(&mut self, Operation { name, risk, sentence }: &Operation) -> Operation {
+        Operation {
+            name: self.mask_text("context.operation.name", name),
+            risk: *risk,
+            sentence: sentence.as_ref().map(|sentence| self.secrets.redact(sentence).to_string()),
+        }
+    }
+
     /// Masks `content` and adds it to `facts`.
     fn add_content(&mut self, facts: &mut Facts, content: Content) {
         match content {
@@ -165,6 +185,8 @@ pub fn facts(
         }
         _ => {}
     }
+    facts.operations =
+        operations(actions).into_iter().map(|operation| masker.mask_operation(operation)).collect();
     let mut contents = distinct_contents(actions);
     // Deletions come first, so that they survive when a long list is cut.
     contents.sort_by_key(|content| !matches!(content, Content::Git(Git { deletes: true, .. })));
@@ -179,13 +201,20 @@ fn parse_logged_methods(logged: &str) -> Vec<String> {
     logged.split(" as ").map(str::to_ascii_uppercase).collect()
 }
 
+/// Returns the logged operations, or `general` ones for a call that an earlier version logged without any.
+fn logged_operations(facts: &Facts, general: impl FnOnce() -> Vec<Operation>) -> Vec<Operation> {
+    if facts.operations.is_empty() { general() } else { facts.operations.clone() }
+}
+
 /// Rebuilds the interpretations of a logged call. Returns `None` if it has a value that this version does not know.
 pub fn interpretations(target: &Target, facts: &Facts) -> Option<Vec<Action>> {
     match target {
         Target::Tunnel { local_service, .. } => Some(vec![Action::Tunnel(local_service.clone())]),
         Target::Ssh { account, kind, command, .. } => {
             let command = command.as_deref().unwrap_or_default();
-            Some(Action::for_ssh(account, kind.parse().ok()?, command, facts.program.as_deref(), &facts.git))
+            let kind = kind.parse().ok()?;
+            let operations = logged_operations(facts, || vec![general::ssh(kind, &facts.git)]);
+            Some(Action::for_ssh(account, kind, command, facts.program.as_deref(), &facts.git, &operations))
         }
         Target::Http { method, origin, path, .. } => {
             let git = facts.git.iter().cloned().map(Content::Git);
@@ -198,13 +227,15 @@ pub fn interpretations(target: &Target, facts: &Facts) -> Option<Vec<Action>> {
             }
             let path = path.as_deref()?;
             let parsed = path.parse::<RequestPath>();
+            let methods = &parse_logged_methods(method);
             let http_facts = HttpFacts {
                 scheme: origin.scheme,
-                methods: &parse_logged_methods(method),
+                methods,
                 // A path that was shortened for the log may no longer parse.
                 paths: &parsed.as_ref().map_or(vec![path], RequestPath::interpretations),
                 read_only: facts.read_only,
                 foreign_credential: facts.foreign_credential,
+                operations: &logged_operations(facts, || general::http(methods, &contents, facts.read_only)),
             };
             Some(http_facts.interpretations(contents, facts.undeclared))
         }

@@ -13,6 +13,7 @@ mod http_facts;
 mod json;
 mod limits;
 pub mod mcp;
+pub mod operations;
 pub mod shell;
 
 pub use endpoints::{Endpoint, EndpointKind, EndpointMatch, Endpoints};

@@ -6,6 +6,7 @@ use postern_audit::Target;
 use postern_gate::authority::{CallRequest, repeat_fingerprint};
 use postern_gate::refusal::RefusalReason;
 use postern_gate::snapshot::ConfigSnapshot;
+use postern_inspect::operations::general;
 use postern_inspect::{git, shell};
 use postern_policy::{Action, SshKind};
 use postern_types::{CallId, Git, Host, sha256_hex, text};
@@ -117,7 +118,8 @@ impl Request {
         let program = shell::simple_words(&self.command)
             .filter(|_| matches!(self.kind, SshKind::Exec | SshKind::Shell));
         let program = program.as_ref().and_then(|words| words.first()).map(String::as_str);
-        Action::for_ssh(&self.user, self.kind, &self.command, program, &self.git)
+        let operations = [general::ssh(self.kind, &self.git)];
+        Action::for_ssh(&self.user, self.kind, &self.command, program, &self.git, &operations)
     }
 
     pub(crate) fn describe(&self, snapshot: &ConfigSnapshot) -> Result<CallRequest, RefusalReason> {

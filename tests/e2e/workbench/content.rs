@@ -66,7 +66,12 @@ fn graphql_and_mcp_are_judged_by_what_they_ask_for() {
     let credential = json!({ "label": "api", "kind": "bearer" });
     assert_eq!(
         requested[0]["facts"],
-        json!({ "credential": credential, "read_only": true, "graphql": [{ "operation": "query", "fields": ["viewer"] }] })
+        json!({
+            "credential": credential,
+            "operations": [{ "name": "graphql:query", "risk": "read" }],
+            "read_only": true,
+            "graphql": [{ "operation": "query", "fields": ["viewer"] }],
+        })
     );
     assert_eq!(requested[2]["facts"]["masked"], json!(["context.mcp.tool"]));
     assert!(!log.text().contains("private") && !log.text().contains(SECRET));

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use postern_audit::{Facts, Target};
 use postern_inspect::audit_facts;
 use postern_policy::Action;
-use postern_types::{CallId, GrantAccess, Host};
+use postern_types::{CallId, GrantAccess, Host, Risk};
 use postern_vault::{Credential, HostKey, Secrets};
 
 use super::GrantTarget;
@@ -49,6 +49,11 @@ impl CallRequest {
             }
         }
         facts
+    }
+
+    /// Returns the highest risk of anything that the call may do. The call is a read if that is [`Risk::Read`].
+    pub fn risk(&self) -> Risk {
+        self.interpretations.iter().map(Action::risk).max().unwrap_or(Risk::Write)
     }
 
     /// Whether both put the same question to policy and to a person, about the same credential.

@@ -56,6 +56,7 @@ fn call(authority: &mut AuthState, caller: &Arc<Caller>) -> Result<CallContext, 
         read_only: true,
         foreign_credential: false,
         content: None,
+        operation: postern_types::Operation::new("http:GET", postern_types::Risk::Read),
     };
     let request = CallRequest {
         target: Target::Http {
