@@ -3,11 +3,14 @@
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use postern_daemon::CommandError;
 use postern_daemon::control::Proof;
 use postern_types::file;
 use postern_vault::Passphrase;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 use zeroize::Zeroizing;
 
 /// Obtains the passphrase, from `--passphrase-file` if it was given and otherwise from the terminal.
@@ -31,6 +34,28 @@ pub fn ask_secret(prompt: &str) -> Result<Zeroizing<String>, CommandError> {
     rpassword::prompt_password(prompt)
         .map(Zeroizing::new)
         .map_err(|error| CommandError::failed(format!("nothing was entered: {error}")))
+}
+
+/// Does the same as [`ask_secret`] on standard input, but returns an empty answer if no key comes within `timeout`.
+fn ask_secret_within(prompt: &str, timeout: Duration) -> Result<Zeroizing<String>, CommandError> {
+    let saved = tcgetattr(io::stdin()).map_err(CommandError::failed)?;
+    let mut silent = saved.clone();
+    silent.local_modes.remove(LocalModes::ECHO | LocalModes::ICANON);
+    tcsetattr(io::stdin(), OptionalActions::Now, &silent).map_err(CommandError::failed)?;
+    let _ = write!(io::stdout(), "{prompt}").and_then(|()| io::stdout().flush());
+    let answer = if is_input_ready(timeout) {
+        ask_secret("")
+    } else {
+        let _ = writeln!(io::stdout(), "(not given; do not type it now)");
+        Ok(Zeroizing::default())
+    };
+    tcsetattr(io::stdin(), OptionalActions::Now, &saved).map_err(CommandError::failed)?;
+    answer
+}
+
+fn is_input_ready(timeout: Duration) -> bool {
+    let timeout = Timespec::try_from(timeout).unwrap_or_default();
+    poll(&mut [PollFd::new(&io::stdin(), PollFlags::IN)], Some(&timeout)) == Ok(1)
 }
 
 /// Reads a passphrase from a file. The file may be a pipe, as `<(command)` gives.
@@ -70,6 +95,19 @@ impl Presence {
             }
         };
         Ok(self.cached.insert(proof).clone())
+    }
+
+    /// Asks for the passphrase that [`Presence::proof`] will return, where nobody may be there to type it.
+    ///
+    /// It counts as declined if no key comes within `timeout`, or if input for the command is waiting already.
+    pub fn ask_within(&mut self, prompt: &str, timeout: Duration) -> Result<(), CommandError> {
+        let answer = if is_input_ready(Duration::ZERO) {
+            Zeroizing::default()
+        } else {
+            ask_secret_within(prompt, timeout)?
+        };
+        self.cached = Some(Proof { passphrase: Passphrase::new(&answer), from_file: false });
+        Ok(())
     }
 
     /// Returns whether [`Presence::proof`] already has the passphrase.

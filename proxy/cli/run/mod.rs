@@ -10,6 +10,7 @@ mod sandboxed;
 #[cfg(target_os = "macos")]
 mod seatbelted;
 mod settings;
+mod sign_in;
 mod signal_probe;
 mod supervise;
 mod tool_proxies;
@@ -22,10 +23,11 @@ use clap::Args;
 pub use environment::print_environment;
 use postern_daemon::CommandError;
 use postern_daemon::config::Home;
-use postern_daemon::control::{Client, Operation, RefusalCount, Status, VaultState};
+use postern_daemon::control::{Client, Operation, RefusalCount, Status};
 use postern_types::{NamedGrant, text};
 
 use self::announce::Announcement;
+use self::sign_in::{Purposes, sign_in};
 use crate::daemon_client::DaemonClient;
 use crate::output;
 
@@ -40,6 +42,9 @@ pub struct RunArguments {
     /// Do not confine the agent: it can read your files and go around the gate
     #[arg(long)]
     pub unconfined: bool,
+    /// Show no cards in this terminal, and do not ask for the passphrase for that
+    #[arg(long)]
+    pub no_console: bool,
     /// Print what the agent would see and why, and start nothing
     #[arg(long, conflicts_with = "unconfined")]
     pub explain: bool,
@@ -49,15 +54,14 @@ pub struct RunArguments {
 
 pub async fn run(
     mut daemon: DaemonClient,
-    RunArguments { allow, task, unconfined, explain, command }: RunArguments,
+    RunArguments { allow, task, unconfined, no_console, explain, command }: RunArguments,
 ) -> Result<ExitCode, CommandError> {
     if explain {
         return confine::explain(&daemon, &command);
     }
     let status = daemon.start().await?;
-    if status.state == VaultState::Locked {
-        offer_unlock(&mut daemon, !allow.is_empty()).await?;
-    }
+    let purposes = Purposes { console: !unconfined && !no_console, allow: !allow.is_empty() };
+    let _console = sign_in(&mut daemon, &status, purposes).await?;
     daemon.call::<()>(Operation::Announce { task: task.clone() }).await?;
     if !allow.is_empty() {
         daemon.call::<()>(Operation::Allow { grants: allow }).await?;
@@ -93,23 +97,6 @@ pub async fn run(
     // A gateway that hangs must not keep the command's exit status from whoever waits for it.
     let _ = tokio::time::timeout(Duration::from_secs(2), print_refusals(&home)).await;
     Ok(ended.pass_on())
-}
-
-async fn offer_unlock(daemon: &mut DaemonClient, is_needed: bool) -> Result<(), CommandError> {
-    if daemon.presence.is_available() || is_needed {
-        let is_typed = !daemon.presence.has_file();
-        if is_typed && !is_needed {
-            output::note(
-                "the vault is locked; type the passphrase to unlock it, or press Enter to go on without",
-            );
-        }
-        match daemon.call::<()>(Operation::Unlock { accept_rollback: false }).await {
-            Err(_) if is_typed && !is_needed && daemon.presence.was_declined() => {}
-            unlocked => return unlocked,
-        }
-    }
-    output::note("the vault is locked, so calls are refused until `postern unlock`");
-    Ok(())
 }
 
 /// Prints a summary of the refused calls, because some tools, such as pip, show nothing of a refusal.

@@ -9,6 +9,13 @@ fn open_shell(workstation: &Workstation) -> Terminal<'_> {
     terminal
 }
 
+/// Types a command line that starts a run, and opens that run's console.
+#[track_caller]
+fn start_run(terminal: &Terminal, line: &str) {
+    terminal.type_line(line);
+    terminal.type_secret("Passphrase:", PASSPHRASE);
+}
+
 /// Waits for the person's shell to prompt on the last line.
 #[track_caller]
 fn await_prompt(terminal: &Terminal) {
@@ -26,7 +33,7 @@ fn ctrl_c_arrives_once_ctrl_z_stops_the_job_and_the_settings_come_back() {
                      print('on', os.ttyname(0))\nprint('got', input())\nos.system('stty raw -echo')";
         workstation.write("project/child.py", child);
         let terminal = open_shell(&workstation);
-        terminal.type_line("stty -g >before; postern run -- python3 child.py");
+        start_run(&terminal, "stty -g >before; postern run -- python3 child.py");
         terminal.shows("on /dev/pts/0");
         terminal.press("C-c");
         terminal.shows("<interrupt>");
@@ -47,7 +54,8 @@ fn the_size_follows_the_persons_terminal() {
     isolated(|| {
         let workstation = Workstation::new();
         let terminal = open_shell(&workstation);
-        terminal.type_line(
+        start_run(
+            &terminal,
             "postern run -- bash -c 'trap \"stty size\" WINCH; stty size; while sleep 0.05; do :; done'",
         );
         terminal.shows("30 100");
@@ -61,7 +69,8 @@ fn an_interactive_shell_inside_has_job_control_and_leaves_the_persons_alone() {
     isolated(|| {
         let workstation = Workstation::new();
         let terminal = open_shell(&workstation);
-        terminal.type_line(
+        start_run(
+            &terminal,
             "postern run -- sh -c 'bash -ic true; echo after $((6*7)); PS1=inner\\> exec bash --norc'",
         );
         terminal.shows("after 42\ninner>");
@@ -168,7 +177,7 @@ fn all_output_arrives_and_closing_the_terminal_ends_the_run() {
     isolated(|| {
         let workstation = Workstation::new();
         let terminal = open_shell(&workstation);
-        terminal.type_line("postern run -- seq 100000; postern run -- sleep 600");
+        start_run(&terminal, "postern run -- seq 100000; postern run --no-console -- sleep 600");
         terminal.shows("99999\n100000\n");
         until("the command", || workstation.outside("pgrep -fx 'sleep 600'").code == 0);
         drop(terminal);

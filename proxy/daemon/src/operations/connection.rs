@@ -49,12 +49,28 @@ enum Transport {
 pub(crate) struct SignIn {
     epoch: u64,
     opened_with: Method,
-    _counted: OpenConsole,
+    scope: ConsoleScope,
+}
+
+/// What a console may see and answer.
+pub(super) enum ConsoleScope {
+    /// Every card, and all that a console may read.
+    Everything { _counted: OpenConsole },
+    /// Only the cards of the processes below this `postern run`.
+    Run(ProcessKey),
 }
 
 impl SignIn {
-    pub(super) fn new(counted: OpenConsole, epoch: u64, opened_with: Method) -> Self {
-        Self { epoch, opened_with, _counted: counted }
+    pub(super) fn new(scope: ConsoleScope, epoch: u64, opened_with: Method) -> Self {
+        Self { epoch, opened_with, scope }
+    }
+
+    /// Returns the run to whose cards this console is limited, if it is.
+    pub(super) fn run(&self) -> Option<ProcessKey> {
+        match self.scope {
+            ConsoleScope::Everything { .. } => None,
+            ConsoleScope::Run(run) => Some(run),
+        }
     }
 
     pub fn epoch(&self) -> u64 {

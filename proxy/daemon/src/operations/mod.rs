@@ -77,6 +77,7 @@ impl Connection {
             Operation::CheckPassphrase => json(self.verify_presence(requester).await.map(drop)?),
             Operation::Enrol { label, made } => json(self.enrol(requester, label, made).await?),
             Operation::OpenConsole => json(self.open_console(requester).await?),
+            Operation::OpenRunConsole => json(self.open_run_console(requester).await?),
             Operation::Allow { grants } => json(self.allow(requester, &grants).await?),
             Operation::CommandFailures => {
                 self.on_vault(requester, |vault, presence| vault.command_failures(&presence)).await

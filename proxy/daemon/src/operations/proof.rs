@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use postern_audit::{Passkey, PresenceEvidence};
+use postern_audit::{Method, Passkey, PresenceEvidence};
 use postern_gate::CommandError;
 use serde_json::Value;
 
-use super::connection::{Connection, SignIn};
+use super::connection::{Connection, ConsoleScope, SignIn};
 use crate::approval::statement_for;
 use crate::presence::{Requester, VerifiedPresence};
 use crate::protocol::{Operation, Signed};
@@ -28,7 +28,9 @@ impl Connection {
         requester: Requester,
         work: impl FnOnce(&Services, VerifiedPresence) -> Result<T, CommandError> + Send + 'static,
     ) -> Result<T, CommandError> {
-        let Some(sign_in) = self.current_sign_in() else { return self.with_presence(requester, work).await };
+        let Some(sign_in) = self.unlimited_sign_in() else {
+            return self.with_presence(requester, work).await;
+        };
         let presence = VerifiedPresence::of_console(sign_in.click_evidence());
         self.services.blocking(move |services| work(services, presence)).await
     }
@@ -42,16 +44,32 @@ impl Connection {
 
     pub(super) async fn open_console(&mut self, requester: Requester) -> Result<(), CommandError> {
         let method = self.verify_presence(requester).await?.method;
+        self.start_sign_in(ConsoleScope::Everything { _counted: self.services.open_consoles.open() }, method)
+    }
+
+    pub(super) async fn open_run_console(&mut self, requester: Requester) -> Result<(), CommandError> {
+        let method = self.verify_presence(requester).await?.method;
+        self.start_sign_in(ConsoleScope::Run(self.peer), method)
+    }
+
+    fn start_sign_in(&mut self, scope: ConsoleScope, method: Method) -> Result<(), CommandError> {
         let epoch = self.with_authority(|authority| authority.epoch())?;
-        self.sign_in = Some(Arc::new(SignIn::new(self.services.open_consoles.open(), epoch, method)));
+        self.sign_in = Some(Arc::new(SignIn::new(scope, epoch, method)));
         Ok(())
     }
 
-    /// Returns this connection's sign-in. One from an earlier epoch is dropped instead.
+    /// Returns this connection's sign-in, unless that is limited to the cards of one run.
+    pub(super) fn unlimited_sign_in(&mut self) -> Option<Arc<SignIn>> {
+        self.current_sign_in().filter(|sign_in| sign_in.run().is_none())
+    }
+
+    /// Returns this connection's sign-in. One from an earlier epoch is dropped instead, unless it is a run's. That
+    /// one stays, so that the run is told of the lock and is never shown the cards of others.
     pub(super) fn current_sign_in(&mut self) -> Option<Arc<SignIn>> {
         let epoch = self.with_authority(|authority| authority.epoch()).ok();
-        self.sign_in.take_if(|sign_in| Some(sign_in.epoch()) != epoch);
-        self.sign_in.clone()
+        let is_current = |sign_in: &Arc<SignIn>| Some(sign_in.epoch()) == epoch;
+        self.sign_in.take_if(|sign_in| !is_current(sign_in) && sign_in.run().is_none());
+        self.sign_in.clone().filter(is_current)
     }
 
     /// Returns the challenge that a passkey must sign to prove presence for `operation`.

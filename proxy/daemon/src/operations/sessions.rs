@@ -29,7 +29,7 @@ impl Connection {
             self.verify_presence(requester).await?;
         }
         // The cards are taken before the sign-in is checked, so that it cannot be given those of a later epoch.
-        let mut cards = self.with_authority(|authority| authority.cards()).unwrap_or_default();
+        let mut cards = self.cards_in_scope();
         let was_signed_in = self.sign_in.is_some();
         let is_signed_in = self.current_sign_in().is_some();
         if was_signed_in && !is_signed_in {
@@ -43,12 +43,27 @@ impl Connection {
         Ok(cards)
     }
 
+    /// Returns every card, or only those of its own run if this is the console of one.
+    fn cards_in_scope(&self) -> Vec<Card> {
+        let cards = self.with_authority(|authority| match self.sign_in().and_then(|sign_in| sign_in.run()) {
+            Some(run) => authority.cards_below(run),
+            None => authority.cards(),
+        });
+        cards.unwrap_or_default()
+    }
+
     pub(super) async fn answer(
         &mut self,
         requester: Requester,
         given: CardAnswer,
     ) -> Result<Card, CommandError> {
-        let click = self.current_sign_in().map(|sign_in| sign_in.click_evidence());
+        let sign_in = self.current_sign_in();
+        if sign_in.as_ref().is_some_and(|sign_in| sign_in.run().is_some())
+            && !self.cards_in_scope().iter().any(|card| card.approval_id == given.approval_id)
+        {
+            return Err(CommandError::refused("that card is not waiting in this run"));
+        }
+        let click = sign_in.map(|sign_in| sign_in.click_evidence());
         if click.is_some() {
             self.with_authority(AuthState::record_user_activity)?;
         }

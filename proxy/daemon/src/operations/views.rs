@@ -126,7 +126,7 @@ impl Connection {
         let (cards, sessions, ended) = self.with_authority(|authority| {
             (authority.cards(), authority.session_views(), authority.ended_sessions(MAX_ENDED_SESSIONS))
         })?;
-        self.current_sign_in().ok_or_else(CommandError::locked)?;
+        self.unlimited_sign_in().ok_or_else(CommandError::locked)?;
         let sessions = sessions.iter().map(|session| {
             json!({
                 "session_id": session.session_id,

@@ -77,6 +77,8 @@ pub enum Operation {
     EditCredential(CredentialEdit),
     /// Lets this connection approve by click, until the next lock.
     OpenConsole,
+    /// Does the same for the cards of the processes below the asking one, and lets it read nothing else.
+    OpenRunConsole,
     /// Returns the address of the browser's console, which is started if need be.
     ServeConsole,
     /// Streams the cards and sessions to an open console, each time that they change.
@@ -170,6 +172,7 @@ impl Operation {
             Self::Apply { .. } => "put the settings and policies on disk in force".into(),
             Self::EditCredential(edit) => edit.describe(),
             Self::OpenConsole => "open a console that approves by click".into(),
+            Self::OpenRunConsole => "answer the cards of the agent that is being started".into(),
             Self::Allow { grants } => {
                 let names: Vec<_> = grants.iter().map(NamedGrant::describe).collect();
                 format!("allow {} for the agent that is being started", names.join(", "))
@@ -212,6 +215,7 @@ impl Operation {
             Self::Sessions => "sessions",
             Self::Revoke { .. } => "revoke",
             Self::Announce { .. } | Self::Started { .. } | Self::Attach { .. } | Self::Refusals => "run",
+            Self::OpenRunConsole => "run",
             Self::Allow { .. } => "run --allow",
             Self::Log { .. } => "audit log",
             Self::Trace { .. } => "audit trace",

@@ -18,6 +18,8 @@ pub(crate) struct Root {
     pub rooted_by: RootedBy,
     /// The nearest `postern run` above it.
     pub run: Option<ProcessKey>,
+    /// That run, followed by its ancestors, which include any run that it is nested in.
+    pub run_lineage: Vec<ProcessKey>,
     /// Whether the gateway has found that the gate is this process's only way out.
     pub confined: bool,
     /// The arguments and the script are the process's own claims, and prove nothing.
@@ -68,17 +70,18 @@ impl Caller {
             (None, Some(command)) => (find_command(chain, command)?, RootedBy::Run),
             (None, None) => (caller.clone(), RootedBy::Caller),
         };
+        let lineage: Vec<_> = chain.iter().map(|process| process.instance.key).collect();
         let root = Root {
             instance: root.instance,
             process: postern_os::identify(&root)?,
             rooted_by,
             run,
+            run_lineage: lineage.iter().copied().skip_while(|process| Some(*process) != run).collect(),
             confined: sandbox.is_some_and(Sandbox::is_confined)
                 || is_confined_by_seatbelt(attribution, root.instance.key, chain),
             script: agents::script(&root).map(str::to_owned),
             arguments: root.arguments,
         };
-        let lineage: Vec<_> = chain.iter().map(|process| process.instance.key).collect();
         let is_adopted = command.is_some_and(|command| !lineage.contains(&command));
         Ok(Self {
             instance: caller.instance,

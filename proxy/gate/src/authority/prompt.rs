@@ -291,6 +291,15 @@ impl AuthState {
         self.prompts.iter().map(|prompt| self.current_card(prompt)).collect()
     }
 
+    /// Returns the cards of the sessions below `run`, including those of the runs that are nested in it.
+    pub fn cards_below(&self, run: ProcessKey) -> Vec<Card> {
+        let is_below = |prompt: &&Prompt| {
+            let session = self.sessions.get(&prompt.approval.session_id);
+            session.is_some_and(|session| session.root.run_lineage.contains(&run))
+        };
+        self.prompts.iter().filter(is_below).map(|prompt| self.current_card(prompt)).collect()
+    }
+
     pub(super) fn current_card(&self, prompt: &Prompt) -> Card {
         let mut card = prompt.stable_card();
         card.expires_in_seconds = prompt.deadline.saturating_sub(self.now.elapsed).as_secs();

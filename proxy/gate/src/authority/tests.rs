@@ -40,6 +40,7 @@ fn caller(pid: u32, start_time: u64) -> Arc<Caller> {
         rooted_by: RootedBy::Caller,
         confined: false,
         run: None,
+        run_lineage: Vec::new(),
         arguments: Vec::new(),
         script: None,
     };
