@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use postern_audit::{Approval, Event, PresenceEvidence, PromptReason, Scope};
 use postern_policy::RequiredApproval;
-use postern_types::{ApprovalId, CallId, GrantAccess, SessionId, text};
+use postern_types::{ApprovalId, CallId, ProcessKey, GrantAccess, SessionId, text};
 
 use super::allowances::Allowance;
 use super::call::CallContext;
