@@ -32,11 +32,11 @@ fn on_debian_the_vaults_ca_is_trusted_when_asked_and_any_older_one_can_be_remove
             -out /usr/local/share/ca-certificates/company.crt
         update-ca-certificates
         cp /etc/ssl/certs/ca-certificates.crt before
-        person run -- true
+        person run --unconfined -- true
         fetch() { curl -sS --proxy "$(postern env --json | grep -o 'http://127[0-9.:]*' | head -1)" https://postern.internal/calls; }
         fetch 2>untrusted || true
         postern ca trust 2>unproved || true
-        person run -- postern ca trust --passphrase-file passphrase 2>by-agent || true
+        person run --unconfined -- postern ca trust --passphrase-file passphrase 2>by-agent || true
         cmp before /etc/ssl/certs/ca-certificates.crt
 
         cp home/ca.pem real.pem
@@ -49,7 +49,7 @@ fn on_debian_the_vaults_ca_is_trusted_when_asked_and_any_older_one_can_be_remove
         postern ca rotate 2>unproved-rotation || true
         person ca rotate 2>rotated
         fetch 2>stale || true
-        postern run -- curl -sS https://postern.internal/calls >restarted
+        postern run --unconfined -- curl -sS https://postern.internal/calls >restarted
         person ca trust 2>second
         fetch
         person audit log --json >log
@@ -134,7 +134,8 @@ fn all_bytes(path: &Path) -> Vec<u8> {
 fn the_cas_key_is_nowhere_on_disk_in_the_clear() {
     let postern = Postern::unborn("");
     let used = "export TMPDIR=$PWD; postern init --passphrase-file passphrase && \
-                postern run --passphrase-file passphrase -- curl -sS https://postern.internal/calls && postern lock";
+                postern run --unconfined --passphrase-file passphrase -- curl -sS https://postern.internal/calls && \
+                postern lock";
     postern.sh(used).ok();
     let sealed = SealedVault::read(&postern.path("home/vault.json")).unwrap();
     let vault = Vault::open(sealed, UnlockKey::Passphrase(&Passphrase::new(PASSPHRASE))).unwrap();
