@@ -75,7 +75,10 @@ pub(super) async fn connect(home: &Home) -> Result<Option<UnixStream>, CommandEr
             _ => tokio::time::sleep(RETRY_INTERVAL).await,
         }
     }
-    // A sandbox hides the home and its lock, and has a socket of its own that leads to the gateway.
+    if home.vault().exists() {
+        return Ok(None);
+    }
+    // A sandbox hides the vault and the home's lock, and has a socket of its own that leads to the gateway.
     Ok(try_connect(home, None).ok())
 }
 
