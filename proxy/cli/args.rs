@@ -113,10 +113,10 @@ pub enum Command {
         /// The name that was typed, for the log
         alias: Option<String>,
     },
-    /// Run OpenSSH's `ssh` so that it talks only to the gateway; the wrappers of `postern run` call this
+    /// Run one of OpenSSH's clients so that it talks only to the gateway; the wrappers of `postern run` call this
     #[command(hide = true)]
     SshClient {
-        program: PathBuf,
+        program: String,
         #[arg(last = true)]
         arguments: Vec<OsString>,
     },

@@ -13,7 +13,7 @@ use postern_daemon::config::Home;
 use postern_daemon::ssh::{ClientOptions, keys};
 use postern_types::file;
 
-use super::wrappers::real_client;
+use super::wrappers::{real_client, ssh_wrapper};
 use super::{for_ssh, options};
 
 /// Carries the client's options from the wrapper, which sees the command line, to the ProxyCommand, which does not.
@@ -116,21 +116,36 @@ pub(super) fn client_options_for(home: &Home, alias: &str) -> Result<ClientOptio
     }
 }
 
-/// Becomes `ssh`, and so returns only if that fails.
-pub fn client(home: &Home, ssh: &Path, arguments: Vec<OsString>) -> Result<(), CommandError> {
-    let mut command = Command::new(ssh);
-    if is_in_nested_sandbox_without_sockets(home) {
-        let error = command.args(arguments).exec();
-        return Err(CommandError::failed(format!("cannot run {}: {error}", ssh.display())));
+/// Becomes the real `ssh`, `scp` or `sftp`, and so returns only if that fails.
+pub fn client(home: &Home, name: &str, arguments: Vec<OsString>) -> Result<(), CommandError> {
+    let program =
+        real_client(home, name).ok_or_else(|| CommandError::failed(format!("{name} is not installed")))?;
+    let mut command = Command::new(&program);
+    if name != "ssh" {
+        // These start `ssh` by its full path.
+        command.arg("-S").arg(ssh_wrapper(home)).args(arguments);
+    } else if is_in_nested_sandbox_without_sockets(home) {
+        command.args(arguments);
+    } else {
+        add_gate_arguments(&mut command, home, &program, &arguments)?;
     }
+    Err(CommandError::failed(format!("cannot run {}: {}", program.display(), command.exec())))
+}
+
+fn add_gate_arguments(
+    command: &mut Command,
+    home: &Home,
+    ssh: &Path,
+    arguments: &[OsString],
+) -> Result<(), CommandError> {
     command.env(
         OPTIONS_VARIABLE,
-        serde_json::to_string(&read_client_options(home, ssh, &arguments)?).map_err(CommandError::failed)?,
+        serde_json::to_string(&read_client_options(home, ssh, arguments)?).map_err(CommandError::failed)?,
     );
     // Coming first on the command line, these win over any later `-o` and any file of settings.
     command.args(options(home)?.into_iter().map(|(name, value)| format!("-o{name} {value}")));
-    let error = command.arg("-F").arg(own_settings(home)).args(Arguments::read(&arguments).kept).exec();
-    Err(CommandError::failed(format!("cannot run {}: {error}", ssh.display())))
+    command.arg("-F").arg(own_settings(home)).args(Arguments::read(arguments).kept);
+    Ok(())
 }
 
 /// Claude Code's own sandbox forbids Unix sockets, and so the way to the gateway's. Within Postern's sandbox, where

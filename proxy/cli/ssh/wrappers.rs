@@ -28,11 +28,21 @@ fn search_path(home: &Home) -> Vec<PathBuf> {
     std::env::split_paths(&path).filter(|folder| *folder != wrappers(home)).collect()
 }
 
+/// Finds the program that a wrapper stands in for. The wrappers store no path, since all runs share them, and one
+/// project's `PATH` may lead to a program that its agent wrote.
 pub(super) fn real_client(home: &Home, name: &str) -> Option<PathBuf> {
-    search_path(home)
-        .into_iter()
-        .map(|folder| folder.join(name))
-        .find(|path| path.is_absolute() && path.is_file())
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let mut folders: Vec<_> =
+        std::env::split_paths(&path).chain(["/usr/bin".into(), "/bin".into()]).collect();
+    // A program that comes before the wrappers may be what called them.
+    if let Some(own) = folders.iter().rposition(|folder| *folder == wrappers(home)) {
+        folders.drain(..=own);
+    }
+    folders.into_iter().map(|folder| folder.join(name)).find(|path| path.is_absolute() && path.is_file())
+}
+
+pub(super) fn ssh_wrapper(home: &Home) -> PathBuf {
+    wrappers(home).join("ssh")
 }
 
 fn write_script(folder: &Path, name: &str, body: &str) -> Result<PathBuf, CommandError> {
@@ -59,21 +69,18 @@ fn redirected(variable: &str, ours: &str) -> Option<String> {
     Some(if Path::new(program).ends_with("ssh") { format!("{ours}{rest}") } else { command })
 }
 
-/// Writes wrappers for the SSH clients that are installed, and returns the variables that lead to them.
+/// Writes wrappers for the SSH clients, if `ssh` is installed, and returns the variables that lead to them.
 pub fn wrap_clients(home: &Home, git_parameters: &str) -> Result<Vec<(String, String)>, CommandError> {
-    let (folder, Some(real)) = (wrappers(home), real_client(home, "ssh")) else { return Ok(Vec::new()) };
-    let ssh = write_script(
-        &folder,
-        "ssh",
-        &format!("exec {} ssh-client {} -- \"$@\"", postern(home)?, for_shell(real)?),
-    )?;
-    let quoted = for_shell(&ssh)?;
-    write_settings(home)?;
-    // These start `ssh` by its full path.
-    for (name, real) in ["scp", "sftp"].into_iter().filter_map(|name| Some((name, real_client(home, name)?)))
-    {
-        write_script(&folder, name, &format!("exec {} -S {quoted} \"$@\"", for_shell(real)?))?;
+    if real_client(home, "ssh").is_none() {
+        return Ok(Vec::new());
     }
+    let folder = wrappers(home);
+    for name in ["ssh", "scp", "sftp"] {
+        write_script(&folder, name, &format!("exec {} ssh-client {name} -- \"$@\"", postern(home)?))?;
+    }
+    write_settings(home)?;
+    let ssh = ssh_wrapper(home);
+    let quoted = for_shell(&ssh)?;
     // git goes by the name to tell which options a command takes.
     let for_git = write_script(
         &home.ssh().join("git"),
