@@ -89,6 +89,7 @@ pub(crate) struct Secrets {
     pub words: Vec<String>,
     pub word_endings: Vec<String>,
     pub names: Vec<String>,
+    pub exceptions_to_names: Vec<String>,
     pub harmless_names: Vec<String>,
     pub value_prefixes: Vec<String>,
 }

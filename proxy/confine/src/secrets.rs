@@ -31,9 +31,9 @@ fn is_secret_name(name: &str) -> bool {
         SECRETS.words.iter().any(|known| known == word)
             || SECRETS.word_endings.iter().any(|ending| word.ends_with(ending))
     };
-    SECRETS.names.iter().any(|pattern| matches(pattern, &name))
-        || (name.split(['_', '-', '.']).any(is_secret_word)
-            && !SECRETS.harmless_names.iter().any(|pattern| matches(pattern, &name)))
+    let is_among = |patterns: &[String]| patterns.iter().any(|pattern| matches(pattern, &name));
+    (is_among(&SECRETS.names) && !is_among(&SECRETS.exceptions_to_names))
+        || (name.split(['_', '-', '.']).any(is_secret_word) && !is_among(&SECRETS.harmless_names))
 }
 
 /// Switches and the paths of files are not secrets, whatever their names.
@@ -60,14 +60,16 @@ fn contains_secret(value: &str) -> bool {
     is_header || value.contains("PRIVATE KEY") || has_password(value) || words.any(is_token)
 }
 
-/// Looks for `scheme://user:password@host`, and for the `password=` of connection strings.
+/// Looks for `scheme://user:password@host`, for `scheme://token@host`, and for the `password=` of connection strings.
 fn has_password(value: &str) -> bool {
     let is_literal =
         |password: &str| !password.is_empty() && !password.starts_with('$') && !is_placeholder(password);
     let in_url = value.split("://").skip(1).any(|rest| {
         let authority = rest.split(['/', ' ']).next().unwrap_or_default();
-        let user = authority.rsplit_once('@').and_then(|(user, _host)| user.split_once(':'));
-        user.is_some_and(|(_name, password)| is_literal(password))
+        let Some((user, _host)) = authority.rsplit_once('@') else { return false };
+        let (name, password) = user.split_once(':').unwrap_or((user, ""));
+        let is_token = name.len() >= 20 && name.contains(|c: char| c.is_ascii_digit()) && !name.contains('%');
+        is_literal(password) || (is_token && is_literal(name))
     });
     let mut parameters = value.split([';', '&', '?', ' ']).filter_map(|parameter| parameter.split_once('='));
     in_url
@@ -86,12 +88,8 @@ pub fn filter_settings(text: &str) -> String {
         if is_section {
             is_in_aliases = line.trim().eq_ignore_ascii_case("[alias]");
         }
-        let (name, value) = line.split_once(": ").or_else(|| line.split_once('=')).unwrap_or(("", line));
-        // npm writes `//registry/:_authToken`.
-        let name = name.rsplit([':', '#', ';']).next().unwrap_or_default().trim();
-        let value = value.trim().trim_matches(['"', '\'']);
         // A git alias may be called `pw` or `key`.
-        let is_named_secret = !is_in_aliases && !value.starts_with("${") && is_secret(name, value);
+        let is_named_secret = !is_in_aliases && sets_secret(line);
         if is_named_secret || ((is_section || is_in_aliases) && contains_secret(line)) {
             // The section's settings must not join the one before it.
             if is_section {
@@ -103,6 +101,19 @@ pub fn filter_settings(text: &str) -> String {
         }
     }
     filtered
+}
+
+/// Whether a line of INI, YAML, TOML or Yarn's format sets a secret, directly or within a TOML table.
+fn sets_secret(line: &str) -> bool {
+    let sets_one = |setting: &str| {
+        let pair = [": ", "=", "\" \""].into_iter().find_map(|separator| setting.split_once(separator));
+        let (name, value) = pair.unwrap_or(("", setting));
+        // npm writes `//registry/:_authToken`.
+        let name = name.rsplit([':', '#', ';']).next().unwrap_or_default().trim();
+        let value = value.trim().trim_matches(['"', '\'']);
+        !value.starts_with("${") && is_secret(name, value)
+    };
+    sets_one(line) || line.split_once("= {").is_some_and(|(_, table)| table.split(',').any(sets_one))
 }
 
 /// Returns a shell script in which each assignment of a literal secret keeps the variable's inherited value,
@@ -178,6 +189,8 @@ mod tests {
             ("CONNECTION", "Server=db;Password=hunter2"),
             ("INNOCENT", "Bearer ghp_0123456789abcdefghij"),
             ("HEADERS", "AUTHORIZATION: basic dXNlcjpodW50ZXIy"),
+            ("BUNDLE_GEMS__CONTRIBSYS__COM", "abc:def"),
+            ("INDEX", "https://0123456789abcdef0123@pypi.test/simple"),
             ("PEM", "-----BEGIN EC PRIVATE KEY-----"),
         ] {
             assert!(is_secret(name, value), "{name}");
@@ -195,6 +208,7 @@ mod tests {
             ("TOKENIZERS_PARALLELISM", "false"),
             ("GOOGLE_APPLICATION_CREDENTIALS", "/"),
             ("DATABASE_URL", "postgres://app@db:5432/app"),
+            ("BUNDLE_BUILD__PG", "--with-pg-config=pg_config"),
             ("GH_TOKEN", "ghp_POSTERNABCDEFGH234567ABCDEFGH234567A"),
             ("API_TOKEN", "postern_placeholder_0123456789abcdef0123"),
         ] {
@@ -211,6 +225,17 @@ mod tests {
             filter_settings(&format!("{kept}{secret}")),
             format!("{kept}{}", "# Postern removed a secret here.\n".repeat(4))
         );
+    }
+
+    #[test]
+    fn the_settings_of_bundler_yarn_and_bun_lose_their_secrets() {
+        for line in [
+            r#"BUNDLE_GEMS__EXAMPLE__COM: "abc:def""#,
+            r#""//npm.test/:_authToken" "abc""#,
+            r#""@acme" = { url = "https://npm.test/", token = "abc" }"#,
+        ] {
+            assert_eq!(filter_settings(line), "# Postern removed a secret here.\n", "{line}");
+        }
     }
 
     #[test]
