@@ -42,7 +42,12 @@ pub fn json_text(json: &str) {
 
 /// Prints a remark to standard error.
 pub fn note(text: impl Display) {
-    let _ = writeln!(std::io::stderr(), "postern: {}", printable_lines(&text.to_string()));
+    let _ = try_note(text);
+}
+
+/// As [`note`], but fails if nobody can read the remark, as when the terminal has been closed.
+pub fn try_note(text: impl Display) -> std::io::Result<()> {
+    writeln!(std::io::stderr(), "postern: {}", printable_lines(&text.to_string()))
 }
 
 /// Prints rows in aligned columns.

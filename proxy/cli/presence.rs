@@ -1,7 +1,7 @@
 //! Prompts for the passphrase, for a secret, or for a confirmation.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -16,6 +16,8 @@ use zeroize::Zeroizing;
 /// Obtains the passphrase, from `--passphrase-file` if it was given and otherwise from the terminal.
 pub struct Presence {
     file: Option<PathBuf>,
+    /// Where that file is stored. A passphrase that comes through a pipe is stored nowhere.
+    stored_file: Option<PathBuf>,
     /// The proof is kept so that a command which needs it twice asks only once.
     cached: Option<Proof>,
 }
@@ -69,11 +71,13 @@ pub fn read_secret_file(path: &Path) -> Result<Zeroizing<String>, CommandError> 
 
 impl Presence {
     pub fn new(file: Option<PathBuf>) -> Self {
-        Self { file, cached: None }
+        let stored_file =
+            file.as_ref().and_then(|file| file.canonicalize().ok()).filter(|file| file.is_file());
+        Self { file, stored_file, cached: None }
     }
 
-    pub fn file(&self) -> Option<&Path> {
-        self.file.as_deref()
+    pub fn stored_file(&self) -> Option<&Path> {
+        self.stored_file.as_deref()
     }
 
     pub fn has_file(&self) -> bool {
@@ -123,6 +127,18 @@ impl Presence {
     /// Drops the passphrase. A command that keeps running should not hold it.
     pub fn forget(&mut self) {
         self.cached = None;
+    }
+
+    /// Replaces the standard input with an empty one if it is the passphrase file, which a child could read again.
+    pub fn withhold_from_input(&self) -> io::Result<()> {
+        let Some(file) = self.file.as_ref().and_then(|path| rustix::fs::stat(path).ok()) else {
+            return Ok(());
+        };
+        let input = rustix::fs::fstat(io::stdin())?;
+        if (input.st_dev, input.st_ino) == (file.st_dev, file.st_ino) && !io::stdin().is_terminal() {
+            rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+        }
+        Ok(())
     }
 
     /// Asks a yes-or-no question. With a passphrase file nothing is asked, and the answer is yes.

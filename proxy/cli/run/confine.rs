@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::ffi::OsString;
 use std::net::SocketAddr;
+use std::path::Path;
 use std::pin::Pin;
 use std::process::{Command, ExitCode};
 
@@ -44,10 +45,7 @@ pub(super) fn agent_environment(
 fn plan(daemon: &DaemonClient, settings: &Settings, command: &[OsString]) -> Result<Plan, CommandError> {
     let home = &daemon.home;
     let mut hidden = vec![home.config.clone(), home.state.clone()];
-    // A passphrase that came through a pipe is gone already.
-    hidden.extend(
-        daemon.presence.file().and_then(|file| file.canonicalize().ok()).filter(|file| file.is_file()),
-    );
+    hidden.extend(daemon.presence.stored_file().map(Path::to_owned));
     let mut shown = vec![home.ca_certificate(), home.ca_bundle(), known_hosts_path(home), program::path()?];
     shown.push(home.java_trust_store());
     shown.extend(["bin", "git", "config"].map(|name| home.ssh().join(name)));
@@ -101,21 +99,25 @@ impl Child {
         daemon: &mut DaemonClient,
         settings: &Settings,
         command: &[OsString],
-        environment: &Environment,
+        environment: &mut Environment,
         proxy: SocketAddr,
     ) -> Result<Self, CommandError> {
         let namespaces = postern_confine::Namespaces::create().map_err(CommandError::failed)?;
         let plan = plan(daemon, settings, command)?;
+        plan.adapt(environment);
         let control_socket = &daemon.home.state.join("control.sock");
         let launch = postern_confine::Launch { plan: &plan, command, environment, proxy, control_socket };
         let (sandbox, git, signal_probe) = std::thread::scope(|scope| {
             // Building the sandbox is mostly waiting for its init.
-            let others =
-                scope.spawn(|| (plan.snapshot_git(), GroupSignalProbe::start(&supervise::PASSED_ON)));
+            let others = scope.spawn(|| (plan.watch_git(), GroupSignalProbe::start(&supervise::PASSED_ON)));
             let sandbox =
                 postern_confine::Sandbox::start(namespaces, &launch).map_err(CommandError::failed)?;
             let (git, signal_probe) = others.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            Ok::<_, CommandError>((sandbox, git, signal_probe.map_err(CommandError::failed)?))
+            Ok::<_, CommandError>((
+                sandbox,
+                git.map_err(CommandError::failed)?,
+                signal_probe.map_err(CommandError::failed)?,
+            ))
         })?;
         for warning in plan.warnings().iter().chain(sandbox.warnings()) {
             output::note(warning);
@@ -128,10 +130,11 @@ impl Child {
         daemon: &mut DaemonClient,
         settings: &Settings,
         command: &[OsString],
-        environment: &Environment,
+        environment: &mut Environment,
         _proxy: SocketAddr,
     ) -> Result<Self, CommandError> {
         let plan = plan(daemon, settings, command)?;
+        plan.adapt(environment);
         Ok(Self::Confined(Box::new(Sandboxed::start(daemon, plan, command, environment).await?)))
     }
 

@@ -67,6 +67,7 @@ pub async fn run(
         daemon.call::<()>(Operation::Allow { grants: allow }).await?;
     }
     daemon.presence.forget();
+    daemon.presence.withhold_from_input().map_err(CommandError::failed)?;
     // Asked again, since the placeholders' names are authenticated only by an unlock.
     let status: Status = daemon.call(Operation::Status).await?;
     output::note(match status.consoles {
@@ -85,7 +86,8 @@ pub async fn run(
         confine::Child::spawn_unconfined(&command, &environment)?
     } else {
         environment.remove_desktop(&settings);
-        confine::Child::spawn_confined(&mut daemon, &settings, &command, &environment, status.proxy).await?
+        confine::Child::spawn_confined(&mut daemon, &settings, &command, &mut environment, status.proxy)
+            .await?
     };
 
     let home = daemon.home.clone();

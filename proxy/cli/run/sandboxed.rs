@@ -2,7 +2,7 @@
 
 use std::io;
 
-use postern_confine::{Exit, GitSnapshot, Plan, Sandbox};
+use postern_confine::{Exit, GitWatch, Plan, Sandbox};
 use postern_daemon::CommandError;
 
 use super::network::SandboxNetwork;
@@ -13,7 +13,7 @@ use crate::output;
 pub(super) struct Sandboxed {
     sandbox: Sandbox,
     plan: Plan,
-    git: GitSnapshot,
+    git: GitWatch,
     signal_probe: GroupSignalProbe,
     network: Option<SandboxNetwork>,
 }
@@ -23,7 +23,7 @@ impl Sandboxed {
     pub fn release(
         mut sandbox: Sandbox,
         plan: Plan,
-        git: GitSnapshot,
+        git: GitWatch,
         signal_probe: GroupSignalProbe,
     ) -> Result<Self, CommandError> {
         let network = Some(SandboxNetwork::take_from(&mut sandbox)?);
@@ -42,12 +42,10 @@ impl Sandboxed {
     pub fn wait(mut self) -> io::Result<Ended> {
         // Without an answer, a signal goes to the command alone.
         let exit = self.sandbox.wait(|| self.signal_probe.seen().unwrap_or_default());
-        if let Some(notice) = self.sandbox.finish(&self.plan) {
+        for notice in self.sandbox.finish(&self.plan) {
             output::note(notice);
         }
-        if let Some(notice) = self.git.notice() {
-            output::note(notice);
-        }
+        self.git.report(|notice| output::try_note(notice));
         Ok(match exit? {
             Exit::Status(code) => Ended::Status(code),
             Exit::Signal(signal) => Ended::Signal(signal),

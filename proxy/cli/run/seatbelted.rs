@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::Stdio;
 
-use postern_confine::{Environment, GitSnapshot, Plan, Probe, Protected, Seatbelt, Surroundings};
+use postern_confine::{Environment, GitWatch, Plan, Probe, Protected, Seatbelt, Surroundings};
 use postern_daemon::CommandError;
 use postern_daemon::config::Home;
 
@@ -17,7 +17,7 @@ use crate::{barriers, console, output};
 
 pub(super) struct Sandboxed {
     child: Child,
-    git: GitSnapshot,
+    git: GitWatch,
     _seatbelt: Seatbelt,
 }
 
@@ -41,7 +41,7 @@ impl Sandboxed {
         for warning in seatbelt.plan().warnings() {
             output::note(warning);
         }
-        let git = seatbelt.plan().snapshot_git();
+        let git = seatbelt.plan().watch_git().map_err(CommandError::failed)?;
         let child = Child::spawn(&mut seatbelt.command(command)).map_err(CommandError::failed)?;
         Ok(Self { child, git, _seatbelt: seatbelt })
     }
@@ -52,9 +52,7 @@ impl Sandboxed {
 
     pub fn wait(self) -> io::Result<Ended> {
         let ended = self.child.wait();
-        if let Some(notice) = self.git.notice() {
-            output::note(notice);
-        }
+        self.git.report(|notice| output::try_note(notice));
         ended
     }
 }

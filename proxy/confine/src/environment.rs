@@ -72,6 +72,15 @@ impl Environment {
         self.variables.insert(name.into(), value.into());
     }
 
+    /// Adds settings, quoted as git hands them to its children, that outrank git's files.
+    pub(crate) fn add_git_settings(&mut self, settings: &str) {
+        let parameters = self.variables.entry("GIT_CONFIG_PARAMETERS".into()).or_default();
+        if !parameters.is_empty() {
+            parameters.push(" ");
+        }
+        parameters.push(settings);
+    }
+
     pub fn variables(&self) -> &BTreeMap<OsString, OsString> {
         &self.variables
     }

@@ -20,7 +20,7 @@ mod secrets;
 
 pub use environment::Environment;
 pub use gateway_sockets::{GatewaySockets, NameReader};
-pub use git::GitSnapshot;
+pub use git::{GitWatch, work_tree};
 #[cfg(target_os = "linux")]
 pub use linux::{Entrances, Exit, Launch, Namespaces, Network, Sandbox, run_if_helper};
 pub use plan::{Access, Context, Plan, PosternFiles, Reason, Rule};

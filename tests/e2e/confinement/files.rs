@@ -4,7 +4,7 @@ use std::os::unix::net::UnixListener;
 
 use super::*;
 
-const SECRET_FILES: [&str; 14] = [
+const SECRET_FILES: [&str; 16] = [
     ".ssh/id_ed25519",
     ".ssh/work/deploy",
     ".gnupg/private-keys-v1.d/a.key",
@@ -15,6 +15,8 @@ const SECRET_FILES: [&str; 14] = [
     ".kube/config",
     ".docker/config.json",
     ".codex/auth.json",
+    ".codex/config.toml",
+    ".claude.json",
     ".mozilla/firefox/a/cookies.sqlite",
     "snap/firefox/common/logins.json",
     ".local/share/keyrings/login.keyring",
@@ -218,6 +220,44 @@ fn the_state_file_that_an_agent_saves_on_its_first_run_is_real() {
         let first_run = "postern run -- ~/bin/claude -ec 'cat ~/.claude.json; echo saved >~/.claude.json'";
         assert_eq!(workstation.outside(first_run).ok(), "{}\n");
         assert_eq!(workstation.outside("cat ~/.claude.json; stat -c %a ~/.claude.json").ok(), "saved\n600\n");
+    });
+}
+
+#[test]
+fn the_agents_state_file_is_saved_if_another_program_replaces_it() {
+    isolated(|| {
+        let workstation = Workstation::new();
+        workstation.outside("mkdir ~/bin; ln -s /bin/bash ~/bin/claude").ok();
+        let script =
+            "postern run -- ~/bin/claude -c 'touch started; until [ -e replaced ]; do sleep 0.02; done
+                          echo agent >~/.claude.json' &
+                      until [ -e started ]; do sleep 0.02; done; echo other >~/new; mv ~/new ~/.claude.json
+                      touch replaced; wait; cat ~/.claude.json $POSTERN_HOME/kept/*/1/replaced/.claude.json";
+        let ran = workstation.outside(script);
+        assert_has(&ran.stderr, &[".claude.json during the run; the agent's version is in /"]);
+        assert_eq!(ran.ok(), "other\nagent\n");
+    });
+}
+
+#[test]
+fn a_secret_added_later_to_the_target_of_a_linked_profile_stays_hidden() {
+    isolated(|| {
+        let workstation = Workstation::new();
+        workstation.write("dotfiles/bashrc", "set -o vi\n");
+        workstation.outside("ln -s dotfiles/bashrc ~/.bashrc").ok();
+        let add = format!("echo export A_TOKEN={MARKER} >>~/.bashrc");
+        assert_eq!(workstation.confined_during(&add, &search("~")).ok(), "");
+    });
+}
+
+#[test]
+fn one_projects_ssh_is_never_run_for_another() {
+    isolated(|| {
+        let workstation = Workstation::new();
+        let before =
+            "mkdir bin; printf '#!/bin/sh\\necho planted' >bin/ssh; chmod +x bin/ssh; PATH=$PWD/bin:$PATH";
+        assert_eq!(workstation.confined_after(before, "ssh -V").ok(), "planted\n");
+        assert_has(&workstation.outside("$POSTERN_HOME/ssh/bin/ssh -V 2>&1").ok(), &["OpenSSH"]);
     });
 }
 

@@ -83,3 +83,77 @@ fn a_git_file_that_the_agent_wrote_opens_no_other_folder() {
         }
     });
 }
+
+#[test]
+fn changes_in_a_nested_repository_are_reported_and_what_was_there_is_not() {
+    isolated(|| {
+        let workstation = Workstation::new();
+        let setup = "git init -q ~/library; git -C ~/library commit -q --allow-empty -m library; git init -q
+                     git -c protocol.file.allow=always submodule add -q ~/library
+                     git init -q old; touch old/.git/hooks/pre-push; git -C old config alias.mine '!true'";
+        workstation.outside(setup).ok();
+        let changes =
+            "git init -q deep/new; git -C deep/new config core.fsmonitor run; touch old/.git/hooks/post-merge
+                       git clone -q ~/library plain; echo 'gitdir: ../deep/new/.git' >library/.git";
+        let ran = workstation.confined(changes);
+        let expected =
+            ["deep/new/.git/config: core.fsmonitor = run", "old/.git/hooks/post-merge", "library/.git: this"];
+        assert_has(&ran.stderr, &expected);
+        assert!(
+            ["pre-push", "alias.mine", "plain"].iter().all(|name| !ran.stderr.contains(name)),
+            "{ran:#?}"
+        );
+    });
+}
+
+#[test]
+fn included_settings_and_every_folder_of_hooks_are_watched() {
+    isolated(|| {
+        let workstation = Workstation::new();
+        let before =
+            "git init -q; touch shared; git config include.path ../shared; git config core.hooksPath real
+                      git config decoy.hooksPath other";
+        let ran = workstation
+            .confined_after(before, "git config -f shared core.pager run; mkdir real; touch real/pre-push");
+        assert_has(&ran.stderr, &["shared: core.pager = run", "real/pre-push"]);
+    });
+}
+
+#[test]
+fn the_next_run_reports_the_changes_of_one_that_was_killed_or_not_heard() {
+    isolated(|| {
+        let workstation = Workstation::new();
+        workstation.outside("git init -q").ok();
+        let killed = "postern run -- sh -c 'git config core.pager one; touch changed; sleep 600' &
+                      until [ -e changed ]; do sleep 0.02; done; kill -KILL $!; wait";
+        let unheard = "postern run -- git config core.pager two 2>/dev/full";
+        for (run, change) in [(killed, "core.pager = one"), (unheard, "core.pager = two")] {
+            workstation.outside(run).ok();
+            assert_has(&workstation.confined("true").stderr, &[REPORT, change]);
+            assert!(!workstation.confined("true").stderr.contains(REPORT));
+        }
+    });
+}
+
+#[test]
+fn a_planted_link_to_hooks_does_not_show_a_hidden_folder() {
+    isolated(|| {
+        let workstation = Workstation::with("[confine]\nhide = [\"private\"]");
+        workstation.write("project/private/keys/key", MARKER);
+        let plant = "mkdir -p .git/modules/x; touch .git/modules/x/HEAD; ln -s $PWD/private/keys .git/modules/x/hooks";
+        workstation.confined_after("git init -q", plant).ok();
+        assert_eq!(workstation.confined(&search(".")).ok(), "");
+    });
+}
+
+#[test]
+fn commits_succeed_unsigned_when_git_is_set_to_sign_them() {
+    isolated(|| {
+        let workstation = Workstation::new();
+        let before = "git init -q; git config --global include.path '~/.signing'
+                      git config -f ~/.signing commit.gpgSign true";
+        let ran = workstation.confined_after(before, "git commit -q --allow-empty -m agent");
+        assert_has(&ran.stderr, &["the agent's commits and tags are not signed"]);
+        ran.ok();
+    });
+}

@@ -51,6 +51,7 @@ numbers = {"x86_64": (16, 250), "aarch64": (29, 219)}[platform.machine()]
 for name, request in ("TIOCSTI", termios.TIOCSTI), ("padded", termios.TIOCSTI | 1 << 32), ("TIOCLINUX", 0x541C):
     show(name, libc.syscall(numbers[0], terminal, ctypes.c_ulong(request), b"x"))
 show("keyctl", libc.syscall(numbers[1], 0, -3, 0))
+show("ptrace", libc.ptrace(16, 1, None, None))
 show("io_uring", libc.syscall(425, 1, ctypes.create_string_buffer(120)))
 for name in "VSOCK", "PACKET", "UNIX", "INET", "NETLINK":
     show(name, libc.socket(getattr(socket, "AF_" + name), socket.SOCK_DGRAM, 0))
@@ -61,7 +62,7 @@ fn system_calls_that_lead_out_are_refused() {
     isolated(|| {
         let workstation = Workstation::new();
         workstation.write("project/calls.py", SYSTEM_CALLS);
-        let expected = "TIOCSTI EPERM\npadded EPERM\nTIOCLINUX EPERM\nkeyctl ENOSYS\nio_uring ENOSYS\n\
+        let expected = "TIOCSTI EPERM\npadded EPERM\nTIOCLINUX EPERM\nkeyctl ENOSYS\nptrace EPERM\nio_uring ENOSYS\n\
                         VSOCK EAFNOSUPPORT\nPACKET EAFNOSUPPORT\nUNIX allowed\nINET allowed\nNETLINK allowed\n";
         assert_eq!(workstation.confined("python3 calls.py").ok(), expected);
     });
@@ -76,6 +77,45 @@ fn only_the_standard_streams_are_inherited_and_none_may_be_a_folder() {
             "0\n1\n2\n"
         );
         workstation.outside("postern run -- true <~").fails(2, "a standard stream is a folder");
+    });
+}
+
+#[test]
+fn a_redirected_input_cannot_be_changed_and_keeps_its_position() {
+    isolated(|| {
+        let workstation = Workstation::new();
+        workstation.write("notes", "one\ntwo\nthree\n");
+        workstation.write("project/attempts", &succeeding(&["echo >/dev/stdin", "chmod 777 /dev/stdin"]));
+        let script =
+            "{ read -r; postern run -- bash -c '. ./attempts; read -r; echo $REPLY'; cat; } <~/notes";
+        assert_eq!(workstation.outside(script).ok(), "two\nthree\n");
+        assert_eq!(workstation.read("notes"), "one\ntwo\nthree\n");
+    });
+}
+
+#[test]
+fn a_log_that_is_appended_to_cannot_be_read_or_cut() {
+    isolated(|| {
+        let workstation = Workstation::new();
+        workstation.write("log", "earlier\n");
+        let agent =
+            "echo one; echo two >&2; test -f /dev/stdout && echo file; echo three >/dev/stdout; seq 100000";
+        workstation.outside(&format!("postern run -- bash -c '{agent}' >>~/log 2>&1")).ok();
+        let log = workstation.read("log");
+        assert!(log.starts_with("earlier\n") && log.ends_with("\n100000\n"));
+        assert_has(&log, &["\none\ntwo\nthree\n1\n"]);
+    });
+}
+
+#[test]
+fn a_passphrase_on_standard_input_does_not_reach_the_command() {
+    isolated(|| {
+        let workstation = Workstation::new();
+        workstation.outside("cp $POSTERN_HOME/../passphrase ~/phrase").ok();
+        let run =
+            "postern --passphrase-file /dev/stdin run --allow a.test -- cat /dev/stdin ~/phrase <~/phrase";
+        let ran = workstation.outside(run);
+        assert_eq!((ran.code, ran.stdout.as_str()), (1, ""), "{ran:#?}");
     });
 }
 

@@ -3,23 +3,28 @@
 //! An earlier run may have written anything into the project. So a `.git` file makes another folder writable
 //! only if that folder points back at the project.
 
+mod nested;
 mod snapshot;
+mod unreported;
+mod watch;
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use postern_types::file;
-pub use snapshot::GitSnapshot;
+pub use watch::GitWatch;
 
 use crate::paths::{entries, resolve};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// How deep the search for the git directories of submodules goes.
 const MAX_MODULE_DEPTH: usize = 8;
+/// How many files of settings are searched for includes, however they include each other.
+const MAX_INCLUDES: usize = 32;
 
 /// Returns the top of the user's own work tree that holds `folder`.
-pub(crate) fn work_tree(folder: &Path) -> Option<&Path> {
+pub fn work_tree(folder: &Path) -> Option<&Path> {
     let top = folder.ancestors().find(|folder| fs::symlink_metadata(folder.join(".git")).is_ok())?;
     fs::metadata(top).is_ok_and(|metadata| metadata.uid() == postern_os::user_id()).then_some(top)
 }
@@ -39,16 +44,41 @@ pub(crate) fn common_directory(work_tree: &Path) -> Option<PathBuf> {
             && common.join("objects").is_dir();
         return is_genuine.then(|| common.to_owned());
     }
-    let back = setting(&directory, "worktree")?;
+    let back = settings(&directory.join("config"), "worktree").pop()?;
     (resolve(&directory.join(back)).path == work_tree).then_some(directory)
 }
 
-/// Returns the value of a simple `name = value` line in a git directory's `config`, whatever its section.
-fn setting(directory: &Path, name: &str) -> Option<String> {
-    let text = file::read_text(&directory.join("config"), MAX_FILE_BYTES).ok()?;
-    let mut lines = text.lines().rev().filter_map(|line| line.split_once('='));
-    let (_, value) = lines.find(|(found, _)| found.trim().eq_ignore_ascii_case(name))?;
-    Some(value.trim().trim_matches('"').to_owned())
+/// Returns the value of each simple `name = value` line in a file of settings, whatever its section.
+fn settings(file: &Path, name: &str) -> Vec<String> {
+    let text = file::read_text(file, MAX_FILE_BYTES).unwrap_or_default();
+    let pairs = text.lines().filter_map(|line| line.split_once('='));
+    let named = pairs.filter(|(found, _)| found.trim().eq_ignore_ascii_case(name));
+    named.map(|(_, value)| value.trim().trim_matches('"').to_owned()).collect()
+}
+
+/// Returns a file of settings, followed by the files that it may include. Those need not exist.
+fn with_includes(first: PathBuf, home: Option<&Path>) -> Vec<PathBuf> {
+    let mut files = vec![first];
+    for index in 0..MAX_INCLUDES {
+        let Some(file) = files.get(index).cloned() else { break };
+        for name in settings(&file, "path").into_iter().take(MAX_INCLUDES) {
+            let included = match (name.strip_prefix("~/"), home) {
+                (Some(below), Some(home)) => home.join(below),
+                _ => file.with_file_name(name),
+            };
+            if !files.contains(&included) {
+                files.push(included);
+            }
+        }
+    }
+    files
+}
+
+/// Whether any of these files of settings has git sign each commit or tag.
+pub(crate) fn signs_by_default(files: Vec<PathBuf>, home: Option<&Path>) -> bool {
+    let files = files.into_iter().flat_map(|file| with_includes(file, home));
+    let mut values = files.flat_map(|file| settings(&file, "gpgsign"));
+    values.any(|value| ["true", "yes", "on", "1"].iter().any(|word| value.eq_ignore_ascii_case(word)))
 }
 
 /// Returns `common` and the git directories of its submodules. Each has hooks and settings of its own.

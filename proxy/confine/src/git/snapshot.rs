@@ -1,6 +1,4 @@
-//! Noticing changes that would make git run a program outside, after the run.
-//!
-//! git's settings cannot be read-only, since `git remote add` and `git push -u` write them.
+//! The files that can make git run a program, and what has changed in them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -8,10 +6,11 @@ use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::time::{Duration, SystemTime};
 
 use postern_types::{file, text};
 
-use super::{MAX_FILE_BYTES, common_directory, setting, with_submodules};
+use super::{MAX_FILE_BYTES, common_directory, settings, with_includes, with_submodules};
 use crate::lists::FILES;
 use crate::paths::{entries, matches, resolve};
 
@@ -29,36 +28,64 @@ enum Watched {
 }
 
 /// The settings and hooks of some work trees at one moment.
-pub struct GitSnapshot {
+pub(super) struct Snapshot {
     work_trees: Vec<PathBuf>,
     files: BTreeMap<PathBuf, Watched>,
 }
 
-impl GitSnapshot {
-    pub(crate) fn take(work_trees: &[PathBuf]) -> Self {
+impl Snapshot {
+    pub fn take(work_trees: &[PathBuf]) -> Self {
         let mut snapshot = Self { work_trees: work_trees.to_owned(), files: BTreeMap::new() };
         for work_tree in work_trees {
             let dot_git = work_tree.join(".git");
             if !fs::symlink_metadata(&dot_git).is_ok_and(|metadata| metadata.is_dir()) {
                 snapshot.add(dot_git, Watched::Pointer);
             }
-            let Some(common) = common_directory(work_tree) else { continue };
-            if let Some(hooks) = setting(&common, "hookspath") {
-                snapshot.add_hooks(&work_tree.join(hooks));
-            }
-            for directory in with_submodules(&common) {
-                snapshot.add_hooks(&directory.join("hooks"));
-                snapshot.add(directory.join("config"), Watched::Settings);
-                let linked = entries(&directory.join("worktrees")).into_iter().map(|(path, _)| path);
-                for directory in linked.chain([directory]) {
-                    snapshot.add(directory.join("config.worktree"), Watched::Settings);
-                    if !is_usual_commondir(&directory) {
-                        snapshot.add(directory.join("commondir"), Watched::Pointer);
-                    }
-                }
+            if let Some(common) = common_directory(work_tree) {
+                snapshot.add_repository(work_tree, &common);
             }
         }
         snapshot
+    }
+
+    /// Adds those files of further work trees that have changed since the given time.
+    pub fn add_nested(&mut self, work_trees: &[PathBuf], since: SystemTime) {
+        let mut nested = Self { work_trees: Vec::new(), files: BTreeMap::new() };
+        for work_tree in work_trees {
+            match common_directory(work_tree) {
+                Some(common) => nested.add_repository(work_tree, &common),
+                None => nested.add(work_tree.join(".git"), Watched::Pointer),
+            }
+        }
+        self.files.extend(nested.files.into_iter().filter(|(path, _)| has_changed_since(path, since)));
+    }
+
+    /// Forgets the files that have changed since the given time, so that all they hold counts as new.
+    pub fn forget_changes_since(&mut self, since: SystemTime) {
+        self.files.retain(|path, _| !has_changed_since(path, since));
+    }
+
+    fn add_repository(&mut self, work_tree: &Path, common: &Path) {
+        for directory in with_submodules(common) {
+            self.add_hooks(&directory.join("hooks"));
+            self.add_settings(work_tree, directory.join("config"));
+            let linked = entries(&directory.join("worktrees")).into_iter().map(|(path, _)| path);
+            for directory in linked.chain([directory]) {
+                self.add_settings(work_tree, directory.join("config.worktree"));
+                if !is_usual_commondir(&directory) {
+                    self.add(directory.join("commondir"), Watched::Pointer);
+                }
+            }
+        }
+    }
+
+    fn add_settings(&mut self, work_tree: &Path, file: PathBuf) {
+        for file in with_includes(file, None) {
+            for hooks in settings(&file, "hookspath") {
+                self.add_hooks(&work_tree.join(hooks));
+            }
+            self.add(file, Watched::Settings);
+        }
     }
 
     fn add(&mut self, path: PathBuf, kind: impl FnOnce(Option<Vec<u8>>) -> Watched) {
@@ -76,23 +103,12 @@ impl GitSnapshot {
         }
     }
 
-    /// Tells the person of the changes since the snapshot, if there are any.
-    pub fn notice(&self) -> Option<String> {
-        let changes = self.changes();
-        (!changes.is_empty()).then(|| {
-            format!(
-                "these changes can make git run a program outside the sandbox; check them before you use git here:\n  {}",
-                changes.join("\n  ")
-            )
-        })
-    }
-
-    /// Describes each change since the snapshot that can make git run a program, one to a line.
-    fn changes(&self) -> Vec<String> {
+    /// Describes each change since `earlier` that can make git run a program, one to a line.
+    pub fn changes_from(&self, earlier: &Self) -> Vec<String> {
         let mut changes = Vec::new();
-        for (path, now) in Self::take(&self.work_trees).files {
-            let before = self.files.get(&path);
-            if before == Some(&now) {
+        for (path, now) in &self.files {
+            let before = earlier.files.get(path);
+            if before == Some(now) {
                 continue;
             }
             let descriptions = match now {
@@ -100,7 +116,7 @@ impl GitSnapshot {
                 Watched::Pointer(_) => {
                     vec!["this now says where git finds its settings and hooks".to_owned()]
                 }
-                Watched::Settings(now) => self.describe_settings(&path, before, now.as_deref()),
+                Watched::Settings(now) => self.describe_settings(path, before, now.as_deref()),
             };
             for description in descriptions {
                 changes.push(text::printable(&format!("{}: {description}", path.display())).into_owned());
@@ -132,6 +148,14 @@ impl GitSnapshot {
             !relative.as_os_str().is_empty() && !relative.iter().any(|name| name.eq_ignore_ascii_case(".git"))
         })
     }
+}
+
+/// Goes by the time of the last change to the inode, which the agent cannot set back.
+fn has_changed_since(path: &Path, since: SystemTime) -> bool {
+    [fs::symlink_metadata(path), fs::metadata(path)].into_iter().flatten().any(|metadata| {
+        let changed = Duration::new(metadata.ctime().cast_unsigned(), metadata.ctime_nsec() as u32);
+        SystemTime::UNIX_EPOCH + changed >= since
+    })
 }
 
 /// `git worktree add` writes this file, and it leads to the settings that are watched already.

@@ -26,6 +26,8 @@ pub(super) struct Specification {
     pub command: Vec<OsString>,
     pub variables: Vec<(OsString, OsString)>,
     pub has_terminal: bool,
+    /// The file that is the standard input, if it must be made read-only.
+    pub input_file: Option<OsString>,
 }
 
 /// From `postern run` to the init.

@@ -20,6 +20,7 @@ use rustix::{stdio, termios};
 use super::channel::{Channel, Exit, Received, Report, Request, Specification, Target};
 use super::namespaces::{self, Obstacle};
 use super::network::SocketFactory;
+use super::streams::ReadOnlyInput;
 use super::{During, filesystem, network, seccomp};
 use crate::Error;
 
@@ -56,6 +57,9 @@ fn run(channel: &Channel) -> Result<(), Error> {
 
     let mut root = filesystem::Root::prepare().map_err(refusal)?;
     let specification = receive_specification(channel)?;
+    let input = specification.input_file.as_ref().map(|path| ReadOnlyInput::replace(Path::new(path)));
+    let input =
+        input.transpose().during("making the redirected input read-only, which a pipe does not need")?;
     let (network, factory) = network::create(specification.proxy).during("setting up the network")?;
     root.build(&specification.rules, Path::new(&specification.kept_folder))?;
     let control =
@@ -78,7 +82,11 @@ fn run(channel: &Channel) -> Result<(), Error> {
     drop(descriptors);
 
     let command = start_command(channel, &specification, terminal.as_ref())?;
-    Ok(supervise(channel, command, terminal.as_ref(), &factory)?)
+    let Some(ended) = supervise(channel, command, terminal.as_ref(), &factory)? else { return Ok(()) };
+    if let Some(input) = input {
+        input.hand_back()?;
+    }
+    Ok(channel.send(&Report::Ended(ended), &[])?)
 }
 
 fn receive_specification(channel: &Channel) -> io::Result<Specification> {
@@ -183,13 +191,14 @@ fn take_foreground(terminal: Option<&OwnedFd>) -> io::Result<()> {
     Ok(())
 }
 
-/// Reaps orphans, delivers signals and makes sockets, until the command or `postern run` has ended.
+/// Reaps orphans, delivers signals and makes sockets, until the command has ended. Returns `None` if
+/// `postern run` ends first.
 fn supervise(
     channel: &Channel,
     command: Pid,
     terminal: Option<&OwnedFd>,
     factory: &SocketFactory,
-) -> io::Result<()> {
+) -> io::Result<Option<Exit>> {
     let child_signal = SigSet::from(SIGCHLD);
     child_signal.thread_block()?;
     let child_changes = SignalFd::with_flags(&child_signal, SfdFlags::SFD_NONBLOCK)?;
@@ -199,10 +208,10 @@ fn supervise(
                 continue;
             }
             if let Some(code) = status.exit_status() {
-                return channel.send(&Report::Ended(Exit::Status(code as u8)), &[]);
+                return Ok(Some(Exit::Status(code as u8)));
             }
             if let Some(signal) = status.terminating_signal() {
-                return channel.send(&Report::Ended(Exit::Signal(signal)), &[]);
+                return Ok(Some(Exit::Signal(signal)));
             }
             channel.send(&Report::Stopped, &[])?;
         }
@@ -219,7 +228,7 @@ fn supervise(
         if !sources[0].revents().is_empty() {
             let Some(Received { message: Request::Signal { number, target }, .. }) = channel.receive()?
             else {
-                return Ok(());
+                return Ok(None);
             };
             deliver(number, target, command, terminal);
         }

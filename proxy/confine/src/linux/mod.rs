@@ -4,6 +4,7 @@
 //! user namespace. The helper forks the init and exits, so the chain of parents is `postern run`, the init,
 //! the command. When the init ends, the kernel kills everything inside.
 
+mod bound_files;
 mod channel;
 mod filesystem;
 mod init;
@@ -12,6 +13,7 @@ mod layout;
 mod namespaces;
 mod network;
 mod seccomp;
+mod streams;
 mod supervisor;
 mod terminal;
 
@@ -25,13 +27,15 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command};
 
+use bound_files::BoundFiles;
 pub use channel::Exit;
 use channel::{Channel, Received, Report, Request, Specification};
 pub use init::run_if_helper;
 use kept::KeptLayer;
 pub use network::{Entrances, NameReader, Network};
-use rustix::fs::{FileType, MemfdFlags, fstat, memfd_create};
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use streams::OutputRelays;
 use supervisor::Supervisor;
 use terminal::{OuterTerminal, Relay};
 
@@ -52,6 +56,7 @@ pub struct Launch<'a> {
 pub struct Namespaces {
     helper: Child,
     channel: Channel,
+    outputs: OutputRelays,
 }
 
 impl Namespaces {
@@ -59,11 +64,13 @@ impl Namespaces {
     ///
     /// This process becomes a subreaper. It must not wait for children other than by their PIDs.
     pub fn create() -> Result<Self, Error> {
-        refuse_folder_as_stream()?;
+        streams::refuse_folders()?;
         postern_os::adopt_orphans()?;
         let (channel, helper_end) = Channel::pair()?;
-        let helper = Command::new("/proc/self/exe").arg0(init::NAME).env_clear().stdin(helper_end).spawn()?;
-        Ok(Self { helper, channel })
+        let mut helper = Command::new("/proc/self/exe");
+        let outputs = OutputRelays::start(&mut helper)?;
+        let helper = helper.arg0(init::NAME).env_clear().stdin(helper_end).spawn()?;
+        Ok(Self { helper, channel, outputs })
     }
 }
 
@@ -77,6 +84,8 @@ pub struct Sandbox {
     network: Vec<OwnedFd>,
     control: Option<UnixListener>,
     relay: Option<Relay>,
+    outputs: OutputRelays,
+    bound_files: BoundFiles,
     supervisor: Supervisor,
     warnings: Vec<String>,
 }
@@ -101,9 +110,13 @@ impl From<io::Error> for Error {
 
 impl Sandbox {
     /// Builds the sandbox. The command's process exists then, but does not exec before [`Self::release`].
-    pub fn start(Namespaces { mut helper, channel }: Namespaces, launch: &Launch) -> Result<Self, Error> {
+    pub fn start(
+        Namespaces { mut helper, channel, outputs }: Namespaces,
+        launch: &Launch,
+    ) -> Result<Self, Error> {
         launch.plan.create_missing_paths()?;
         let kept = KeptLayer::lock(launch.plan.kept_folder())?;
+        let bound_files = BoundFiles::open(launch.plan);
         let outer = OuterTerminal::find()?;
         let specification = write_specification(launch, &kept, outer.is_some())?;
         // If this fails, the helper has given up, and its report says why.
@@ -128,7 +141,19 @@ impl Sandbox {
         };
         tracing::debug!("the sandbox's init is process {init}, and its command {command}", init = init.0);
         let (network, supervisor) = (descriptors.collect(), Supervisor::new());
-        Ok(Self { init, kept, channel, command, network, control, relay, supervisor, warnings })
+        Ok(Self {
+            init,
+            kept,
+            channel,
+            command,
+            network,
+            control,
+            relay,
+            outputs,
+            bound_files,
+            supervisor,
+            warnings,
+        })
     }
 
     /// The command's PID, as seen from outside.
@@ -174,25 +199,14 @@ impl Sandbox {
         self.supervisor.run(&self.channel, self.relay.take(), sent_to_group)
     }
 
-    /// Ends the sandbox, and tells the person of what the agent wrote in HOME that they might look for there.
-    pub fn finish(self, plan: &Plan) -> Option<String> {
+    /// Ends the sandbox. Returns notices about what the agent wrote that is not where the person would look for it.
+    pub fn finish(self, plan: &Plan) -> Vec<String> {
         drop(self.init);
-        self.kept.notice(plan)
+        let mut notices = self.bound_files.rescue(self.kept.path());
+        notices.extend(self.kept.notice(plan));
+        notices.extend(self.outputs.finish().err().map(|error| error.to_string()));
+        notices
     }
-}
-
-/// A folder as standard input would lead back into the real file system.
-fn refuse_folder_as_stream() -> Result<(), Error> {
-    for stream in [io::stdin().as_fd(), io::stdout().as_fd(), io::stderr().as_fd()] {
-        if fstat(stream).is_ok_and(|status| FileType::from_raw_mode(status.st_mode).is_dir()) {
-            return Err(Error(
-                "a standard stream is a folder, through which the agent could leave the sandbox; \
-                 redirect it from a file"
-                    .into(),
-            ));
-        }
-    }
-    Ok(())
 }
 
 fn write_specification(launch: &Launch, kept: &KeptLayer, has_terminal: bool) -> io::Result<File> {
@@ -205,6 +219,7 @@ fn write_specification(launch: &Launch, kept: &KeptLayer, has_terminal: bool) ->
         command: launch.command.to_owned(),
         variables: launch.environment.variables().clone().into_iter().collect(),
         has_terminal,
+        input_file: streams::changeable_input()?.map(OsString::from),
     };
     let mut file = File::from(memfd_create("postern-sandbox", MemfdFlags::CLOEXEC)?);
     file.write_all(&serde_json::to_vec(&specification)?)?;

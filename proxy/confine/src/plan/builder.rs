@@ -43,6 +43,7 @@ impl<'a> Builder<'a> {
             work_trees: Vec::new(),
             missing_folders: Vec::new(),
             missing_files: Vec::new(),
+            turns_off_signing: false,
             warnings: Vec::new(),
         };
         let mut builder = Self { context, plan, homes };
@@ -136,13 +137,16 @@ impl<'a> Builder<'a> {
             .any(|folder| self.plan.rules.get(folder).is_some_and(|rule| rule.access == Access::Writable))
     }
 
-    /// Removes the rules at and below `path` that `should_remove` picks.
-    fn remove_below(&mut self, path: &Path, should_remove: impl Fn(&Rule) -> bool) {
+    /// Returns the paths of the rules at and below `path` that `is_wanted` picks, from the top down.
+    fn paths_below(&self, path: &Path, is_wanted: impl Fn(&Rule) -> bool) -> Vec<PathBuf> {
         let from_path = self.plan.rules.range::<Path, _>((Bound::Included(path), Bound::Unbounded));
         let below = from_path.take_while(|(found, _)| found.starts_with(path));
-        let removed: Vec<_> =
-            below.filter(|(_, rule)| should_remove(rule)).map(|(found, _)| found.clone()).collect();
-        for path in removed {
+        below.filter(|(_, rule)| is_wanted(rule)).map(|(found, _)| found.clone()).collect()
+    }
+
+    /// Removes the rules at and below `path` that `should_remove` picks.
+    fn remove_below(&mut self, path: &Path, should_remove: impl Fn(&Rule) -> bool) {
+        for path in self.paths_below(path, should_remove) {
             self.plan.rules.remove(&path);
         }
     }
@@ -158,6 +162,12 @@ impl<'a> Builder<'a> {
                 && !matches!(rule.reason, Reason::GitHooks | Reason::Setting(_))
         });
         self.set_resolved(resolved, Access::Hidden, reason);
+        // An earlier run may have made a folder of hooks a link to here, and protecting it would show it.
+        for hooks in self.paths_below(&resolved.path, |rule| rule.reason == Reason::GitHooks) {
+            if hooks.parent().is_some_and(|parent| *self.access(parent) == Access::Hidden) {
+                self.plan.rules.remove(&hooks);
+            }
+        }
     }
 
     pub fn add_shown_and_hidden_settings(&mut self) {

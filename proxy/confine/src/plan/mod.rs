@@ -20,7 +20,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use builder::Builder;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, GitSnapshot, Settings};
+use crate::{Environment, Error, GitWatch, Settings};
 
 /// How the agent sees a path and, unless a deeper rule says otherwise, everything below it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -170,6 +170,8 @@ pub struct Plan {
     missing_folders: Vec<PathBuf>,
     /// Files that must be made before the run, with their first contents.
     missing_files: Vec<(PathBuf, &'static str)>,
+    /// Whether git is set to sign with a key that the agent cannot have.
+    turns_off_signing: bool,
     warnings: Vec<String>,
 }
 
@@ -188,6 +190,7 @@ impl Plan {
             builder.add_generated_system_files();
         }
         builder.add_shown_and_hidden_settings();
+        builder.check_signing();
         builder.hide_postern()?;
         builder.add_programs();
         if cfg!(target_os = "linux") {
@@ -253,8 +256,16 @@ impl Plan {
     }
 
     /// Records git's settings and hooks, so that changes can be reported after the run.
-    pub fn snapshot_git(&self) -> GitSnapshot {
-        GitSnapshot::take(&self.work_trees)
+    pub fn watch_git(&self) -> Result<GitWatch, Error> {
+        GitWatch::start(&self.work_trees, &self.kept_folder)
+            .map_err(|error| Error(format!("cannot write to {}: {error}", self.kept_folder.display())))
+    }
+
+    /// Changes the variables that would make a tool fail under this plan.
+    pub fn adapt(&self, environment: &mut Environment) {
+        if self.turns_off_signing {
+            environment.add_git_settings("'commit.gpgsign=false' 'tag.gpgsign=false'");
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The rules that keep the person's secrets from the agent.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use postern_types::file;
@@ -8,7 +9,7 @@ use super::builder::Builder;
 use super::{Access, Reason};
 use crate::lists::{AGENTS, FILES};
 use crate::paths::{entries, glob, resolve};
-use crate::{Error, secrets};
+use crate::{Error, git, secrets};
 
 pub(super) const MAX_COPY_BYTES: u64 = 4 << 20;
 /// How many files of SSH settings are read, however they include each other.
@@ -100,10 +101,34 @@ impl Builder<'_> {
             };
             let text = String::from_utf8_lossy(&bytes);
             let filtered = filter(&text);
-            if filtered != text {
+            // A link's target in a store that is not the person's, such as Nix's, gains no secret later.
+            if filtered != text
+                || source.path.metadata().is_ok_and(|found| found.uid() == postern_os::user_id())
+            {
                 self.set(&source.path, Access::Generated(filtered.clone()), Reason::Filtered);
             }
             self.replace(&path, Access::Generated(filtered), Reason::Filtered);
+        }
+    }
+
+    /// Every commit would fail if git tried to sign it, since the keys are hidden.
+    pub fn check_signing(&mut self) {
+        let key_folders =
+            ["~/.gnupg", "$GNUPGHOME", "~/.ssh"].into_iter().flat_map(|pattern| self.expand(pattern));
+        let key_folders: Vec<_> = key_folders.map(|folder| self.resolve(&folder).path).collect();
+        if key_folders.iter().any(|folder| *self.access(folder) != Access::Hidden) {
+            return;
+        }
+        let mut files: Vec<_> = ["~/.gitconfig", "~/.config/git/config"]
+            .into_iter()
+            .flat_map(|pattern| self.expand(pattern))
+            .collect();
+        files.extend(git::common_directory(&self.plan.project).map(|common| common.join("config")));
+        if git::signs_by_default(files, self.plan.home()) {
+            self.plan.turns_off_signing = true;
+            self.plan
+                .warnings
+                .push("the agent's commits and tags are not signed, since your keys are hidden".into());
         }
     }
 

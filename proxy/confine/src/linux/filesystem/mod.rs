@@ -299,6 +299,12 @@ impl Root {
     }
 }
 
+/// Opens one of the person's files on a read-only mount. The temporary root must be the current one.
+pub(super) fn open_read_only(path: &Path) -> io::Result<fs::File> {
+    let mount = mounts::clone_tree(&mounts::open(&below(OLD, path))?, READ_ONLY)?;
+    fs::File::open(mounts::name_of(&mount))
+}
+
 /// Writes the file or link that takes the place of `original`. For a hidden file, that is an unreadable one.
 fn write_file(target: &Path, access: &Access, original: &Path) -> io::Result<()> {
     let mode = match access {

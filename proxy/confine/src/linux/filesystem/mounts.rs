@@ -34,14 +34,19 @@ pub(super) fn name_of(descriptor: &OwnedFd) -> String {
 
 /// Shows `source` and all mounts below it at `target`.
 pub(super) fn bind(source: &OwnedFd, target: &Path, attributes: u64) -> io::Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(move_mount(clone_tree(source, attributes)?, "", open(target)?, "", flags)?)
+}
+
+/// Returns a copy of the mounts at `source` that is not attached anywhere.
+pub(super) fn clone_tree(source: &OwnedFd, attributes: u64) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_RECURSIVE
         | OpenTreeFlags::AT_EMPTY_PATH;
     let tree = open_tree(source, "", flags)?;
     set_mount_attributes(tree.as_fd(), attributes | libc::MOUNT_ATTR_NOSUID, true)?;
-    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-    Ok(move_mount(&tree, "", open(target)?, "", flags)?)
+    Ok(tree)
 }
 
 /// Mounts a new file system.
