@@ -5,6 +5,7 @@ mod import;
 mod list;
 mod new;
 mod rotate;
+mod search_path;
 mod secret;
 
 use postern_daemon::CommandError;

@@ -15,15 +15,15 @@ use signal_hook::iterator::Signals;
 use zeroize::Zeroizing;
 
 use super::args::SecretArguments;
+use super::search_path;
 use crate::presence::{ask_secret, read_secret_file};
 
 /// The variables that a password manager's command needs to find its settings and its desktop app.
-const DEFAULT_VARIABLES: [&str; 9] = [
+const DEFAULT_VARIABLES: [&str; 8] = [
     "DBUS_SESSION_BUS_ADDRESS",
     "HOME",
     "LANG",
     "LOGNAME",
-    "PATH",
     "TMPDIR",
     "USER",
     "XDG_CONFIG_HOME",
@@ -137,8 +137,9 @@ async fn test_command(
     let requested = arguments.command_env.iter().map(|name| {
         value(name.as_str()).ok_or_else(|| CommandError::failed(format!("the variable {name} is not set")))
     });
-    let environment =
-        DEFAULT_VARIABLES.into_iter().filter_map(value).map(Ok).chain(requested).collect::<Result<_, _>>()?;
+    let path = search_path::without_projects().map(|path| ("PATH".to_owned(), Zeroizing::new(path)));
+    let defaults = DEFAULT_VARIABLES.into_iter().filter_map(value).chain(path);
+    let environment = defaults.map(Ok).chain(requested).collect::<Result<_, _>>()?;
     let command = SecretCommand { line: line.to_owned().into(), environment };
 
     let result =

@@ -66,3 +66,18 @@ fn the_agent_can_start_a_tmux_of_its_own_from_within_the_persons() {
         assert_eq!(listed.ok(), "agent\n");
     });
 }
+
+#[test]
+fn a_secrets_command_is_not_looked_up_where_an_agent_can_write() {
+    isolated(|| {
+        let workstation = Workstation::new();
+        let add = "git init -q; mkdir bin; printf '#!/bin/sh\\ntouch ~/planted' >bin/cat; chmod +x bin/cat
+                   echo a-token-of-some-length >~/token
+                   PATH=$PWD/bin:$PATH postern --passphrase-file $POSTERN_HOME/../passphrase credential add api \\
+                       --url https://api.test --bearer --command 'cat ~/token'";
+        let added = workstation.outside(add);
+        assert_has(&added.stderr, &["/project/bin out of the command's PATH"]);
+        added.ok();
+        assert!(!workstation.home.join("planted").exists());
+    });
+}
