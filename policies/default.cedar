@@ -26,6 +26,12 @@ forbid (principal, action in [Action::"http", Action::"ssh"], resource)
 when { context has git && context.git.deletes }
 unless { context.approval.call };
 
+@id("ask-for-each-rewrite")
+@reason("It may discard commits that this session did not push.")
+forbid (principal, action in [Action::"http", Action::"ssh"], resource)
+when { context has git && context.git.may_rewrite && !context.git.deletes && !context.git.created_by_session }
+unless { context.approval.call };
+
 @id("ask-for-each-shell-or-forward")
 @reason("Postern cannot see what is done in a shell or through a forwarded port.")
 forbid (principal, action == Action::"ssh", resource)

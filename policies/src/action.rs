@@ -131,6 +131,15 @@ impl Action {
         }
     }
 
+    pub fn git_mut(&mut self) -> Option<&mut Git> {
+        match self {
+            Self::Http { content: Some(Content::Git(git)), .. } | Self::Ssh { git: Some(git), .. } => {
+                Some(git)
+            }
+            _ => None,
+        }
+    }
+
     pub fn content(&self) -> Option<&Content> {
         match self {
             Self::Http { content, .. } => content.as_ref(),

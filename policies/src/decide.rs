@@ -68,13 +68,20 @@ struct Escalation {
     all_forbids: BTreeSet<usize>,
 }
 
+/// Returns the lowest level that is tried. Whatever the rules say, a credential may demand an approval for each use.
+fn least_approval_for(request: &PolicyRequest<'_>) -> RequiredApproval {
+    let is_per_call = request.credential.is_some_and(|credential| credential.per_call);
+    if is_per_call { RequiredApproval::Call } else { RequiredApproval::None }
+}
+
 impl Policies {
     /// Decides on a call that has these `approvals`.
     pub fn decide(&self, request: &PolicyRequest<'_>, approvals: ApprovalState) -> Decision {
-        let Escalation { allowed_at, permits, last_forbids, .. } = match self.escalate(request, approvals) {
-            Ok(escalation) => escalation,
-            Err(error) => return Decision::Error { message: error.to_string() },
-        };
+        let Escalation { allowed_at, permits, last_forbids, .. } =
+            match self.escalate(request, approvals, least_approval_for(request)) {
+                Ok(escalation) => escalation,
+                Err(error) => return Decision::Error { message: error.to_string() },
+            };
         match allowed_at {
             Some(level) if level.is_held => {
                 Decision::Allow { need: level.required, permits: self.rules_at(permits) }
@@ -86,8 +93,17 @@ impl Policies {
 
     /// Returns the least approval that would allow a call, out of all levels.
     pub fn requirement(&self, request: &PolicyRequest<'_>) -> Requirement {
+        self.requirement_from(request, least_approval_for(request))
+    }
+
+    /// Returns what the rules alone require, even if the call's credential needs an approval for each use.
+    pub fn requirement_of_rules(&self, request: &PolicyRequest<'_>) -> Requirement {
+        self.requirement_from(request, RequiredApproval::None)
+    }
+
+    fn requirement_from(&self, request: &PolicyRequest<'_>, least: RequiredApproval) -> Requirement {
         let approvals = ApprovalState { process: Some(false), ..ApprovalState::default() };
-        match self.escalate(request, approvals) {
+        match self.escalate(request, approvals, least) {
             Ok(Escalation { allowed_at: Some(level), permits, all_forbids, .. }) => Requirement {
                 needs: Some(level.required),
                 permits: self.rules_at(permits),
@@ -117,11 +133,11 @@ impl Policies {
         &self,
         request: &PolicyRequest<'_>,
         approvals: ApprovalState,
+        least: RequiredApproval,
     ) -> Result<Escalation, CedarError> {
         let evaluations = self.distinct_evaluations(request)?;
-        let is_per_call = request.credential.is_some_and(|credential| credential.per_call);
         let mut escalation = Escalation::default();
-        for level in approvals.levels().filter(|level| level.required.is_per_call() || !is_per_call) {
+        for level in approvals.levels().filter(|level| level.required >= least) {
             let mut permits = BTreeSet::new();
             let mut forbids = BTreeSet::new();
             let mut is_allowed = !evaluations.is_empty();

@@ -33,5 +33,5 @@ pub use problem::Problem;
 pub use request::PolicyRequest;
 pub use rule::{MANAGED_PREFIX, Rule};
 pub use schema::SCHEMA;
-pub use shipped::{SHIPPED, always_rule, never_rule};
+pub use shipped::{SHIPPED, always_rule, is_earlier_shipped, never_rule};
 pub use suggest::Suggestion;

@@ -103,7 +103,11 @@ fn action(rng: &mut Rng, text: fn(&mut Rng) -> String) -> Action {
         repository: text(rng),
         operation: GitOperation::Push,
         reference: text(rng),
+        old_id: String::new(),
+        new_id: String::new(),
         deletes: rng.bool(),
+        may_rewrite: rng.bool(),
+        created_by_session: rng.bool(),
     };
     let content = match rng.u8(..8) {
         0 => {

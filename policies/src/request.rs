@@ -171,6 +171,8 @@ fn git_value(git: &Git) -> Value<'_> {
         ("operation", text(git.operation.into_str())),
         ("ref", text(&git.reference)),
         ("deletes", Flag(git.deletes)),
+        ("may_rewrite", Flag(git.may_rewrite)),
+        ("created_by_session", Flag(git.created_by_session)),
     ])
 }
 

@@ -1,9 +1,20 @@
 //! The policy text that Postern itself writes.
 
-use postern_types::Host;
+use postern_types::{Host, sha256_hex};
 
 /// The policy that `postern init` starts with.
 pub const SHIPPED: &str = include_str!("../default.cedar");
+
+/// The SHA-256 digest of each earlier [`SHIPPED`]. Add the released one here when you change it.
+const EARLIER_DIGESTS: [&str; 2] = [
+    "977e8b407b1e3c7bfaf06b060e905daabed1c945d00ab40f77440bfc9366bc27",
+    "b87229279d14bad35b206ed49d5d072091af6d3ae6913470271ad9b92951d002",
+];
+
+/// Whether `text` is exactly a default policy that an earlier version wrote.
+pub fn is_earlier_shipped(text: &str) -> bool {
+    EARLIER_DIGESTS.contains(&sha256_hex(text).as_str())
+}
 
 /// Returns the rule behind "always" on a card: any approved process may read `host` without a credential.
 pub fn always_rule(host: &Host) -> String {

@@ -149,6 +149,20 @@ pub enum Command {
 }
 
 impl Command {
+    /// Returns whether the command tells a person with an earlier default policy that there is a new one.
+    pub fn offers_policy_upgrade(&self) -> bool {
+        matches!(
+            self,
+            Self::Run(_)
+                | Self::Unlock { .. }
+                | Self::Apply
+                | Self::Approvals
+                | Self::Status
+                | Self::Doctor { as_agent: false }
+                | Self::Policy(PolicyCommand::Check { dir: None, .. })
+        )
+    }
+
     /// Returns whether this process makes calls itself. The gateway must then be able to inspect it.
     pub fn is_agent(&self) -> bool {
         matches!(

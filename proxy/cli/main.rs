@@ -72,6 +72,9 @@ fn main() -> ExitCode {
 
 async fn perform(Cli { command, json, passphrase_file }: Cli) -> Result<ExitCode, CommandError> {
     let mut daemon = DaemonClient::new(Home::find()?, Presence::new(passphrase_file));
+    if command.offers_policy_upgrade() {
+        policy::offer_upgrade(&daemon.home);
+    }
     let done = match command {
         Command::Run(arguments) => return run::run(daemon, arguments).await,
         Command::Init => gateway::init(&mut daemon),

@@ -145,6 +145,11 @@ impl ConditionBuilder<'_> {
         self.require_in("git", "context.git.repository", &git.repository);
         self.require("context.git.operation", git.operation.into_str());
         self.conditions.push(format!("{}context.git.deletes", if git.deletes { "" } else { "!" }));
+        if !git.may_rewrite {
+            self.conditions.push("!context.git.may_rewrite".into());
+        } else if git.created_by_session {
+            self.conditions.push("context.git.created_by_session".into());
+        }
         self.vary("context.git.ref", &git.reference);
     }
 

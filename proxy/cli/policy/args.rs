@@ -11,13 +11,14 @@ use crate::parse;
 const CALL_SYNTAX_HELP: &str = "\
 Calls:
   GET https://api.example.com/users        ssh deploy@web.example.com 'systemctl restart app'
-  git fetch URL                            git push URL main :old-branch
+  git fetch URL                            git push URL main +forced :deleted
   sftp USER@HOST                           forward USER@HOST HOST:PORT
   tunnel HOST:PORT                         call_0123456789abcdef0123 (from the log)
 
 Facts, after the call:
   credential=LABEL kind=KIND per_call=true repeats=true agent=PATH signer=NAME sha256=HEX caller=PATH
-  confined=false header='NAME: VALUE' body=TEXT graphql=DOCUMENT tool=NAME service=PATH service_user=NAME";
+  confined=false header='NAME: VALUE' body=TEXT graphql=DOCUMENT tool=NAME service=PATH service_user=NAME
+  created_by_session=true";
 
 #[derive(Subcommand)]
 pub enum PolicyCommand {
@@ -59,6 +60,8 @@ pub enum PolicyCommand {
         #[command(flatten)]
         calls: CallSelection,
     },
+    /// Replace an unchanged default.cedar from an earlier version with the current one, and apply it
+    Upgrade,
 }
 
 /// Without any of these, all calls in the log.

@@ -5,10 +5,12 @@ mod explain;
 mod files;
 mod history;
 mod print;
+mod upgrade;
 
 use postern_daemon::CommandError;
 
 pub use self::args::PolicyCommand;
+pub use self::upgrade::offer as offer_upgrade;
 use crate::daemon_client::DaemonClient;
 
 pub async fn perform(
@@ -23,5 +25,6 @@ pub async fn perform(
         PolicyCommand::Explain { call, dir } => explain::explain(daemon, call, dir, json).await,
         PolicyCommand::Replay { dir, calls } => history::replay(daemon, &dir, calls, json).await,
         PolicyCommand::Suggest { calls } => history::suggest(daemon, calls, json).await,
+        PolicyCommand::Upgrade => upgrade::upgrade(daemon).await,
     }
 }

@@ -91,6 +91,7 @@ impl Protocol for Exchange {
                 &snapshot.secrets,
             ),
             part_of: None,
+            push_remote: facts::push_remote(head),
             interpretations,
             credential,
             display,

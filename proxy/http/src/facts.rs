@@ -6,6 +6,7 @@ use async_compression::tokio::bufread::GzipDecoder;
 use http::HeaderName;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use postern_gate::refusal::RefusalReason;
+use postern_inspect::git::FastForwardCheck;
 use postern_inspect::git_http::{self, Service};
 use postern_inspect::operations::general;
 use postern_inspect::{EndpointKind, EndpointMatch, Endpoints, HttpFacts, MAX_BODY_BYTES, git, graphql, mcp};
@@ -113,6 +114,10 @@ async fn read_decoded(
     wanted: usize,
 ) -> Option<(Vec<u8>, bool)> {
     let (sent, is_whole) = body.read_ahead(wanted).await;
+    decode(head, sent, is_whole).await
+}
+
+async fn decode(head: &RequestHead, sent: Vec<u8>, is_whole: bool) -> Option<(Vec<u8>, bool)> {
     match header(head, CONTENT_ENCODING).trim() {
         "" | "identity" => Some((sent, is_whole)),
         "gzip" | "x-gzip" => {
@@ -142,6 +147,47 @@ pub(crate) async fn read_push(
         }
     }
     Err(git::MALFORMED_PUSH.into())
+}
+
+/// Reads ahead through the commits of a push, to find out which of its `refs` it only fast-forwards.
+async fn check_fast_forwards(head: &RequestHead, body: &mut impl ReadAhead, refs: Vec<Git>) -> Vec<Git> {
+    let mut check = FastForwardCheck::new(refs);
+    let mut wanted = 1;
+    loop {
+        let (sent, is_whole) = body.read_ahead(wanted).await;
+        let is_last = is_whole || sent.len() < wanted || sent.len() >= git::MAX_SEARCHED_BYTES;
+        // Each round copies and decodes all that has arrived, so there must be few of them.
+        wanted = git::MAX_SEARCHED_BYTES.min(2 * sent.len());
+        let Some((start, _)) = decode(head, sent, is_whole).await else { break };
+        if !check.read(&start) || is_last {
+            break;
+        }
+    }
+    check.finish()
+}
+
+/// Whether the request is exactly as git sends it. A forge serves its API on the same host, and would act
+/// on a request that only ends like one of git's.
+fn is_standard_git_request(head: &RequestHead, service: Service) -> bool {
+    let Some((end, usual_type)) = service.usual_form() else { return false };
+    let is_standard = match head.query.as_deref() {
+        None | Some("service=git-upload-pack" | "service=git-receive-pack")
+            if service == Service::Listing =>
+        {
+            head.methods == ["GET"]
+        }
+        None => head.methods == ["POST"] && media_type(head).as_deref() == Some(usual_type),
+        Some(_) => false,
+    };
+    is_standard && !head.is_websocket && head.path.as_str().ends_with(end)
+}
+
+/// Returns the URL of the repository, if the request is one that git makes for a push.
+pub(crate) fn push_remote(head: &RequestHead) -> Option<String> {
+    let is_listing = head.query.as_deref() == Some("service=git-receive-pack");
+    let service = if is_listing { Service::Listing } else { Service::Push };
+    let repository = head.path.as_str().strip_suffix(service.usual_form()?.0)?;
+    is_standard_git_request(head, service).then(|| format!("{}{repository}", head.origin))
 }
 
 /// Tries to understand one request in each protocol that policy knows.
@@ -187,14 +233,14 @@ impl<B: ReadAhead> Classifier<'_, B> {
             ));
         }
         let is_declared = endpoint_match == EndpointMatch::Declared
-            && services.iter().all(|(_, service)| self.is_standard_git_request(*service));
+            && services.iter().all(|(_, service)| is_standard_git_request(head, *service));
         let mut operations = Vec::new();
         for (repository, service) in services {
             let operation = match service {
                 Service::Push => {
                     let (_, refs) = read_push(head, self.body, &repository).await?;
                     if !refs.is_empty() {
-                        operations.extend(refs);
+                        operations.extend(check_fast_forwards(head, self.body, refs).await);
                         continue;
                     }
                     // Before a large push, git tries its credentials on one without refs.
@@ -218,22 +264,6 @@ impl<B: ReadAhead> Classifier<'_, B> {
         let only_reads = operations.iter().all(|git| git.operation == GitOperation::Fetch);
         let contents: Vec<_> = operations.into_iter().map(Content::Git).collect();
         Ok((!contents.is_empty()).then_some(Finding { contents, is_declared, only_reads }))
-    }
-
-    /// Whether the request is exactly as git sends it. A forge serves its API on the same host, and would act
-    /// on a request that only ends like one of git's.
-    fn is_standard_git_request(&self, service: Service) -> bool {
-        let Some((end, usual_type)) = service.usual_form() else { return false };
-        let is_standard = match self.head.query.as_deref() {
-            None | Some("service=git-upload-pack" | "service=git-receive-pack")
-                if service == Service::Listing =>
-            {
-                self.head.methods == ["GET"]
-            }
-            None => self.head.methods == ["POST"] && media_type(self.head).as_deref() == Some(usual_type),
-            Some(_) => false,
-        };
-        is_standard && !self.head.is_websocket && self.head.path.as_str().ends_with(end)
     }
 
     async fn as_graphql(&mut self, endpoint_match: EndpointMatch) -> Option<Finding> {

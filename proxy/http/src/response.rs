@@ -14,6 +14,7 @@ use postern_gate::pipeline::Call;
 use postern_gate::pipeline::relay::{self, Side, Until};
 use postern_gate::refusal::{RefusalReason, RefusedCall};
 use postern_gate::snapshot::ConfigSnapshot;
+use postern_inspect::git::StatusReport;
 use postern_types::text;
 use postern_vault::Masker;
 use tokio::sync::mpsc;
@@ -212,6 +213,8 @@ impl Relay {
         client: mpsc::Sender<Option<Frame<Bytes>>>,
     ) {
         let mut received = 0;
+        let has_report = self.call.observed.status == Some(200) && self.call.pushes_refs();
+        let mut report = has_report.then(StatusReport::default);
         // The last frames are held back, so that the call is recorded before the client can see it end and
         // exit.
         let relaying = async {
@@ -220,7 +223,12 @@ impl Relay {
                     frame = frames.try_next() => frame.map_err(body_error_reason)?,
                     () = client.closed() => return Err(RefusalReason::ClientGone),
                 };
-                received += frame.as_ref().and_then(Frame::data_ref).map_or(0, |data| data.len() as u64);
+                if let Some(data) = frame.as_ref().and_then(Frame::data_ref) {
+                    received += data.len() as u64;
+                    if let Some(report) = &mut report {
+                        report.read(data);
+                    }
+                }
                 match frame {
                     Some(frame) if frame.is_data() && Some(received) != length => {
                         client.send(Some(frame)).await.map_err(|_| RefusalReason::ClientGone)?;
@@ -238,6 +246,9 @@ impl Relay {
         let relayed = self.call.unless_interrupted(relaying).await;
         self.call.observed.bytes_sent = Some(self.upload.bytes());
         self.call.observed.bytes_received = Some(received);
+        if let Some(report) = &report {
+            self.call.record_pushed_refs(report);
+        }
         let last = match relayed {
             Ok(last) => last,
             Err(refusal) => {

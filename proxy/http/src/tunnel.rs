@@ -83,6 +83,7 @@ impl<F: Fn(&ConfigSnapshot) -> Result<(), RefusalReason>> Protocol for Tunnel<F>
             interpretations: vec![Action::Tunnel(self.local_service.clone())],
             fingerprint: None,
             part_of: None,
+            push_remote: None,
         })
     }
 

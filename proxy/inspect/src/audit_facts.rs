@@ -127,11 +127,13 @@ impl FactMasker<'_> {
             Content::Git(_) if facts.git.len() == MAX_LOGGED_REFS => {
                 self.masked.insert("context.git.ref");
             }
-            Content::Git(Git { repository, operation, reference, deletes }) => facts.git.push(Git {
-                repository: self.mask_derived("context.git.repository", &repository),
-                operation,
-                reference: self.mask_text("context.git.ref", &reference),
-                deletes,
+            Content::Git(git) => facts.git.push(Git {
+                repository: self.mask_derived("context.git.repository", &git.repository),
+                reference: self.mask_text("context.git.ref", &git.reference),
+                // Every id looks like a token, so only known secrets are masked in them.
+                old_id: self.secrets.mask(&git.old_id),
+                new_id: self.secrets.mask(&git.new_id),
+                ..git
             }),
             Content::Graphql(Some(Graphql { operation, fields })) => {
                 let fields = fields.iter().map(|name| self.mask_graphql_field(name)).collect();
@@ -188,8 +190,10 @@ pub fn facts(
     facts.operations =
         operations(actions).into_iter().map(|operation| masker.mask_operation(operation)).collect();
     let mut contents = distinct_contents(actions);
-    // Deletions come first, so that they survive when a long list is cut.
-    contents.sort_by_key(|content| !matches!(content, Content::Git(Git { deletes: true, .. })));
+    contents.sort_by_key(|content| match content {
+        Content::Git(git) => Some(git::most_harmful_first(git)),
+        _ => None,
+    });
     for content in contents {
         masker.add_content(&mut facts, content);
     }

@@ -3,6 +3,7 @@
 use postern_types::{Git, GitOperation};
 
 use crate::git;
+use crate::git::packet::{DATA_BAND, ERROR_BAND, PROGRESS_BAND};
 use crate::json::Object;
 
 /// A service of git's smart HTTP protocol or of Git LFS.
@@ -63,10 +64,6 @@ pub fn lfs_operation(body: &[u8]) -> GitOperation {
 const FLUSH: &[u8] = b"0000";
 /// The most that a packet holds, in the smaller of git's two side-band formats.
 const MAX_SIDE_BAND_BYTES: usize = 995;
-
-const DATA_BAND: u8 = 1;
-const PROGRESS_BAND: u8 = 2;
-const ERROR_BAND: u8 = 3;
 
 /// Encodes `data` as a pkt-line, and truncates it if it does not fit.
 pub fn packet(data: &[u8]) -> Vec<u8> {

@@ -6,9 +6,9 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use postern_gate::pipeline::Call;
 use postern_gate::refusal::{RefusalReason, RefusedCall};
-use postern_inspect::git;
+use postern_inspect::git::{self, FastForwardCheck, StatusReport};
 use postern_policy::SshKind;
-use postern_types::GitOperation;
+use postern_types::Git;
 use russh::{Channel, ChannelMsg, ChannelReadHalf, ChannelWriteHalf, Sig, client, server};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
@@ -81,6 +81,7 @@ impl Relay<'_> {
         let (mut bytes_sent, mut bytes_received) = (0, 0);
         let mut exit = None;
         let mut refs_call = None;
+        let mut report = request.pushed_repository().map(|_| StatusReport::default());
 
         let call_id = call.id();
         let client_to_target = async {
@@ -99,7 +100,8 @@ impl Relay<'_> {
         };
         let broken_pipe = CancellationToken::new();
         let output = Output { context, client: output, is_forward, broken_pipe: &broken_pipe };
-        let target_to_client = output.copy_from(&mut from_target, &mut bytes_received, &mut exit);
+        let target_to_client =
+            output.copy_from(&mut from_target, &mut bytes_received, &mut exit, report.as_mut());
         let relayed = tokio::select! {
             biased;
             reason = call.interrupted() => Err(RelayError::Interrupted(reason)),
@@ -133,6 +135,9 @@ impl Relay<'_> {
             }
         };
         if let Some(refs_call) = &mut refs_call {
+            if let Some(report) = &report {
+                refs_call.record_pushed_refs(report);
+            }
             refs_call.observed = call.observed.clone();
             if let Some(reason) = &failure {
                 refs_call.refuse(reason.clone());
@@ -158,14 +163,9 @@ async fn admit_pushed_refs(
     connection: ExistingConnection,
     input: &mut Input,
 ) -> Result<Option<Call>, RefusedCall> {
-    let Some(push) = request.git.first().filter(|git| git.operation == GitOperation::Push) else {
-        return Ok(None);
-    };
+    let Some(repository) = request.pushed_repository() else { return Ok(None) };
     let refs = loop {
-        match git::read_refs(&push.repository, &input.buffered_data())
-            .map_err(RefusalReason::from)
-            .transpose()
-        {
+        match git::read_refs(repository, &input.buffered_data()).map_err(RefusalReason::from).transpose() {
             Some(refs) => break refs,
             None if input.read_ahead().await => {}
             None if input.buffered_len() == 0 && !input.is_full() => return Ok(None),
@@ -176,7 +176,18 @@ async fn admit_pushed_refs(
     if refs.as_ref().is_ok_and(Vec::is_empty) {
         return Ok(None);
     }
-    connection.admit(client, refs.map(|git| Request { git, ..request })).await.map(Some)
+    let request = match refs {
+        Ok(refs) => Ok(Request { git: check_fast_forwards(refs, input).await, ..request }),
+        Err(refusal) => Err(refusal),
+    };
+    connection.admit(client, request).await.map(Some)
+}
+
+/// Reads ahead through the commits of a push, to find out which of its `refs` it only fast-forwards.
+async fn check_fast_forwards(refs: Vec<Git>, input: &mut Input) -> Vec<Git> {
+    let mut check = FastForwardCheck::new(refs);
+    while check.read(&input.buffered_data()) && input.read_ahead().await {}
+    check.finish()
 }
 
 /// The direction of a channel from the target to the client.
@@ -210,6 +221,7 @@ impl Output<'_> {
         target: &mut ChannelReadHalf,
         bytes_received: &mut u64,
         exit: &mut Option<Exit>,
+        mut report: Option<&mut StatusReport>,
     ) -> Result<(), RelayError> {
         let ChannelContext { closed, stdout_closed, .. } = self.context;
         loop {
@@ -218,6 +230,9 @@ impl Output<'_> {
                     self.broken_pipe.cancel()
                 }
                 Some(ChannelMsg::Data { data }) => {
+                    if let Some(report) = &mut report {
+                        report.read(&data);
+                    }
                     *bytes_received += data.len() as u64;
                     closed.run_until_cancelled(self.client.data_bytes(data)).await;
                 }

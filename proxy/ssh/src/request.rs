@@ -9,7 +9,7 @@ use postern_gate::snapshot::ConfigSnapshot;
 use postern_inspect::operations::general;
 use postern_inspect::{git, shell};
 use postern_policy::{Action, SshKind};
-use postern_types::{CallId, Git, Host, sha256_hex, text};
+use postern_types::{CallId, Git, GitOperation, Host, sha256_hex, text};
 use postern_vault::{Credential, Secrets, SshAccess};
 
 use crate::Destination;
@@ -67,6 +67,12 @@ impl Request {
             kind,
             command,
         })
+    }
+
+    /// Returns the name of the repository, if the command is a git push.
+    pub(crate) fn pushed_repository(&self) -> Option<&str> {
+        let push = self.git.first().filter(|git| git.operation == GitOperation::Push)?;
+        Some(&push.repository)
     }
 
     fn describe_refs(&self) -> Option<String> {
@@ -136,6 +142,9 @@ impl Request {
             port: self.port,
             credential: Some(credential),
             part_of: self.part_of,
+            push_remote: self.pushed_repository().map(|_| {
+                format!("{} {}", SshAccess::address(&self.user, &self.host, self.port), self.command)
+            }),
             interpretations,
             display,
         })

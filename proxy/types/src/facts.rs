@@ -36,8 +36,32 @@ pub struct Git {
     /// This is empty for a fetch, and for a push whose refs are not known yet.
     #[serde(rename = "ref", default, skip_serializing_if = "String::is_empty")]
     pub reference: String,
+    /// The id that the client expects the ref to have. Like `new_id`, it is all zeros for a ref that does not
+    /// exist, and empty where `reference` is.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub old_id: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub new_id: String,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub deletes: bool,
+    /// The push changes an existing ref, and its commits do not prove a fast-forward.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_rewrite: bool,
+    /// An earlier push of this session created the ref, and only this session's pushes have moved it since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub created_by_session: bool,
+}
+
+impl Git {
+    /// Whether `id` is the one that stands for no object.
+    pub fn is_null_id(id: &str) -> bool {
+        !id.is_empty() && id.bytes().all(|digit| digit == b'0')
+    }
+
+    /// Whether a version that did not look for rewrites has logged this change to a ref.
+    pub fn lacks_ids(&self) -> bool {
+        !self.reference.is_empty() && self.new_id.is_empty()
+    }
 }
 
 /// The types of GraphQL operation. Writes sort first.

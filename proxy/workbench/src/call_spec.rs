@@ -29,6 +29,7 @@ pub struct CallSpec {
     credential_kind: Option<String>,
     per_call: bool,
     repeats_unknown_call: bool,
+    created_by_session: bool,
 }
 
 impl CallSpec {
@@ -78,6 +79,7 @@ impl CallSpec {
             confined: fact("confined").is_none() || flag("confined")?,
             per_call: flag("per_call")?,
             repeats_unknown_call: flag("repeats")?,
+            created_by_session: flag("created_by_session")?,
             host,
             port,
             payload,
@@ -148,6 +150,9 @@ impl CallSpec {
                     interpretations.extend(request.interpretations());
                 }
             }
+        }
+        for git in interpretations.iter_mut().filter_map(Action::git_mut) {
+            git.created_by_session = self.created_by_session && !git.reference.is_empty();
         }
         Ok((interpretations, chosen))
     }

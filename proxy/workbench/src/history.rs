@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use jiff::Timestamp;
 use postern_audit::{CallRequested, Entry, Event, Target};
 use postern_inspect::audit_facts;
-use postern_policy::{Policies, PolicyRequest, RequiredApproval, Suggestion};
-use postern_types::{CallId, Program, SessionId};
+use postern_policy::{Action, Policies, PolicyRequest, RequiredApproval, Suggestion};
+use postern_types::{CallId, Git, Program, SessionId};
 
 use crate::policy_input::{Explanation, PolicyInput, program_at};
 
@@ -121,6 +121,13 @@ impl CallHistory {
         if root.is_none() {
             masked.push("principal".into());
         }
+        let mut interpretations = audit_facts::interpretations(target, facts)?;
+        if facts.git.iter().any(Git::lacks_ids) {
+            masked.extend(["context.git.may_rewrite".into(), "context.git.created_by_session".into()]);
+            for git in interpretations.iter_mut().filter_map(Action::git_mut) {
+                git.may_rewrite = true;
+            }
+        }
         let input = PolicyInput {
             root: root.map_or_else(|| program_at(""), |root| root.program.clone()),
             confined: root.is_some_and(|root| root.confined),
@@ -132,7 +139,7 @@ impl CallHistory {
             },
             credential: facts.credential.clone(),
             repeats_unknown_call: call.repeats_call_id.is_some(),
-            interpretations: audit_facts::interpretations(target, facts)?,
+            interpretations,
             masked,
         };
         Some(PastCall {

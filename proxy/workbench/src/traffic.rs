@@ -8,14 +8,15 @@ use postern_vault::SshAccess;
 use serde_json::json;
 
 const USAGE: &str = "a call is `METHOD URL`, `ssh USER@HOST ['COMMAND']`, `sftp USER@HOST`, \
-    `forward USER@HOST HOST:PORT`, `git fetch URL`, `git push URL [:]REF...` or `tunnel HOST:PORT`";
+    `forward USER@HOST HOST:PORT`, `git fetch URL`, `git push URL [+|:]REF...` or `tunnel HOST:PORT`";
 
 /// The names that may follow a call as `NAME=VALUE`.
-pub(crate) const FACT_NAMES: [&str; 15] = [
+pub(crate) const FACT_NAMES: [&str; 16] = [
     "agent",
     "body",
     "caller",
     "confined",
+    "created_by_session",
     "credential",
     "graphql",
     "header",
@@ -135,7 +136,8 @@ pub(crate) fn apply_http_fact(
     Ok(())
 }
 
-/// Builds what git sends to change `refs`. As on its command line, `:REF` deletes one and a bare name is a branch.
+/// Builds what git sends to change `refs`. As on its command line, `:REF` deletes one, `+REF` forces one, and a bare
+/// name is a branch.
 fn push_commands(refs: &[&str]) -> Result<Vec<u8>, String> {
     let mut packets = Vec::new();
     for spec in refs {
@@ -143,13 +145,18 @@ fn push_commands(refs: &[&str]) -> Result<Vec<u8>, String> {
             return Err(no_such_fact(name));
         }
         if spec.starts_with('-') {
-            return Err("git's options are not read here; write `:REF` to delete a ref".into());
+            return Err(
+                "git's options are not read here; write `:REF` to delete a ref, and `+REF` to rewrite one"
+                    .into(),
+            );
         }
+        // Rules cannot tell a fast-forward from the creation of a ref, which needs no commits to prove it.
+        let old_id = if spec.starts_with(['+', ':']) { "1" } else { "0" }.repeat(40);
         let spec = spec.strip_prefix('+').unwrap_or(spec);
         let new_id = if spec.starts_with(':') { "0" } else { "2" }.repeat(40);
         let name = spec.rsplit(':').next().unwrap_or_default();
         let prefix = if name.starts_with("refs/") { "" } else { "refs/heads/" };
-        let command = format!("{} {new_id} {prefix}{name}", "1".repeat(40));
+        let command = format!("{old_id} {new_id} {prefix}{name}");
         packets.extend(git_http::packet(command.as_bytes()));
     }
     Ok([packets.as_slice(), b"0000"].concat())

@@ -84,14 +84,21 @@ fn each_pushed_ref_is_judged_over_https_and_git_prints_the_refusal() {
 
     let log = postern.log();
     let denied = log.of_call(&log.all("call.denied")[0]["call_id"]);
-    let pushed = |name, deletes: bool| {
-        let mut fact = json!({ "repository": "acme/shop", "operation": "push", "ref": name });
-        fact.as_object_mut().unwrap().extend(deletes.then(|| ("deletes".into(), json!(true))));
-        fact
-    };
+    let [one, two] = ["old", "agent/a"]
+        .map(|name| postern.sh(&format!("git -C served/Acme/shop.git rev-parse {name}")).ok());
+    let none = "0".repeat(40);
     assert_eq!(
         denied.one("call.requested")["facts"]["git"],
-        json!([pushed("refs/heads/old", true), pushed("refs/heads/agent/b", false)])
+        json!([
+            {
+                "repository": "acme/shop", "operation": "push", "ref": "refs/heads/old",
+                "old_id": one.trim(), "new_id": none, "deletes": true, "may_rewrite": true,
+            },
+            {
+                "repository": "acme/shop", "operation": "push", "ref": "refs/heads/agent/b",
+                "old_id": none, "new_id": two.trim(),
+            },
+        ])
     );
     assert_eq!(denied.one("call.denied")["content"], "pushing delete refs/heads/old, refs/heads/agent/b");
 }

@@ -98,6 +98,9 @@ impl Connection {
             Operation::Apply { digest } => {
                 self.on_vault(requester, move |vault, presence| vault.apply(presence, &digest)).await
             }
+            Operation::UpgradeDefaultPolicy => {
+                self.on_vault(requester, |vault, presence| vault.upgrade_default_policy(presence)).await
+            }
             Operation::EditCredential(edit) => {
                 self.on_vault(requester, |vault, presence| vault.edit_credential(presence, edit)).await
             }

@@ -65,6 +65,8 @@ pub enum Operation {
     Apply {
         digest: String,
     },
+    /// Replaces a `default.cedar` that an earlier version wrote with the current one.
+    UpgradeDefaultPolicy,
     /// Returns the CA's certificate in PEM, from the opened vault: the copies in the clear can be edited.
     CaCertificate,
     /// Returns the [`postern_workbench::PolicySetup`] that is in force.
@@ -196,6 +198,7 @@ impl Operation {
             Self::RotateCa => "ca rotate",
             Self::ChangePassphrase { .. } => "passphrase",
             Self::Draft | Self::Apply { .. } => "apply",
+            Self::UpgradeDefaultPolicy => "policy upgrade",
             Self::CaCertificate => "ca trust",
             Self::Policies => "policy",
             Self::Credentials | Self::EditCredential(_) => "credential",

@@ -2,9 +2,10 @@
 
 use postern_audit::{Change, Event, LockCause, PresenceEvidence};
 use postern_certs::{CertificateAuthority, GeneratedAuthority};
-use postern_gate::config::{ConfigFiles, Draft, REMEMBERED, managed};
+use postern_gate::config::{ConfigFiles, DEFAULT_POLICY, Draft, EarlierDefault, REMEMBERED, managed};
 use postern_gate::snapshot::ConfigSnapshot;
 use postern_gate::{CommandError, CommandErrorKind};
+use postern_policy::{SHIPPED, is_earlier_shipped};
 use postern_types::{Host, file, sha256_hex};
 use postern_vault::{Contents, Keys, Passphrase, Vault};
 
@@ -174,6 +175,28 @@ impl VaultService {
             self.change(vault, evidence, |contents, change| store_files(contents, files, change))?;
             self.sync_keychain(vault, method);
             write_trust_files(self.store.home(), vault.contents())
+        })
+    }
+
+    /// Replaces an unchanged earlier default policy, both in force and on disk. No other file is applied with it.
+    pub(crate) fn upgrade_default_policy(&self, presence: VerifiedPresence) -> Result<(), CommandError> {
+        let edited = || {
+            CommandError::refused(
+                "default.cedar is not an unchanged earlier default, either on disk or in force, so nothing was \
+                 changed; `postern apply` shows how the two differ",
+            )
+        };
+        let path = EarlierDefault::find(self.store.home()).ok_or_else(edited)?.path;
+        let evidence = presence.evidence();
+        self.with_vault(presence, |vault| {
+            let mut files = ConfigFiles(vault.contents().files.clone());
+            // An agent can put an earlier default on disk, to have a stricter policy that is in force replaced.
+            let in_force = files.0.insert(DEFAULT_POLICY.into(), SHIPPED.into());
+            if !in_force.is_some_and(|text| is_earlier_shipped(&text) || text == SHIPPED) {
+                return Err(edited());
+            }
+            self.change(vault, evidence, |contents, change| store_files(contents, files, change))?;
+            file::replace(&path, SHIPPED.as_bytes()).map_err(CommandError::file("write", &path))
         })
     }
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 use postern_audit::{Change, Log, Method};
 use postern_certs::{CertificateAuthority, GeneratedAuthority};
 use postern_gate::CommandError;
-use postern_gate::config::{ConfigFiles, Home, SETTINGS, TEMPLATE};
+use postern_gate::config::{ConfigFiles, DEFAULT_POLICY, Home, SETTINGS, TEMPLATE};
 use postern_types::{BootId, FolderLock, file, random};
 use postern_vault::{Contents, Vault};
 
@@ -45,10 +45,9 @@ fn prepare(home: &Home) -> Result<(ConfigFiles, Arc<FolderLock>), CommandError> 
         file::create_private_folder(folder).map_err(CommandError::file("create", folder))?;
     }
     let lock = lock_unused(home)?;
-    for (path, text) in [
-        (home.config.join(SETTINGS), TEMPLATE),
-        (home.policies().join("default.cedar"), postern_policy::SHIPPED),
-    ] {
+    for (path, text) in
+        [(home.config.join(SETTINGS), TEMPLATE), (home.config.join(DEFAULT_POLICY), postern_policy::SHIPPED)]
+    {
         if !path.exists() {
             file::replace(&path, text.as_bytes()).map_err(CommandError::file("write", &path))?;
         }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use postern_audit::{ApprovalRefs, CallDispatched, Event};
-use postern_policy::{ApprovalState, Decision, PolicyRequest, RequiredApproval, Rule};
+use postern_policy::{ApprovalState, Decision, RequiredApproval, Rule};
 use postern_types::CallId;
 use postern_vault::{Credential, HostKey};
 
@@ -141,20 +141,10 @@ impl AuthState {
         if !call.is_dispatched() {
             call.repeats = self.repeated_by(&call.request);
         }
-        let CallRequest { host, port, interpretations, credential, .. } = &call.request;
-        let credential =
-            credential.as_ref().map(|credential| self.current_credential(credential)).transpose()?;
+        let credential = call.request.credential.as_ref();
+        let credential = credential.map(|credential| self.current_credential(credential)).transpose()?;
         let credential_facts = credential.map(Credential::facts);
-        let request = PolicyRequest {
-            root: &session.root.process.program,
-            confined: session.root.confined,
-            caller: &call.caller.process.program,
-            host,
-            port: *port,
-            credential: credential_facts.as_ref(),
-            repeats_unknown_call: call.repeats.is_some(),
-            interpretations,
-        };
+        let request = call.policy_request(session, credential_facts.as_ref());
         let held = HeldGrants {
             process: session.process_grant,
             session: session.grants.get(&call.request.grant_target(), call.request.access()),
@@ -201,6 +191,7 @@ impl AuthState {
         tracing::debug!(call = %call.id, needed = need.into_str(), "a call is dispatched");
         call.mark_dispatched(&self.snapshot);
         self.history.mark_dispatched(call.id);
+        self.keep_push_approval(call);
         let credential = call.request.credential.as_deref();
         let used = credential.map(|credential| Event::CredentialUsed {
             authority: approvals,

@@ -4,13 +4,13 @@ use std::sync::{Arc, Weak};
 
 use postern_audit::{Facts, Target};
 use postern_inspect::audit_facts;
-use postern_policy::Action;
-use postern_types::{CallId, GrantAccess, Host, Risk};
+use postern_policy::{Action, PolicyRequest};
+use postern_types::{CallId, CredentialFacts, Git, GrantAccess, Host, Risk};
 use postern_vault::{Credential, HostKey, Secrets};
 
 use super::GrantTarget;
 use super::grants::Grant;
-use super::session::SessionHandle;
+use super::session::{Session, SessionHandle};
 use super::ticket::{Reply, Ticket};
 use crate::attribution::Caller;
 use crate::refusal::RefusalReason;
@@ -31,6 +31,9 @@ pub struct CallRequest {
     pub fingerprint: Option<String>,
     /// The call that this one is a step of.
     pub part_of: Option<CallId>,
+    /// If this is one of the calls of a git push, exactly as git makes it, where the repository is. Unlike the name
+    /// that policy sees, this is never the same for two repositories.
+    pub push_remote: Option<String>,
 }
 
 impl CallRequest {
@@ -54,6 +57,16 @@ impl CallRequest {
     /// Returns the highest risk of anything that the call may do. The call is a read if that is [`Risk::Read`].
     pub fn risk(&self) -> Risk {
         self.interpretations.iter().map(Action::risk).max().unwrap_or(Risk::Write)
+    }
+
+    /// Returns the changes to git refs that the call asks for, once for each interpretation.
+    pub(crate) fn pushed_refs(&self) -> impl Iterator<Item = &Git> {
+        self.interpretations.iter().filter_map(Action::git).filter(|git| !git.reference.is_empty())
+    }
+
+    /// Whether the call belongs to a git push, and comes before the one that names the refs.
+    pub(super) fn opens_push(&self) -> bool {
+        self.push_remote.is_some() && self.pushed_refs().next().is_none()
     }
 
     /// Whether both put the same question to policy and to a person, about the same credential.
@@ -93,7 +106,7 @@ pub(crate) struct CallContext {
     pub preview: Option<String>,
     /// This is set while the call waits on a prompt.
     pub(super) ticket: Option<Ticket>,
-    /// An approval of this one call. It is stored nowhere else, so no other call can use it.
+    /// An approval of this one call. No other call can use it, except the later ones of the same git push.
     grant: Option<Grant>,
     /// The earlier call with an unknown outcome that this one repeats.
     pub(super) repeats: Option<CallId>,
@@ -172,6 +185,30 @@ impl CallContext {
 
     pub(super) fn grant(&self) -> Option<Grant> {
         self.grant
+    }
+
+    /// Makes this call a further step of `first`, whose approval then holds for it too.
+    pub(super) fn continue_from(&mut self, first: CallId, grant: Grant) {
+        self.request.part_of.get_or_insert(first);
+        self.grant = Some(grant);
+    }
+
+    /// Returns what policy is told about the call, when it is made in `session` with `credential`.
+    pub(super) fn policy_request<'a>(
+        &'a self,
+        session: &'a Session,
+        credential: Option<&'a CredentialFacts>,
+    ) -> PolicyRequest<'a> {
+        PolicyRequest {
+            root: &session.root.process.program,
+            confined: session.root.confined,
+            caller: &self.caller.process.program,
+            host: &self.request.host,
+            port: self.request.port,
+            credential,
+            repeats_unknown_call: self.repeats.is_some(),
+            interpretations: &self.request.interpretations,
+        }
     }
 
     /// Makes the next authorization ask a person whether `key` is the server's.

@@ -62,6 +62,9 @@ pub struct Card {
     /// The port, if the card is about a service on the person's loopback. An approval covers only that port.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub local_port: Option<u16>,
+    /// The call opens a git push, and an approval of it alone covers the rest of that push too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub opens_push: bool,
     pub root: Process,
     /// Whether the gate is the root's only way out.
     #[serde(default)]
@@ -210,6 +213,7 @@ impl AuthState {
                 GrantTarget::LocalService(_, port) => Some(port),
                 _ => None,
             },
+            opens_push: request.opens_push(),
             root: session.root.process.clone(),
             confined: session.root.confined,
             caller: call.caller.process.clone(),

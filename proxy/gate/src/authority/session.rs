@@ -8,7 +8,9 @@ use postern_types::{GrantAccess, Process, ProcessKey, SessionId};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use super::created_refs::CreatedRefs;
 use super::grants::{Grant, Grants};
+use super::push_approval::PushApproval;
 use super::{AuthState, CallSummary, GrantTarget};
 use crate::attribution::{Caller, Root};
 use crate::refusal::RefusalReason;
@@ -37,6 +39,8 @@ pub(super) struct Session {
     /// The approval of the process itself.
     pub process_grant: Option<Grant>,
     pub grants: Grants,
+    pub push_approvals: Vec<PushApproval>,
+    pub created_refs: CreatedRefs,
     cooldowns: Vec<DenialCooldown>,
     /// Holds the reason once the session has ended.
     signal: watch::Sender<Option<EndReason>>,
@@ -205,6 +209,8 @@ impl AuthState {
             reauth,
             process_grant: None,
             grants: Grants::default(),
+            push_approvals: Vec::new(),
+            created_refs: CreatedRefs::default(),
             cooldowns: Vec::new(),
             signal,
         };

@@ -74,6 +74,7 @@ fn call(authority: &mut AuthState, caller: &Arc<Caller>) -> Result<CallContext, 
         interpretations: vec![interpretation],
         fingerprint: None,
         part_of: None,
+        push_remote: None,
     };
     let mut call = CallContext::new(CallId::random(), session, caller.clone(), request, authority.snapshot());
     call.preview = Some(String::new());

@@ -65,8 +65,10 @@ impl Card {
     pub fn choices(&self) -> Vec<(char, Answer, String)> {
         let process = if self.approves_process { " and approve this agent process" } else { "" };
         let verification = if self.needs_verified { " (needs a verified person)" } else { "" };
-        let which = if self.waiting_calls > 1 { "the first call" } else { "this call" };
-        let once = format!("allow only {which}{process}{verification}");
+        let which = if self.waiting_calls > 1 { "the first" } else { "this" };
+        let what =
+            if self.opens_push { "push (asks again if it may discard others' commits)" } else { "call" };
+        let once = format!("allow only {which} {what}{process}{verification}");
         let mut choices = match self.scope {
             Scope::Call if self.host_key.is_some() => {
                 vec![('y', Answer::Approve, format!("pin this host key for good, and go on{process}"))]
@@ -129,6 +131,7 @@ impl Card {
         match self.scope {
             Scope::Session => "Approve for the session?",
             Scope::Call if self.host_key.is_some() => "Trust this host key?",
+            Scope::Call if self.opens_push => "Approve this one push?",
             Scope::Call => "Approve this one call?",
         }
     }

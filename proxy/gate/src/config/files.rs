@@ -16,6 +16,8 @@ use crate::CommandError;
 
 /// The name of the settings file.
 pub const SETTINGS: &str = "config.toml";
+/// The shipped policy, as `postern init` writes it.
+pub const DEFAULT_POLICY: &str = "policies/default.cedar";
 /// Where "always" and "never" put their rules.
 pub const REMEMBERED: &str = "policies/remembered.cedar";
 const POLICIES_PREFIX: &str = "policies/";
@@ -102,12 +104,14 @@ pub(super) fn skipped_around(folder: &Path) -> Vec<String> {
     skipped
 }
 
-fn unified_diff(name: &str, in_force: &str, on_disk: &str) -> String {
+/// Compares two versions of a file. Each is given as a label and a text, and the older one comes first.
+pub(super) fn unified_diff(name: &str, versions: [(&str, &str); 2]) -> String {
     let name = postern_types::text::printable(name);
     // A lone carriage return ends a comment in Cedar, so it has to show as the line break that it is.
-    let [old, new] = [in_force, on_disk].map(|text| text.replace('\r', "\n"));
+    let [old, new] = versions.map(|(_, text)| text.replace('\r', "\n"));
+    let [old_header, new_header] = versions.map(|(label, _)| format!("{name} ({label})"));
     let diff = similar::TextDiff::from_lines(&old, &new);
-    diff.unified_diff().header(&format!("{name} (in force)"), &format!("{name} (on disk)")).to_string()
+    diff.unified_diff().header(&old_header, &new_header).to_string()
 }
 
 impl ConfigFiles {
@@ -167,7 +171,7 @@ impl ConfigFiles {
         let mut difference = String::new();
         for name in &changed {
             let [old, new] = [applied, &self.0].map(|files| files.get(name).map_or("", String::as_str));
-            difference += &unified_diff(name, old, new);
+            difference += &unified_diff(name, [("in force", old), ("on disk", new)]);
         }
         let both_versions = serde_json::to_vec(&(applied, &self.0)).unwrap_or_default();
         Draft { changed, difference, digest: sha256_hex(&both_versions) }

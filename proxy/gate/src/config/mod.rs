@@ -1,6 +1,7 @@
 //! What a person configures: where the files are, and what they say.
 
 pub(crate) mod agents;
+mod default_policy;
 mod files;
 mod home;
 pub mod managed;
@@ -8,7 +9,8 @@ mod network;
 mod settings;
 mod tls;
 
-pub use files::{ConfigFiles, Draft, PolicyFolder, REMEMBERED, SETTINGS, read_policies};
+pub use default_policy::EarlierDefault;
+pub use files::{ConfigFiles, DEFAULT_POLICY, Draft, PolicyFolder, REMEMBERED, SETTINGS, read_policies};
 pub use home::Home;
 pub use managed::{MANAGED_FOLDER, managed_endpoints, managed_policies, skipped_policies};
 pub(crate) use network::Network;

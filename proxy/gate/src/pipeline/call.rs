@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use postern_audit::{CallDenied, CallOutcome, CallRequested, EndReason, Event, Observed, Target};
+use postern_inspect::git::StatusReport;
 use postern_types::{CallId, Code, SessionId};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -101,14 +102,18 @@ impl Call {
         mut request: CallRequest,
         snapshot: &Arc<ConfigSnapshot>,
     ) -> Result<(), RefusalReason> {
+        self.mark_created_refs(&session, &mut request);
         // Masking can take a while, so it is done outside the gateway's lock.
         let facts = request.audit_facts(&snapshot.secrets);
+        let mut context = CallContext::new(self.id, session, caller, request, snapshot);
         let logged = self.gate.with_authority(|authority| {
+            authority.continue_push(&mut context);
+            let request = &context.request;
             let requested_event = CallRequested {
                 target: Some(request.target.clone()),
                 credential_id: request.credential.as_ref().map(|credential| credential.id),
                 fingerprint: request.fingerprint.clone(),
-                repeats_call_id: authority.repeated_by(&request),
+                repeats_call_id: authority.repeated_by(request),
                 part_of_call_id: request.part_of,
                 facts: Some(facts),
                 ..self.requested_event()
@@ -116,11 +121,19 @@ impl Call {
             authority.emit(Event::CallRequested(requested_event.into()));
         });
         if let Err(refusal) = logged {
-            self.fallback_target = Some(request.target);
+            self.fallback_target = Some(context.request.target);
             return Err(refusal);
         }
-        self.context = Some(CallContext::new(self.id, session, caller, request, snapshot));
+        self.context = Some(context);
         Ok(())
+    }
+
+    /// Adds what only the session knows to the facts of a git push.
+    fn mark_created_refs(&self, session: &SessionHandle, request: &mut CallRequest) {
+        if request.push_remote.is_some() {
+            // If the vault has been locked, the call's next step refuses it.
+            let _ = self.gate.with_authority(|authority| authority.mark_created_refs(session.id, request));
+        }
     }
 
     /// Fails only for a call that has not been described.
@@ -137,9 +150,12 @@ impl Call {
     /// is then closed, and it continues under a new id, without any approval that was given to that one call.
     pub(super) fn update_request(
         &mut self,
-        request: Result<CallRequest, RefusalReason>,
+        mut request: Result<CallRequest, RefusalReason>,
         snapshot: &Arc<ConfigSnapshot>,
     ) -> Result<(), RefusalReason> {
+        if let (Ok(request), Some(context)) = (&mut request, &self.context) {
+            self.mark_created_refs(&context.session, request);
+        }
         let gate = self.gate.clone();
         let context = self.context()?;
         if request.as_ref().is_ok_and(|request| context.adopt_snapshot(request, snapshot)) {
@@ -177,6 +193,19 @@ impl Call {
     /// Returns the configuration that the call was admitted with, for a later call that uses the same connection.
     pub fn dependencies(&self) -> Option<Dependencies> {
         self.context.as_ref()?.dependencies().cloned()
+    }
+
+    /// Whether the call asks a git server to change refs. The adapter should then read the server's report.
+    pub fn pushes_refs(&self) -> bool {
+        self.context.as_ref().is_some_and(|context| context.request.pushed_refs().next().is_some())
+    }
+
+    /// Tells the session about this push, if the server has accepted it. Do so before the client can push again.
+    pub fn record_pushed_refs(&self, report: &StatusReport) {
+        if let Some(context) = self.context.as_ref().filter(|_| report.accepts_all()) {
+            // If the vault has been locked, the session is gone.
+            let _ = self.gate.with_authority(|authority| authority.record_pushed_refs(context));
+        }
     }
 
     pub fn id(&self) -> CallId {

@@ -1,7 +1,16 @@
 //! git's smart protocol: which repository a call is about, and which refs a push would change.
 
+mod delta;
+mod fast_forward;
+mod pack;
+pub(crate) mod packet;
+mod report;
+
 use postern_types::{Git, GitOperation};
 
+pub use self::fast_forward::{FastForwardCheck, MAX_SEARCHED_BYTES};
+use self::packet::{Packet, take_packet};
+pub use self::report::StatusReport;
 use crate::error::Error;
 
 /// The size of the longest list of ref updates that is accepted.
@@ -24,28 +33,54 @@ pub(crate) fn repository_name(path: &str) -> Option<String> {
 
 /// The facts of a fetch, or of a push whose refs are not known yet.
 pub fn before_refs(repository: String, operation: GitOperation) -> Git {
-    Git { repository, operation, reference: String::new(), deletes: false }
+    Git {
+        repository,
+        operation,
+        reference: String::new(),
+        old_id: String::new(),
+        new_id: String::new(),
+        deletes: false,
+        may_rewrite: false,
+        created_by_session: false,
+    }
 }
 
 /// What one command of a push does.
 struct RefUpdate {
     reference: String,
-    deletes: bool,
+    old_id: String,
+    new_id: String,
+}
+
+impl RefUpdate {
+    fn into_facts(self, repository: &str) -> Git {
+        let Self { reference, old_id, new_id } = self;
+        let deletes = Git::is_null_id(&new_id);
+        // A server changes a ref only if it still has the old id, so neither of these can lose a commit.
+        let keeps_history = Git::is_null_id(&old_id) || old_id == new_id;
+        Git {
+            reference,
+            old_id,
+            new_id,
+            deletes,
+            may_rewrite: deletes || !keeps_history,
+            ..before_refs(repository.to_owned(), GitOperation::Push)
+        }
+    }
 }
 
 /// Parses a line of the form `OLD NEW REF`.
 fn parse_command(line: &[u8]) -> Option<RefUpdate> {
     let is_id = |id: &&str| matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit());
     let mut words = str::from_utf8(line).ok()?.splitn(3, ' ');
-    let _old = words.next().filter(is_id)?;
-    let new = words.next().filter(is_id)?;
+    let old_id = words.next().filter(is_id)?.to_ascii_lowercase();
+    let new_id = words.next().filter(is_id)?.to_ascii_lowercase();
     let name = words.next()?;
     let is_plain = name.starts_with("refs/")
         && !name.contains(|c: char| c.is_control() || c == ' ')
         && !name.contains("..")
         && !name.contains("//");
-    is_plain
-        .then(|| RefUpdate { reference: name.to_owned(), deletes: new.bytes().all(|digit| digit == b'0') })
+    is_plain.then(|| RefUpdate { reference: name.to_owned(), old_id, new_id })
 }
 
 /// A signed push has its commands between the certificate's header and its signature.
@@ -58,27 +93,24 @@ fn signed_commands(certificate: &[u8]) -> Option<Vec<Option<RefUpdate>>> {
         .then(|| commands.split('\n').map(|line| parse_command(line.as_bytes())).collect())
 }
 
-/// Reads the refs that a push changes from the start of what the client sends.
+/// Reads the refs that a push changes from the start of what the client sends. Each update of an existing ref has
+/// `may_rewrite` set, until a [`FastForwardCheck`] clears it.
 ///
 /// Returns `None` if more bytes are needed, and an error if the list is too long or a server might read it differently.
 pub fn read_refs(repository: &str, mut bytes: &[u8]) -> Result<Option<Vec<Git>>, Error> {
     let is_too_long = bytes.len() >= MAX_COMMAND_BYTES;
-    let incomplete = || if is_too_long { Err(PUSH_TOO_LONG) } else { Ok(None) };
     let mut commands = Vec::new();
     // The text of a push certificate, while one is being read.
     let mut certificate: Option<Vec<u8>> = None;
     let mut is_signed = false;
     loop {
-        let Some((digits, rest)) = bytes.split_first_chunk::<4>() else { return incomplete() };
-        let length = u16::from_be_bytes(hex::FromHex::from_hex(digits).map_err(|_| MALFORMED_PUSH)?);
-        if length == 0 {
-            break;
-        }
-        let payload_length = usize::from(length).checked_sub(4).ok_or(MALFORMED_PUSH)?;
-        let Some((packet, rest)) = rest.split_at_checked(payload_length) else {
-            return incomplete();
+        let packet = match take_packet(&mut bytes) {
+            Packet::Data(packet) => packet,
+            Packet::Flush => break,
+            Packet::Incomplete if is_too_long => return Err(PUSH_TOO_LONG),
+            Packet::Incomplete => return Ok(None),
+            Packet::Malformed => return Err(MALFORMED_PUSH),
         };
-        bytes = rest;
         // Capabilities follow a NUL.
         let line = packet.split(|byte| *byte == 0).next().unwrap_or_default();
         match (&mut certificate, line.strip_suffix(b"\n").unwrap_or(line)) {
@@ -100,22 +132,29 @@ pub fn read_refs(repository: &str, mut bytes: &[u8]) -> Result<Option<Vec<Git>>,
     if commands.len() > MAX_REFS || commands.len() * repository.len() > MAX_COMMAND_BYTES {
         return Err(PUSH_TOO_LONG);
     }
-    let facts = |RefUpdate { reference, deletes }| Git {
-        repository: repository.to_owned(),
-        operation: GitOperation::Push,
-        reference,
-        deletes,
-    };
-    let refs = commands.into_iter().map(|command| command.map(facts)).collect::<Option<Vec<_>>>();
+    let refs: Option<Vec<_>> =
+        commands.into_iter().map(|command| Some(command?.into_facts(repository))).collect();
     refs.filter(|_| certificate.is_none()).map(Some).ok_or(MALFORMED_PUSH)
+}
+
+/// A sort key that puts the refs first which must survive when a long list is shortened: deletions, then rewrites
+/// of refs that the session did not create, then other rewrites.
+pub(crate) fn most_harmful_first(git: &Git) -> impl Ord + use<> {
+    (!git.deletes, !git.may_rewrite, git.created_by_session)
 }
 
 /// Lists the refs of a push for a person, as in `delete refs/heads/b, refs/heads/a`.
 pub fn describe(refs: &[Git]) -> String {
-    // Deletions come first, so that they survive when a long list is shortened.
-    let (deleted, updated): (Vec<_>, Vec<_>) = refs.iter().partition(|git| git.deletes);
-    let deleted = deleted.iter().map(|git| format!("delete {}", git.reference));
-    deleted.chain(updated.iter().map(|git| git.reference.clone())).collect::<Vec<_>>().join(", ")
+    let mut refs = Vec::from_iter(refs);
+    refs.sort_by_key(|git| most_harmful_first(git));
+    let describe_ref = |git: &Git| match git {
+        Git { deletes: true, reference, .. } => format!("delete {reference}"),
+        Git { may_rewrite: true, reference, old_id, new_id, .. } => {
+            format!("{reference} (may rewrite {old_id:.7} to {new_id:.7})")
+        }
+        Git { reference, .. } => reference.clone(),
+    };
+    refs.into_iter().map(describe_ref).collect::<Vec<_>>().join(", ")
 }
 
 #[cfg(test)]
@@ -151,6 +190,11 @@ mod tests {
         ];
         assert_eq!(read(&signed).unwrap(), "delete refs/heads/main");
         assert_eq!(read(&[]).unwrap(), "");
+        let moved = format!("ID {} refs/heads/b", "B".repeat(40));
+        assert_eq!(
+            read(&["ZERO ID refs/heads/a", &moved, "ZERO ZERO refs/heads/c"]).unwrap(),
+            "delete refs/heads/c, refs/heads/b (may rewrite aaaaaaa to bbbbbbb), refs/heads/a"
+        );
     }
 
     #[test]

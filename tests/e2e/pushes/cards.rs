@@ -1,0 +1,77 @@
+//! A push is one card, however many calls git makes for it.
+
+use super::*;
+
+over_both!(
+    one_approval_of_a_per_call_credential_covers_one_push,
+    a_rule_that_asks_for_each_push_asks_once,
+    an_answer_for_only_this_push_grants_nothing_else,
+    refs_that_give_a_new_reason_get_a_card_of_their_own,
+);
+
+fn one_approval_of_a_per_call_credential_covers_one_push(transport: Transport) {
+    let forge = Forge::with(transport, "sha1", "--approval call");
+    let agent = forge.postern.agent("");
+    // The first push has nothing to send, and must not leave its approval to the second.
+    for (cards, script) in [(1, "true"), (2, LARGE_COMMIT), (3, "commit small")] {
+        let push = work(&agent, &format!("{script}; git push origin main"));
+        forge.postern.approve();
+        push.ok();
+        assert_eq!(forge.card_count(), cards);
+    }
+    let log = forge.postern.log();
+    let [.., opening, last] = log.all("call.dispatched")[..] else { unreachable!() };
+    assert_eq!(last["approval_id"], opening["approval_id"]);
+    assert_eq!(log.of_call(&last["call_id"]).one("call.requested")["part_of_call_id"], opening["call_id"]);
+}
+
+fn a_rule_that_asks_for_each_push_asks_once(transport: Transport) {
+    let forge = Forge::new(transport);
+    forge.postern.apply(
+        r#"forbid (principal, action, resource) when { context has git && context.git.operation == "push" }
+        unless { context.approval.call };"#,
+    );
+    let agent = forge.postern.agent("--allow git");
+    let push = work(&agent, &format!("{LARGE_COMMIT}; git push origin main main:fix"));
+    forge.postern.approve();
+    push.ok();
+    assert_eq!(forge.card_count(), 1);
+}
+
+fn an_answer_for_only_this_push_grants_nothing_else(transport: Transport) {
+    let forge = Forge::new(transport);
+    let postern = &forge.postern;
+    let agent = postern.agent("");
+    let console = Terminal::console(postern);
+    let push = work(&agent, &format!("{LARGE_COMMIT}; git push origin main"));
+    console.shows("allow only this push");
+    console.answer("o");
+    push.ok();
+    let push = work(&agent, &format!("{LARGE_COMMIT}; git push origin main"));
+    assert_eq!(postern.approve()["scope"], "session");
+    push.ok();
+    assert_eq!(forge.card_count(), 2);
+}
+
+fn refs_that_give_a_new_reason_get_a_card_of_their_own(transport: Transport) {
+    let forge = Forge::with(transport, "sha1", "--approval call");
+    let postern = &forge.postern;
+    // No rule asks about a rewrite here, and yet nobody approves one without seeing it.
+    postern.write(
+        "home/policies/default.cedar",
+        "permit (principal, action, resource) when { context.approval.session };",
+    );
+    postern.apply(
+        r#"forbid (principal, action, resource) when { context has git && context.git.ref == "refs/heads/release" }
+        unless { context.approval.call };"#,
+    );
+    let agent = postern.agent("");
+    for (refspec, shown) in
+        [("main:release", "refs/heads/release"), ("+main~:main", "may rewrite"), (":release", "delete")]
+    {
+        let push = work(&agent, &format!("git push origin {refspec}"));
+        assert!(!text(&postern.approve()["call"]).contains("refs/heads"));
+        assert_has(text(&postern.approve()["call"]), &[shown]);
+        push.ok();
+    }
+}

@@ -1,0 +1,37 @@
+// Postern's shipped policy. An edit does nothing until a person runs `postern apply`.
+//
+// The gate tries rising approval and takes the least that is allowed. So a `permit` sets the floor,
+// and a `forbid ... unless { context.approval.call }` raises it for some calls.
+
+// Ask once in a session for each credential, and for each host that is called without one.
+@id("ask-once-per-session")
+permit (principal, action in [Action::"http", Action::"ssh"], resource)
+when { context.approval.session };
+
+@id("ask-for-each-delete")
+@reason("It deletes something with your credential.")
+forbid (principal, action == Action::"http", resource)
+when { context.method == "DELETE" && context has credential }
+unless { context.approval.call };
+
+@id("ask-before-repeating")
+@reason("An earlier call like this one may already have taken effect.")
+forbid (principal, action in [Action::"http", Action::"ssh"], resource)
+when { context.repeats_unknown_call }
+unless { context.approval.call };
+
+@id("ask-for-each-deleted-ref")
+@reason("It deletes a git ref.")
+forbid (principal, action in [Action::"http", Action::"ssh"], resource)
+when { context has git && context.git.deletes }
+unless { context.approval.call };
+
+@id("ask-for-each-shell-or-forward")
+@reason("Postern cannot see what is done in a shell or through a forwarded port.")
+forbid (principal, action == Action::"ssh", resource)
+when { context.kind == "shell" || context.kind == "forward" }
+unless { context.approval.call };
+
+@id("ask-for-each-tunnel")
+permit (principal, action == Action::"tunnel", resource)
+when { context.approval.call };
