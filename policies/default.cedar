@@ -3,7 +3,8 @@
 // The gate tries rising approval and takes the least that is allowed. So a `permit` sets the floor,
 // and a `forbid ... unless { context.approval.call }` raises it for some calls.
 
-// Ask once in a session for each credential, and for each host that is called without one.
+// Ask once in a session for each credential, and for each host that is called without one. An approval
+// that a read asked for covers only reads, so the first write asks once more.
 @id("ask-once-per-session")
 permit (principal, action in [Action::"http", Action::"ssh"], resource)
 when { context.approval.session };
@@ -11,7 +12,7 @@ when { context.approval.session };
 @id("ask-for-each-delete")
 @reason("It deletes something with your credential.")
 forbid (principal, action == Action::"http", resource)
-when { context.method == "DELETE" && context has credential }
+when { context.method == "DELETE" && (context has credential || context.foreign_credential) }
 unless { context.approval.call };
 
 @id("ask-before-repeating")

@@ -122,6 +122,10 @@ impl Action {
         self.operation().map_or(Risk::Write, |operation| operation.risk)
     }
 
+    pub fn has_foreign_credential(&self) -> bool {
+        matches!(self, Self::Http { foreign_credential: true, .. })
+    }
+
     pub fn git(&self) -> Option<&Git> {
         match self {
             Self::Http { content: Some(Content::Git(git)), .. } | Self::Ssh { git: Some(git), .. } => {

@@ -21,7 +21,8 @@ pub fn always_rule(host: &Host) -> String {
     // A host has no character that would need escaping in a Cedar string.
     format!(
         "permit (principal, action == Action::\"http\", resource == Host::\"{host}\")\n\
-         when {{ context.approval.process && context.read_only && !(context has credential) }};\n"
+         when {{ context.approval.process && context.read_only }}\n\
+         unless {{ context has credential || context.foreign_credential }};\n"
     )
 }
 

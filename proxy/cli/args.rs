@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 use postern_types::{ApprovalId, Origin, SessionId};
 
+use crate::approvals::ApprovalExtent;
 use crate::audit::AuditCommand;
 use crate::ca::CaCommand;
 use crate::credential::CredentialCommand;
@@ -88,12 +89,8 @@ pub enum Command {
     /// Approve a waiting prompt
     Approve {
         id: ApprovalId,
-        /// Only the call on the card, not the session
-        #[arg(long)]
-        once: bool,
-        /// Also add a rule: any approved agent may read this host
-        #[arg(long, conflicts_with = "once")]
-        always: bool,
+        #[command(flatten)]
+        extent: ApprovalExtent,
     },
     /// Deny a waiting prompt
     Deny {

@@ -90,7 +90,7 @@ async fn perform(Cli { command, json, passphrase_file }: Cli) -> Result<ExitCode
         Command::Env => run::print_environment(&mut daemon, json).await,
         Command::Credential(command) => credential::perform(&mut daemon, command, json).await,
         Command::Approvals => approvals::show(&mut daemon, json).await,
-        Command::Approve { id, once, always } => approvals::approve(&mut daemon, id, once, always).await,
+        Command::Approve { id, extent } => approvals::approve(&mut daemon, id, extent.answer()).await,
         Command::Deny { id, never } => approvals::deny(&mut daemon, id, never).await,
         Command::Console { print_url } => console::open(&mut daemon, print_url).await,
         Command::Sessions => approvals::sessions(&mut daemon, json).await,

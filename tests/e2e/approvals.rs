@@ -7,7 +7,7 @@ fn a_session_approval_covers_one_credential_or_one_host() {
     let (postern, origin) = Postern::with_api("");
     let (other, agent) = (Origin::speaking(Speaks::Both, "other.test"), postern.agent(""));
     let first = agent.curl(&origin.url("/one"));
-    let card = postern.approve();
+    let card = postern.approve_writes();
     assert_eq!(
         (text(&card["scope"]), text(&card["reason"]), text(&card["credential"])),
         ("session", "new_session", "api")

@@ -98,7 +98,7 @@ fn the_gateway_refuses_an_approval_of_a_card_that_changed_while_the_passphrase_w
     let (postern, origin) = Postern::with_api("");
     let agent = postern.agent("");
     let read = agent.curl(&origin.url("/read"));
-    let approve = format!("postern approve {}", id(&postern.card()));
+    let approve = format!("postern approve --writes {}", id(&postern.card()));
     let terminal = Terminal::open(&postern, &format!("{approve}; {approve}"));
     assert_has(&terminal.shows("Passphrase:"), &["1 call is waiting", "/read", "Credential  api"]);
     let write = agent.curl(&format!("-X PUT {}", origin.url("/write")));

@@ -111,6 +111,8 @@ impl ConditionBuilder<'_> {
             }
             Action::Http { scheme, method, path, content, .. } => {
                 self.describe_credential(request);
+                let negation = if action.has_foreign_credential() { "" } else { "!" };
+                self.conditions.push(format!("{negation}context.foreign_credential"));
                 self.require("context.scheme", scheme.into_str());
                 if let Some(git) = action.git() {
                     return self.describe_git(git);

@@ -31,6 +31,10 @@ fn describe_grant(approval: &Approval) -> String {
     }
 }
 
+fn describe_access(approval: &Approval) -> String {
+    approval.access.map(|access| format!(" ({access})")).unwrap_or_default()
+}
+
 fn describe_prompt(approval: &Approval) -> String {
     format!("{} approval for {}", approval.scope, describe_grant(approval))
 }
@@ -181,14 +185,19 @@ impl Display for Event {
             }
             Self::SessionEnded { reason, .. } => format!("session ended: {reason}"),
             Self::ApprovalRequested { approval, reason, shown } => {
-                format!("{} asked ({reason}): {shown}", describe_prompt(approval))
+                format!(
+                    "{}{} asked ({reason}): {shown}",
+                    describe_prompt(approval),
+                    describe_access(approval)
+                )
             }
             Self::ApprovalApproved { approval, evidence } => match approval.scope {
                 Scope::Session => {
                     format!(
-                        "session approved {} for {}",
+                        "session approved {} for {}{}",
                         describe_method(evidence.method),
-                        describe_grant(approval)
+                        describe_grant(approval),
+                        describe_access(approval)
                     )
                 }
                 Scope::Call => {
@@ -220,9 +229,14 @@ impl Display for Event {
                     .as_ref()
                     .map(|caller| format!("{} (pid {})", caller.program.name(), caller.key.pid));
                 format!(
-                    "{} requested {}{}{}",
+                    "{} requested {}{}{}{}",
                     caller.as_deref().unwrap_or("an unidentified process"),
                     call.target.as_ref().map_or("something that could not be read".into(), Target::to_string),
+                    if call.facts.as_ref().is_some_and(|facts| facts.foreign_credential) {
+                        ", with a token of the agent's own"
+                    } else {
+                        ""
+                    },
                     prefixed(", like the call with unknown outcome ", call.repeats_call_id),
                     prefixed(", as part of ", call.part_of_call_id),
                 )

@@ -344,6 +344,8 @@ pub struct Workspace {
     pub folder: Option<String>,
     pub branch: Option<String>,
     pub revision: Option<String>,
+    /// The terminal in which the agent was started, such as `pts/3`.
+    pub terminal: Option<String>,
 }
 
 /// A new session and its root process.

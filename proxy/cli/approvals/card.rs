@@ -2,7 +2,7 @@
 
 use postern_audit::{EndReason, Scope, Workspace};
 use postern_daemon::wording::{BRIEF_LIST, confinement, describe_end, describe_workspace, earlier_call};
-use postern_daemon::{CallState, Card, CardDetails, Resume};
+use postern_daemon::{AgentLabel, CallState, Card, CardDetails, Resume};
 use postern_types::Process;
 
 use super::screen::{Page, Tone};
@@ -29,21 +29,15 @@ pub fn add_card(page: &mut Page, card: &Card, in_full: bool) -> usize {
     let tone = if card.scope == Scope::Session { Tone::SessionBanner } else { Tone::CallBanner };
     page.banner(tone, &card.question().to_uppercase(), &countdown);
     add_calls(page, card, in_full);
+    add_credential(page, card);
     let Some(details) = card.details.as_deref() else {
-        page.row("Credential", Tone::Strong, card.credential.as_deref().unwrap_or("none"), usize::MAX);
         if let Some(key) = &card.host_key {
             page.row("Host key", Tone::Warning, &key.to_string(), usize::MAX);
         }
         add_processes(page, card, in_full);
+        page.row("Session", Tone::Plain, &describe_agent(&card.agent), limit(1));
         return page.lines.len();
     };
-    // The host is repeated here, because a long URL is shortened and the host must not be.
-    match (&card.credential, &details.binding) {
-        (Some(label), Some(binding)) => {
-            page.row("Credential", Tone::Strong, &format!("{label}  (for {binding})"), usize::MAX)
-        }
-        _ => page.row("Credential", Tone::Plain, &format!("none; the host is {}", card.host), usize::MAX),
-    }
     page.row(
         "Why",
         if details.explanations.is_empty() { Tone::Plain } else { Tone::Warning },
@@ -86,6 +80,28 @@ fn add_calls(page: &mut Page, card: &Card, in_full: bool) {
     }
 }
 
+fn add_credential(page: &mut Page, card: &Card) {
+    let credential = card.describe_credential();
+    let tone = match credential {
+        Some(_) if card.foreign_credential => Tone::Warning,
+        Some(_) => Tone::Strong,
+        None => Tone::Plain,
+    };
+    let credential = credential.as_deref().unwrap_or("none");
+    let text = match card.details.as_ref().and_then(|details| details.binding.as_ref()) {
+        Some(binding) => format!("{credential}  (for {binding})"),
+        None if card.credential.is_some() => credential.to_owned(),
+        // The host is repeated here, because a long URL is shortened and the host must not be.
+        None => format!("{credential}; the host is {}", card.host),
+    };
+    page.row("Credential", tone, &text, usize::MAX);
+}
+
+fn describe_agent(AgentLabel { name, since, terminal }: &AgentLabel) -> String {
+    let terminal = terminal.as_ref().map(|terminal| format!(" in terminal {terminal}")).unwrap_or_default();
+    format!("{name}{terminal}, since {}", local_time(*since))
+}
+
 fn add_processes(page: &mut Page, card: &Card, in_full: bool) {
     let limit = if in_full { usize::MAX } else { 2 };
     let agent = format!("{}, {}", describe_process(&card.root), confinement(card.confined));
@@ -97,6 +113,7 @@ fn add_processes(page: &mut Page, card: &Card, in_full: bool) {
 
 fn add_context(page: &mut Page, card: &Card, details: &CardDetails, in_full: bool) {
     let limit = if in_full { usize::MAX } else { 1 };
+    page.row("Session", Tone::Plain, &describe_agent(&card.agent), limit);
     page.row("Claims", Tone::Faint, &details.claimed_command, limit);
     page.row("Folder", Tone::Plain, details.work.folder.as_deref().unwrap_or("unknown"), limit);
     if in_full {

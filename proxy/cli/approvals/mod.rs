@@ -8,11 +8,12 @@ pub mod screen;
 use std::fs::OpenOptions;
 use std::io::IsTerminal;
 
+use clap::Args;
 use postern_daemon::control::Operation;
 use postern_daemon::{Answer, Card, CardAnswer, CommandError, SessionView};
 use postern_types::{ApprovalId, SessionId};
 
-use self::screen::{Page, Screen};
+use self::screen::{Page, Screen, Tone};
 use crate::daemon_client::DaemonClient;
 use crate::output;
 
@@ -35,15 +36,23 @@ pub async fn show(daemon: &mut DaemonClient, json: bool) -> Result<(), CommandEr
     Ok(())
 }
 
+fn describe_scope(card: &Card) -> String {
+    match card.access {
+        Some(access) => format!("{} ({access})", card.scope),
+        None if card.is_for_process_only() => format!("{} (the process only)", card.scope),
+        None => card.scope.to_string(),
+    }
+}
+
 /// Returns a card's rows in the listing: its own, and one below it for each other call that waits.
 fn listing_rows(card: Card) -> Vec<[String; 7]> {
     let unlisted = card.waiting_calls.saturating_sub(card.other_calls.len() + 1);
     let mut rows = vec![[
         card.approval_id.to_string(),
-        card.scope.to_string(),
+        describe_scope(&card),
         card.reason.to_string(),
-        format!("{} (pid {})", card.root.program.name(), card.root.key.pid),
-        card.credential.unwrap_or_default(),
+        format!("{} (pid {})", card.agent.name, card.root.key.pid),
+        card.describe_credential().unwrap_or_default(),
         card.waiting_calls.to_string(),
         if card.call_is_waiting { card.call } else { format!("(gave up) {}", card.call) },
     ]];
@@ -59,31 +68,54 @@ fn listing_rows(card: Card) -> Vec<[String; 7]> {
     rows
 }
 
-pub async fn approve(
-    daemon: &mut DaemonClient,
-    id: ApprovalId,
+/// Without any of these, `postern approve` grants what the card asks for.
+#[derive(Args)]
+#[group(multiple = false)]
+pub struct ApprovalExtent {
+    /// Reads and writes for the session, although the card asks only for reads
+    #[arg(long)]
+    writes: bool,
+    /// Only the call on the card, not the session
+    #[arg(long)]
     once: bool,
+    /// Also add a rule: any approved agent may read this host
+    #[arg(long)]
     always: bool,
-) -> Result<(), CommandError> {
-    let answer = if once {
-        Answer::Once
-    } else if always {
-        Answer::Always
-    } else {
-        Answer::Approve
-    };
+}
+
+impl ApprovalExtent {
+    pub fn answer(&self) -> Answer {
+        if self.writes {
+            Answer::Writes
+        } else if self.once {
+            Answer::Once
+        } else if self.always {
+            Answer::Always
+        } else {
+            Answer::Approve
+        }
+    }
+}
+
+pub async fn approve(daemon: &mut DaemonClient, id: ApprovalId, answer: Answer) -> Result<(), CommandError> {
     daemon.running().await?;
-    let revision = if daemon.presence.has_file() { None } else { show_before_proof(daemon, id).await? };
+    let revision =
+        if daemon.presence.has_file() { None } else { show_before_proof(daemon, id, answer).await? };
     send(daemon, CardAnswer { approval_id: id, answer, revision }).await
 }
 
 /// Shows the card as it is now, since other calls may have joined it after it was listed. Returns its revision.
-async fn show_before_proof(daemon: &mut DaemonClient, id: ApprovalId) -> Result<Option<u64>, CommandError> {
+async fn show_before_proof(
+    daemon: &mut DaemonClient,
+    id: ApprovalId,
+    answer: Answer,
+) -> Result<Option<u64>, CommandError> {
     let cards: Vec<Card> = daemon.call(Operation::Cards).await?;
     // If the prompt is gone, the gateway will say why when it gets the answer.
     let Some(card) = cards.iter().find(|card| card.approval_id == id) else { return Ok(None) };
     let mut page = Page::new(Screen::size().0);
     card::add_card(&mut page, card, false);
+    page.row("This will", Tone::Strong, &card.describe_answer(answer), usize::MAX);
     // The card goes to the terminal where the passphrase is typed, even if the output is redirected.
     let shown = match OpenOptions::new().write(true).open("/dev/tty") {
         Ok(mut terminal) => page.write(&mut terminal, true),
@@ -113,7 +145,9 @@ pub async fn sessions(daemon: &mut DaemonClient, json: bool) -> Result<(), Comma
     } else if sessions.is_empty() {
         output::line("There is no live session.");
     } else {
-        let row = |SessionView { session_id, process, confined, work, approved, grants, .. }| {
+        let row = |session: SessionView| {
+            let grants = session.describe_grants();
+            let SessionView { session_id, process, agent, confined, work, approved, .. } = session;
             let grants = if !approved {
                 "(not approved)".into()
             } else if grants.is_empty() {
@@ -123,7 +157,9 @@ pub async fn sessions(daemon: &mut DaemonClient, json: bool) -> Result<(), Comma
             };
             [
                 session_id.to_string(),
+                agent.name,
                 process.key.pid.to_string(),
+                agent.terminal.unwrap_or_default(),
                 process.program.path,
                 if confined { "yes" } else { "no" }.into(),
                 work.folder.unwrap_or_default(),
@@ -131,7 +167,7 @@ pub async fn sessions(daemon: &mut DaemonClient, json: bool) -> Result<(), Comma
             ]
         };
         output::table(
-            ["SESSION", "PID", "PROGRAM", "CONFINED", "FOLDER", "GRANTS"],
+            ["SESSION", "AGENT", "PID", "TERMINAL", "PROGRAM", "CONFINED", "FOLDER", "GRANTS"],
             sessions.into_iter().map(row),
         );
     }

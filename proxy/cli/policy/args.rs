@@ -18,7 +18,7 @@ Calls:
 Facts, after the call:
   credential=LABEL kind=KIND per_call=true repeats=true agent=PATH signer=NAME sha256=HEX caller=PATH
   confined=false header='NAME: VALUE' body=TEXT graphql=DOCUMENT tool=NAME service=PATH service_user=NAME
-  created_by_session=true";
+  created_by_session=true foreign_credential=true";
 
 #[derive(Subcommand)]
 pub enum PolicyCommand {

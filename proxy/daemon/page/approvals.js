@@ -7,11 +7,18 @@ import { SeenTracker } from "./seen.js";
 
 const LABELS = {
   approve: "Allow",
+  writes: "Allow writes too",
   once: "Allow once",
   always: "Always allow",
   deny: "Deny",
   never: "Never allow",
 };
+
+function labelOf(/** @type {Card} */ { scope, access }, /** @type {Choice} */ { answer }) {
+  if (answer !== "approve" || scope === "call") return LABELS[answer];
+  if (access === null) return "Approve the process";
+  return access === "read" ? "Allow reads for the session" : "Allow for the session";
+}
 
 const isDenial = (/** @type {string} */ answer) => answer === "deny" || answer === "never";
 
@@ -21,7 +28,7 @@ let notified;
 /** Tells of a card that has just come, which need not be the one that a key answers. */
 export function announce(/** @type {Card} */ card) {
   // It names no call and no number, since those change while a notification stays as it is.
-  const words = `${card.root.name} is waiting for approval: ${card.credential ? `credential ${card.credential}` : card.host}`;
+  const words = `${card.agent.name} is waiting for approval: ${card.credential ? `credential ${card.credential}` : card.host}`;
   if (
     "Notification" in window &&
     Notification.permission === "granted" &&
@@ -141,10 +148,8 @@ export function approvals(query) {
     if (!card) return fill(stage, idle());
     const choices = card.choices.map((choice) => {
       let pressedAt = 0;
-      const isForSession = choice.answer === "approve" && card.scope === "session";
-      const label = isForSession ? "Allow for the session" : LABELS[choice.answer];
       const words = [
-        h("span", { class: "verb" }, label, h("kbd", {}, choice.key)),
+        h("span", { class: "verb" }, labelOf(card, choice), h("kbd", {}, choice.key)),
         h("span", { class: "grants" }, choice.grants !== "deny" ? choice.grants : "send nothing"),
       ];
       const element = button(
@@ -168,7 +173,7 @@ export function approvals(query) {
         h("div", { class: "choices" }, choices),
       ),
     );
-    fill(spoken, `${card.question} ${card.root.name} asks for ${card.call.short}. ${card.waiting}`);
+    fill(spoken, `${card.question} ${card.agent.name} asks for ${card.call.short}. ${card.waiting}`);
     scrollTo(0, 0);
     seenTracker = new SeenTracker(calls);
     unsettle();
@@ -200,7 +205,7 @@ export function approvals(query) {
         id: card.approval_id,
         scope: card.scope,
         words: [
-          `${card.root.name} · ${card.scope}${card.waiting_calls === 1 ? "" : ` · ${card.waiting_calls} calls waiting`}`,
+          `${card.agent.name} · ${card.scope}${card.waiting_calls === 1 ? "" : ` · ${card.waiting_calls} calls waiting`}`,
           card.call.short,
         ],
       })),

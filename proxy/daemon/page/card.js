@@ -1,6 +1,6 @@
 // What a card says: the call first, then by whom and why now.
 
-import { h, identity, time } from "./dom.js";
+import { h, identity, sinceAndWhere, time } from "./dom.js";
 
 /**
  * @param {string} name
@@ -84,16 +84,17 @@ function otherCalls(/** @type {Card} */ { other_calls, waiting_calls, brief_list
 
 /** What an approval lets through, and why it is asked for. */
 export function request(/** @type {Card} */ card) {
-  const using = card.credential
-    ? ["with the credential ", h("strong", {}, card.credential)]
-    : "without a credential";
+  const stored = card.credential && ["the credential ", h("strong", {}, card.credential)];
+  const foreign = card.foreign_credential && h("strong", { class: "warning" }, card.foreign_credential);
+  const using =
+    stored || foreign ? ["with ", stored, stored && foreign && " and ", foreign] : "without a credential";
   return h(
     "div",
     { class: card.waiting_calls === 0 ? "request abandoned" : "request" },
     h(
       "p",
       { class: "lead" },
-      h("strong", {}, card.root.name),
+      h("strong", {}, card.agent.name),
       card.caller && ` through ${card.caller.name}`,
       card.waiting_calls === 0 ? " wanted to call " : " wants to call ",
       h("strong", {}, card.host),
@@ -119,6 +120,7 @@ export function background(/** @type {Card} */ card) {
       fact("Bound to", card.binding),
       fact("Agent", identity(card.root)),
       fact("Runs", card.confinement),
+      fact("Since", sinceAndWhere(card.agent)),
       fact("Claims to be", h("div", { class: "claim faint" }, quoted(card.claims, "What it claims to be"))),
       fact("Caller", card.caller && identity(card.caller)),
       fact("Folder", card.folder && h("code", {}, card.folder)),

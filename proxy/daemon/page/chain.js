@@ -144,7 +144,13 @@ async function showCall(panel, id) {
         named(/^approval\.(?!requested)/).map((entry) => [told(entry), relied(entry)]),
         dispatch ? "Policy needed none." : isUnanswered ? "Nobody has answered." : "Nobody was asked.",
       ),
-      step("Credential use", named(/^credential\.(used|refreshed)/).map(told), "No credential was used."),
+      step(
+        "Credential use",
+        named(/^credential\.(used|refreshed)/).map(told),
+        request?.facts?.foreign_credential
+          ? "No stored credential was used. The call carried a token of the agent's own."
+          : "No credential was used.",
+      ),
       step("Outcome", outcome.map(told), "It is still waiting."),
     ),
     h("p", { class: "faint" }, h("code", {}, `postern audit trace ${id}`)),

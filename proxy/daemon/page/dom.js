@@ -215,3 +215,8 @@ export function onChange(draw) {
     last = now;
   };
 }
+
+/** When an agent's session began and in which terminal, which tells it from others of the same program. */
+export function sinceAndWhere(/** @type {AgentLabel} */ { since, terminal }) {
+  return [time(since), terminal && `, in terminal ${terminal}`];
+}

@@ -1,10 +1,23 @@
 // Live agents and their grants, and the sessions that have ended.
 
 import { call } from "./api.js";
-import { INPUT_DELAY, button, chip, fill, h, identity, onChange, say, sentence, table, time } from "./dom.js";
+import {
+  INPUT_DELAY,
+  button,
+  chip,
+  fill,
+  h,
+  identity,
+  onChange,
+  say,
+  sentence,
+  sinceAndWhere,
+  table,
+  time,
+} from "./dom.js";
 
-const agent = (/** @type {Session} */ { process, session_id }) => [
-  h("a", { href: `#activity?session=${session_id}`, class: "strong", title: "Its activity" }, process.name),
+const agent = (/** @type {Session} */ { process, session_id }, name = process.name) => [
+  h("a", { href: `#activity?session=${session_id}`, class: "strong", title: "Its activity" }, name),
   h("div", { title: `SHA-256 ${process.sha256}` }, identity(process)),
 ];
 
@@ -24,7 +37,10 @@ export function sessions() {
   const places = [];
   const drawLive = onChange((/** @type {Live["sessions"]} */ all) => {
     const rows = all.map((session, index) => {
-      const [{ name, pid }, id, last] = [session.process, session.session_id, places[index]];
+      const { name } = session.agent;
+      const { pid } = session.process;
+      const id = session.session_id;
+      const last = places[index];
       const place = last?.id === id ? last : { id, settledAt: last ? performance.now() + INPUT_DELAY : 0 };
       places[index] = place;
       const revoke = async (/** @type {MouseEvent} */ event) => {
@@ -35,7 +51,11 @@ export function sessions() {
       const none = chip(session.approved ? "the process only" : "not approved");
       const grants = session.grants.length > 0 ? session.grants.map((grant) => chip(grant, "good")) : none;
       return [
-        [...agent(session), session.confined ? chip("confined", "good") : chip("not confined")],
+        [
+          ...agent(session, name),
+          h("div", { class: "faint" }, "since ", sinceAndWhere(session.agent)),
+          session.confined ? chip("confined", "good") : chip("not confined"),
+        ],
         work(session),
         grants,
         button("Revoke", revoke, { class: "danger", "aria-label": `Revoke ${name}, pid ${pid}` }),

@@ -17,9 +17,15 @@ interface Process {
   pid: number;
 }
 
+interface AgentLabel {
+  name: string;
+  since: string;
+  terminal?: string;
+}
+
 interface Choice {
   key: string;
-  answer: "approve" | "once" | "always" | "deny" | "never";
+  answer: "approve" | "writes" | "once" | "always" | "deny" | "never";
   grants: string;
 }
 
@@ -42,16 +48,19 @@ interface Card {
   approval_id: string;
   revision: number;
   scope: "session" | "call";
+  access: "read" | "read_write" | null;
   question: string;
   host: string;
   call: Quote;
   body: Quote | null;
   credential: string | null;
+  foreign_credential: string | null;
   binding: string | null;
   why: string;
   is_unusual: boolean;
   note: { words: string; is_warning: boolean } | null;
   root: Process;
+  agent: AgentLabel;
   confinement: string;
   caller: Process | null;
   claims: Quote;
@@ -74,7 +83,7 @@ interface Session {
 
 interface Live {
   cards: Card[];
-  sessions: (Session & { confined: boolean; approved: boolean; grants: string[] })[];
+  sessions: (Session & { agent: AgentLabel; confined: boolean; approved: boolean; grants: string[] })[];
   ended: (Session & { ended: string; ended_at: string })[];
   problems: string[];
   last_seq: number;
@@ -99,6 +108,7 @@ interface Entry {
   approval_id?: string;
   session_approval_id?: string;
   cause?: { approval_id?: string };
+  facts?: { foreign_credential?: boolean };
   label?: string;
   status?: number;
   exit_status?: number;

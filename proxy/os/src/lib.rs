@@ -44,8 +44,8 @@ pub use process::{Exit, descendants, instance, is_resource_shortage, lineage};
 pub use system::{
     SocketTable, check_isolation, check_same_program, connection_is_open, connection_owner, forbid_tracing,
     host_boot_id, identify, is_logged_in, is_under_seatbelt, local_service, now, peer_of,
-    receive_descriptors, screen_is_locked, send_descriptors, translate_pid, trust, with_socket_path,
-    working_folder,
+    receive_descriptors, screen_is_locked, send_descriptors, terminal_of, translate_pid, trust,
+    with_socket_path, working_folder,
 };
 pub use unix::{
     account, detach, device, forget_resolver_variables, has_no_new_privileges, ignores_signal,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use postern_types::Host;
 use serde::Deserialize;
 
 use crate::{Access, Credential, Error, Label, Place, Placeholder, Site, Source, Variable};
@@ -22,6 +23,8 @@ pub struct Preset {
     pub safe_to_repeat: bool,
     placeholder: PlaceholderFormat,
     sites: Vec<SiteEntry>,
+    #[serde(default)]
+    model_hosts: Vec<Host>,
     #[serde(default)]
     git: Vec<String>,
     #[serde(default)]
@@ -72,6 +75,12 @@ impl Preset {
 }
 
 impl Credential {
+    /// Whether it can be sent only to the APIs of models.
+    pub fn is_for_model(&self) -> bool {
+        let sites = self.sites();
+        !sites.is_empty() && sites.iter().all(|site| is_model_host(&site.origin.host))
+    }
+
     /// Creates a credential for these URLs, with a new placeholder. An AWS key gets the `aws` preset's variables.
     pub fn for_urls(label: Label, urls: &[String], place: &Place) -> Result<Self, Error> {
         let sites = urls.iter().map(|url| Site::new(url, place.clone())).collect::<Result<Vec<_>, _>>()?;
@@ -93,6 +102,11 @@ pub fn all() -> impl Iterator<Item = (&'static str, &'static Preset)> {
 
 pub fn named(name: &str) -> Option<&'static Preset> {
     PRESETS.get(name)
+}
+
+/// Whether `host` serves a model's API, with a key or with a subscription.
+pub fn is_model_host(host: &Host) -> bool {
+    PRESETS.values().any(|preset| preset.model_hosts.contains(host))
 }
 
 /// The URL prefixes at which a request is read as `"git"` or as `"graphql"`.
@@ -118,6 +132,9 @@ mod tests {
                 placeholder.as_str().parse::<Placeholder>().is_ok() && placeholder != preset.placeholder()
             );
         }
+        let is_for_model = |preset: &Preset| preset.credential("a".parse().unwrap()).unwrap().is_for_model();
+        let models: Vec<_> = all().filter(|(_, preset)| is_for_model(preset)).map(|(name, _)| name).collect();
+        assert_eq!(models, ["anthropic", "gemini", "openai"]);
         assert!(named("github").unwrap().placeholder().as_str().starts_with("ghp_POSTERN"));
         assert!(endpoints().any(|endpoint| endpoint == ("graphql", "https://api.github.com/graphql")));
     }

@@ -58,6 +58,14 @@ impl CallSpec {
                 traffic::apply_http_fact(request, name, value)?;
             }
         }
+        if flag("foreign_credential")? {
+            let Payload::Http(requests) = &mut payload else {
+                return Err("only an HTTP request has a `foreign_credential`".into());
+            };
+            for request in requests {
+                traffic::add_foreign_credential(request);
+            }
+        }
         if fact("service").or(fact("service_user")).is_some() {
             let Payload::Tunnel(service) = &mut payload else {
                 return Err("only a tunnel has a `service`".into());

@@ -1,6 +1,6 @@
 //! Builds the requests that a real client would send for a call that a person describes.
 
-use http::header::CONTENT_TYPE;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use postern_inspect::git_http;
 use postern_policy::SshKind;
 use postern_types::{Host, LocalService, Origin};
@@ -11,13 +11,14 @@ const USAGE: &str = "a call is `METHOD URL`, `ssh USER@HOST ['COMMAND']`, `sftp 
     `forward USER@HOST HOST:PORT`, `git fetch URL`, `git push URL [+|:]REF...` or `tunnel HOST:PORT`";
 
 /// The names that may follow a call as `NAME=VALUE`.
-pub(crate) const FACT_NAMES: [&str; 16] = [
+pub(crate) const FACT_NAMES: [&str; 17] = [
     "agent",
     "body",
     "caller",
     "confined",
     "created_by_session",
     "credential",
+    "foreign_credential",
     "graphql",
     "header",
     "kind",
@@ -134,6 +135,11 @@ pub(crate) fn apply_http_fact(
     request.headers_mut().entry(CONTENT_TYPE).or_insert(http::HeaderValue::from_static("application/json"));
     *request.body_mut() = body.into();
     Ok(())
+}
+
+/// Has `request` carry a token of the agent's own, as the fact `foreign_credential=true` asks.
+pub(crate) fn add_foreign_credential(request: &mut http::Request<Vec<u8>>) {
+    request.headers_mut().insert(AUTHORIZATION, http::HeaderValue::from_static("Bearer the-agents-own"));
 }
 
 /// Builds what git sends to change `refs`. As on its command line, `:REF` deletes one, `+REF` forces one, and a bare

@@ -85,7 +85,7 @@ fn cards_come_live_say_what_they_grant_and_catch_no_stray_answer() {
             "/first (completed 200)",
         ],
     );
-    browser.run("await click('Allow for the session'); await go('Sessions'); await page.locator('.chip.good').waitFor(); await inspect('sessions')");
+    browser.run("await click('Allow reads for the session'); await go('Sessions'); await page.locator('.chip.good').waitFor(); await inspect('sessions')");
     resumed.wait_for("first");
     browser.run("await click('Revoke'); await sees('It was REVOKED')");
     assert_ne!(resumed.wait().code, 0);
@@ -96,6 +96,25 @@ fn cards_come_live_say_what_they_grant_and_catch_no_stray_answer() {
     assert_eq!(
         (log.field("approval.approved", "method"), log.field("approval.denied", "cause")),
         (vec!["click"; 3], vec!["person"])
+    );
+}
+
+#[test]
+fn a_card_offers_writes_too_and_names_a_token_of_the_agents_own() {
+    let (postern, origin) = (Postern::with(""), Origin::start());
+    let browser = Browser::signed_in(&postern);
+    let agent = postern.agent("");
+    let read = agent.curl(&format!("-u its:own {}", origin.url("/")));
+    browser.run("await sees('Allow writes too'); await settled(); await inspect('approvals-read')");
+    assert_has(
+        &browser.text_of(".card.session"),
+        &["wants to call api.test with a token of the agent's own", "allow reads at host api.test"],
+    );
+    browser.run("await page.keyboard.press('w'); await sees('Nothing is waiting')");
+    read.reply().ok();
+    agent.curl(&format!("-d x {}", origin.url("/"))).reply().ok();
+    browser.run(
+        "await go('Sessions'); await sees('api.test (reads and writes)'); await inspect('sessions-access')",
     );
 }
 

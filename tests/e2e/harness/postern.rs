@@ -258,6 +258,14 @@ impl Postern {
         card
     }
 
+    /// Approves that prompt for reads and writes, and returns its card.
+    #[track_caller]
+    pub fn approve_writes(&self) -> Value {
+        let card = self.card();
+        self.person(&format!("approve --writes {}", text(&card["approval_id"]))).ok();
+        card
+    }
+
     #[track_caller]
     pub fn deny(&self) -> Value {
         let card = self.card();

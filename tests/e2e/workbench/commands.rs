@@ -74,7 +74,8 @@ fn explain_says_what_the_gate_does_and_which_files_it_used() {
             "These are the policies in force.\n",
         ],
     );
-    assert_eq!(explain(&format!("{delete} 'header=Authorization: Bearer mine'"))["needs"], "session");
+    assert_eq!(explain(&format!("{delete} 'header=Authorization: Bearer mine'"))["credential"], Value::Null);
+    assert_eq!(explain(&format!("{delete} foreign_credential=true"))["needs"], "call");
     assert_eq!(
         explain(&origin.url("/%61dmin"))["forbids"],
         json!([{ "name": "admin", "file": "test.cedar", "line": 2, "reason": "Not there." }])

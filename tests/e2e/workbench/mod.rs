@@ -3,5 +3,6 @@
 mod commands;
 mod content;
 mod examples;
+mod foreign_credential;
 mod git;
 mod ssh;

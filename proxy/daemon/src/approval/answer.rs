@@ -132,9 +132,5 @@ fn grant_or_deny(
         ));
     }
     let shown = given.revision.map(|_| card.describe_request());
-    authority.grant(
-        given.approval_id,
-        given.answer == Answer::Once,
-        PresenceEvidence { shown, ..evidence.clone() },
-    )
+    authority.grant(given.approval_id, given.answer, PresenceEvidence { shown, ..evidence.clone() })
 }

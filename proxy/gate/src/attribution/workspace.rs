@@ -1,4 +1,4 @@
-//! What a root is working on: its folder, and the git branch and revision there.
+//! What a root is working on: its folder, the git branch and revision there, and its terminal.
 //!
 //! The agent controls that folder, so git itself, which runs what a repository's settings tell it to,
 //! is never started in it. Only values that look like a ref or a revision are kept.
@@ -19,12 +19,16 @@ const READ_TIMEOUT: Duration = Duration::from_secs(2);
 static READS_BY_ROOT: LazyLock<KeyedSemaphore<ProcessKey>> = LazyLock::new(|| KeyedSemaphore::new(1));
 
 /// Reads the workspace of `root`. No decision depends on it, so whatever cannot be read in time is left out.
-pub(crate) async fn find_workspace(root: ProcessKey, task: Option<String>) -> Workspace {
+pub(crate) async fn find_workspace(
+    root: ProcessKey,
+    run: Option<ProcessKey>,
+    task: Option<String>,
+) -> Workspace {
     let finding = async {
         let permit = READS_BY_ROOT.of(root).acquire_owned().await.ok()?;
         let read = threads::FOLDERS.run(move || {
             let _permit = permit;
-            read_workspace(root.pid)
+            read_workspace(root, run)
         });
         read.await.ok()
     };
@@ -35,14 +39,16 @@ pub(crate) async fn find_workspace(root: ProcessKey, task: Option<String>) -> Wo
     Workspace { task, ..found.unwrap_or_default() }
 }
 
-fn read_workspace(pid: u32) -> Workspace {
-    let folder = postern_os::working_folder(pid).ok();
+fn read_workspace(root: ProcessKey, run: Option<ProcessKey>) -> Workspace {
+    let folder = postern_os::working_folder(root.pid).ok();
     let (branch, revision) = folder.as_deref().and_then(read_head).unwrap_or_default();
     Workspace {
         task: None,
         folder: folder.map(|folder| folder.to_string_lossy().into_owned()),
         branch,
         revision,
+        // A confined agent has a terminal of its own, so the one that the person knows is that of its run.
+        terminal: postern_os::terminal_of(run.unwrap_or(root).pid),
     }
 }
 

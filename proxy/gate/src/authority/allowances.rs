@@ -15,9 +15,9 @@ pub(super) struct Allowance {
 }
 
 impl Allowance {
-    fn answers(&self, target: &GrantTarget, access: GrantAccess, need: RequiredApproval) -> bool {
+    fn answers(&self, target: &GrantTarget, access: Option<GrantAccess>, need: RequiredApproval) -> bool {
         self.target == *target
-            && self.access >= access
+            && Some(self.access) >= access
             && !need.is_per_call()
             && (self.evidence.method.is_verified() || !need.is_verified())
     }
@@ -43,7 +43,7 @@ impl Allowances {
         &mut self,
         run: ProcessKey,
         target: &GrantTarget,
-        access: GrantAccess,
+        access: Option<GrantAccess>,
         need: RequiredApproval,
     ) -> Option<Allowance> {
         let allowances = self.0.get_mut(&run)?;

@@ -1,7 +1,7 @@
 //! A person's answer to a card, and the checks that it passes before it takes effect.
 
 use postern_audit::{Approval, DenialCause, Event, PresenceEvidence, Scope};
-use postern_types::ApprovalId;
+use postern_types::{ApprovalId, GrantAccess};
 use serde::{Deserialize, Serialize};
 
 use super::AuthState;
@@ -18,6 +18,8 @@ use crate::CommandError;
 pub enum Answer {
     /// Grant what the card asks for.
     Approve,
+    /// Grant reads and writes for the session. On a card for one call, this grants only that call.
+    Writes,
     /// Grant only the call on the card.
     Once,
     /// Approve, and add a rule that lets any approved process read this host.
@@ -33,6 +35,17 @@ impl Answer {
     }
 }
 
+impl Card {
+    /// Returns the access to the card's credential or host that `answer` grants for the session, if any.
+    pub fn access_granted_by(&self, answer: Answer) -> Option<GrantAccess> {
+        match answer {
+            Answer::Writes if self.scope == Scope::Session => Some(GrantAccess::ReadWrite),
+            Answer::Approve | Answer::Always => self.access,
+            Answer::Writes | Answer::Once | Answer::Deny | Answer::Never => None,
+        }
+    }
+}
+
 /// An answer, with the card that it was given to.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct CardAnswer {
@@ -43,15 +56,15 @@ pub struct CardAnswer {
     pub revision: Option<u64>,
 }
 
-/// Returns the approval that the log would record: that of the whole prompt, or with `once` that of its call.
-fn approval_for(prompt: &Prompt, once: bool) -> Result<Approval, CommandError> {
-    if !once {
-        return Ok(prompt.approval.clone());
+/// Returns the approval that the log would record for `answer`.
+fn approval_for(prompt: &Prompt, answer: Answer) -> Result<Approval, CommandError> {
+    if answer != Answer::Once {
+        return Ok(prompt.approval_of(prompt.card.scope, prompt.card.access_granted_by(answer)));
     }
     let call_id = prompt.waiting_call_id().ok_or_else(|| {
         CommandError::refused("the call on this card has given up waiting; approve the session or deny it")
     })?;
-    Ok(Approval { scope: Scope::Call, access: None, call_id, ..prompt.approval.clone() })
+    Ok(Approval { call_id, ..prompt.approval_of(Scope::Call, None) })
 }
 
 impl AuthState {
@@ -82,10 +95,13 @@ impl AuthState {
         Ok(self.current_card(self.answered_prompt(given)?))
     }
 
-    /// Returns what a passkey signs to give this answer: the approval, and the revision of its card.
+    /// Returns what a passkey signs to give this answer: the approval, and the revision of its card with the
+    /// access that the answer grants.
     pub fn to_be_signed(&self, given: CardAnswer) -> Result<(Approval, Card), CommandError> {
         let prompt = self.answered_prompt(given)?;
-        Ok((approval_for(prompt, given.answer == Answer::Once)?, prompt.stable_card()))
+        let approval = approval_for(prompt, given.answer)?;
+        let card = Card { access: approval.access, ..prompt.stable_card() };
+        Ok((approval, card))
     }
 
     /// Denies a prompt on behalf of the process `pid`, and returns its card.
@@ -102,12 +118,12 @@ impl AuthState {
         Ok(card)
     }
 
-    /// Approves a prompt, or with `once` only the call on its card, and returns that card. The caller has checked
+    /// Approves a prompt with `answer`, which is not a denial, and returns its card. The caller has checked
     /// with [`AuthState::answered_card`], in the same step, that the card is the one that was shown.
     pub fn grant(
         &mut self,
         id: ApprovalId,
-        once: bool,
+        answer: Answer,
         evidence: PresenceEvidence,
     ) -> Result<Card, CommandError> {
         let (index, prompt) = self.find_prompt(id)?;
@@ -117,7 +133,7 @@ impl AuthState {
                 "policy wants a verified person for this: use the passphrase, Touch ID or a passkey; a file or a click is not enough",
             ));
         }
-        let approval = approval_for(prompt, once)?;
+        let approval = approval_for(prompt, answer)?;
         let prompt = self.prompts.remove(index);
         self.approve(prompt, approval, evidence);
         Ok(card)

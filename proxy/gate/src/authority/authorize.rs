@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use postern_audit::{ApprovalRefs, CallDispatched, Event};
-use postern_policy::{ApprovalState, Decision, RequiredApproval, Rule};
+use postern_policy::{ApprovalState, Decision, PolicyRequest, RequiredApproval, Rule};
 use postern_types::CallId;
 use postern_vault::{Credential, HostKey};
 
@@ -79,9 +79,12 @@ impl AuthState {
             let question = match self.decide(call) {
                 Ok(Verdict::NeedsApproval(question)) => question,
                 Ok(Verdict::Allowed(permit)) => match self.host_key_to_confirm(call) {
-                    Some(key) => {
-                        Question { need: RequiredApproval::Call, forbids: Vec::new(), host_key: Some(key) }
-                    }
+                    Some(key) => Question {
+                        need: RequiredApproval::Call,
+                        access: None,
+                        forbids: Vec::new(),
+                        host_key: Some(key),
+                    },
                     None => {
                         self.detach_from_prompt(call, DetachReason::NoLongerNeeded);
                         return Ok(Progress::Allowed(permit));
@@ -155,11 +158,25 @@ impl AuthState {
                 Ok(Verdict::Allowed(Permit { need, permits, approvals: held.cited_for(call, need) }))
             }
             Decision::Ask { need, forbids } => {
-                Ok(Verdict::NeedsApproval(Question { need, forbids, host_key: None }))
+                let needs_grant = !need.is_per_call() && !self.lacks_only_process(&request, held, need);
+                let access = needs_grant.then(|| call.request.access());
+                Ok(Verdict::NeedsApproval(Question { need, access, forbids, host_key: None }))
             }
             Decision::Deny { forbids } => Err(RefusalReason::Policy(forbids)),
             Decision::Error { message } => Err(RefusalReason::Forbidden(message)),
         }
+    }
+
+    /// Returns whether policy would allow the call as soon as its process had been approved.
+    fn lacks_only_process(
+        &self,
+        request: &PolicyRequest<'_>,
+        held: HeldGrants,
+        need: RequiredApproval,
+    ) -> bool {
+        let approvals = ApprovalState { process: Some(need.is_verified()), ..held.approval_state() };
+        held.process.is_none()
+            && matches!(self.snapshot.policies.decide(request, approvals), Decision::Allow { .. })
     }
 
     /// Returns the credential as it is now, or fails if it has been removed or disabled since the call was

@@ -6,7 +6,7 @@ use postern_audit::{Facts, Target};
 use postern_inspect::audit_facts;
 use postern_policy::{Action, PolicyRequest};
 use postern_types::{CallId, CredentialFacts, Git, GrantAccess, Host, Risk};
-use postern_vault::{Credential, HostKey, Secrets};
+use postern_vault::{Credential, HostKey, Secrets, presets};
 
 use super::GrantTarget;
 use super::grants::Grant;
@@ -78,8 +78,20 @@ impl CallRequest {
 
     /// Returns the access that a session approval must give to cover this call.
     pub(super) fn access(&self) -> GrantAccess {
-        let is_read = self.interpretations.iter().all(Action::is_read_only);
-        if is_read { GrantAccess::Read } else { GrantAccess::ReadWrite }
+        if self.risk() == Risk::Read { GrantAccess::Read } else { GrantAccess::ReadWrite }
+    }
+
+    /// Whether the call's credential, or without one its host, is only for a model's API.
+    pub(super) fn is_for_model(&self) -> bool {
+        match &self.credential {
+            Some(credential) => credential.is_for_model(),
+            None => presets::is_model_host(&self.host),
+        }
+    }
+
+    /// Whether the call carries a token that the agent holds itself.
+    pub(super) fn has_foreign_credential(&self) -> bool {
+        self.interpretations.iter().any(Action::has_foreign_credential)
     }
 
     pub(super) fn grant_target(&self) -> GrantTarget {

@@ -3,13 +3,15 @@
 use jiff::Timestamp;
 use postern_audit::{EndReason, PromptReason, RootedBy, Scope, Workspace};
 use postern_policy::{Action, RequiredApproval, Rule};
-use postern_types::{ApprovalId, CallId, Host, Process, SessionId};
+use postern_types::{ApprovalId, CallId, GrantAccess, Host, Process, SessionId};
 use postern_vault::HostKey;
 use serde::{Deserialize, Serialize};
 
+use super::agent::AgentLabel;
 use super::call::CallContext;
 use super::history::CallSummary;
 use super::session::Session;
+use super::wording::ONLY_THE_PROCESS;
 use super::{AuthState, GrantTarget};
 
 /// Shells and supervisors. A card warns if one is a session's root, because all that it starts shares its grants.
@@ -32,6 +34,9 @@ const SHELLS: [&str; 13] = [
 /// What a person is to be asked about a call.
 pub(super) struct Question {
     pub need: RequiredApproval,
+    /// The access to its credential or host that the call lacks. This is `None` if it needs a call approval, or
+    /// only the approval of its process.
+    pub access: Option<GrantAccess>,
     /// The policies that rule out a lower level of approval.
     pub forbids: Vec<Rule>,
     /// If this is set, the question is whether it is the server's key.
@@ -47,6 +52,12 @@ pub struct Card {
     pub session_id: SessionId,
     pub call_id: CallId,
     pub scope: Scope,
+    /// What approving grants for the credential or host. A session card without it approves only the process.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub access: Option<GrantAccess>,
+    /// The session had already been granted reads of the credential or host when the card was raised.
+    #[serde(default)]
+    pub may_read: bool,
     pub reason: PromptReason,
     /// The person must prove who they are, so a click is not enough.
     pub needs_verified: bool,
@@ -55,6 +66,9 @@ pub struct Card {
     /// "Always" and "never" are possible answers.
     pub offers_rule: bool,
     pub credential: Option<String>,
+    /// The call carries a token that the agent holds itself.
+    #[serde(default)]
+    pub foreign_credential: bool,
     pub host: Host,
     /// A key that is not known yet. Approving pins it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -66,6 +80,7 @@ pub struct Card {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub opens_push: bool,
     pub root: Process,
+    pub agent: AgentLabel,
     /// Whether the gate is the root's only way out.
     #[serde(default)]
     pub confined: bool,
@@ -75,6 +90,9 @@ pub struct Card {
     pub call_is_waiting: bool,
     /// How many calls wait now, the card's own included.
     pub waiting_calls: usize,
+    /// How many of them need more than `access`, and so would ask again after an approval.
+    #[serde(default)]
+    pub uncovered_calls: usize,
     /// The first of the other calls that wait, as the log has them.
     pub other_calls: Vec<String>,
     pub expires_in_seconds: u64,
@@ -124,9 +142,18 @@ pub struct Resume {
 }
 
 impl Card {
+    /// Whether policy already allows the call for any approved process, so that only the process is in question.
+    pub fn is_for_process_only(&self) -> bool {
+        self.scope == Scope::Session && self.access.is_none()
+    }
+
     /// Returns the card in one line, for the log.
     pub(super) fn summary(&self) -> String {
         let mut summary = self.describe_request();
+        if self.is_for_process_only() {
+            summary.push(' ');
+            summary.push_str(ONLY_THE_PROCESS);
+        }
         for reason in self.details.iter().flat_map(|details| &details.explanations) {
             summary.push(' ');
             summary.push_str(reason);
@@ -138,6 +165,7 @@ impl Card {
     pub(super) fn shows(&self, call: &CallContext) -> bool {
         let Some(details) = &self.details else { return false };
         details.call == call.request.display
+            && self.foreign_credential == call.request.has_foreign_credential()
             && self.caller.program.path == call.caller.process.program.path
             && self.caller.program.sha256 == call.caller.process.program.sha256
             && call.preview.as_deref().is_none_or(|body| body == details.body.as_deref().unwrap_or_default())
@@ -181,6 +209,11 @@ impl AuthState {
             _ if is_first => PromptReason::NewSession,
             _ => PromptReason::NewScope,
         };
+        // Every use of a model is a POST, so a card for reads alone would only be followed by another.
+        let access = question
+            .access
+            .map(|access| if request.is_for_model() { GrantAccess::ReadWrite } else { access });
+        let foreign_credential = request.has_foreign_credential();
         let resume = session.previous.filter(|_| is_first).and_then(|id| self.resume_of(id));
         let details = CardDetails {
             explanations: explain(call, &question),
@@ -200,13 +233,18 @@ impl AuthState {
             session_id: call.session.id,
             call_id: call.id,
             scope: if need.is_per_call() { Scope::Call } else { Scope::Session },
+            access,
+            may_read: session.grants.get(&request.grant_target(), GrantAccess::Read).is_some(),
             reason,
             needs_verified: need.is_verified(),
             approves_process: is_first,
             offers_rule: need == RequiredApproval::Session
+                && question.access == Some(GrantAccess::Read)
                 && credential.is_none()
+                && !foreign_credential
                 && request.interpretations.iter().all(Action::is_read_only),
             credential: credential.map(|credential| credential.label.to_string()),
+            foreign_credential,
             host: request.host.clone(),
             host_key: question.host_key,
             local_port: match request.grant_target() {
@@ -215,11 +253,13 @@ impl AuthState {
             },
             opens_push: request.opens_push(),
             root: session.root.process.clone(),
+            agent: session.label.clone(),
             confined: session.root.confined,
             caller: call.caller.process.clone(),
             call: request.target.to_string(),
             call_is_waiting: true,
             waiting_calls: 1,
+            uncovered_calls: 0,
             other_calls: Vec::new(),
             expires_in_seconds: 0,
             details: Some(details.into()),

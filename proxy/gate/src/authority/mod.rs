@@ -3,6 +3,7 @@
 //! This is a state machine without I/O. Time comes in as an argument and events go out through an
 //! outbox. It is never saved: a lock or a restart drops it, and with it every grant.
 
+mod agent;
 mod allowances;
 mod answer;
 mod authorize;
@@ -30,6 +31,7 @@ use postern_audit::{EndReason, Event, LockCause, PresenceEvidence};
 use postern_os::Moment;
 use postern_types::{BootId, GrantAccess, ProcessKey, SessionId};
 
+pub use self::agent::AgentLabel;
 use self::allowances::{Allowance, Allowances};
 pub use self::answer::{Answer, CardAnswer};
 pub(crate) use self::authorize::Permit;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use postern_audit::{Approval, Event, PresenceEvidence, PromptReason, Scope};
 use postern_policy::RequiredApproval;
-use postern_types::{ApprovalId, CallId, ProcessKey, GrantAccess, SessionId, text};
+use postern_types::{ApprovalId, CallId, GrantAccess, ProcessKey, SessionId, text};
 
 use super::allowances::Allowance;
 use super::call::CallContext;
@@ -27,6 +27,7 @@ const MAX_PROMPTS_PER_SESSION: usize = 64;
 const MAX_PROMPTS: usize = 256;
 /// Why a prompt is withdrawn when its call has gone and a different one waits.
 const CALL_REPLACED: &str = "call_replaced";
+const NO_LONGER_NEEDED: &str = "no_longer_needed";
 
 /// Why a call stops waiting on its prompt.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,6 +43,8 @@ pub(super) struct Prompt {
     pub card: Card,
     grant_target: GrantTarget,
     need: RequiredApproval,
+    /// The access that the call on the card lacks. The card may offer more.
+    access: Option<GrantAccess>,
     waiting: WaitingCalls,
     /// Why the agent lost the approvals of its previous session, if this is its first prompt since.
     reauth: Option<PromptReason>,
@@ -55,12 +58,22 @@ impl Prompt {
         self.waiting.on_card().map(|call| call.id)
     }
 
+    /// Returns the approval that the log records if the card is answered with this scope and access.
+    pub fn approval_of(&self, scope: Scope, access: Option<GrantAccess>) -> Approval {
+        approval_on(&self.card, &self.grant_target, scope, access)
+    }
+
+    /// Whether `call`, which lacks `access`, would raise a card just like this one.
+    fn was_raised_for(&self, call: &CallContext, access: Option<GrantAccess>) -> bool {
+        self.access == access && self.card.shows(call)
+    }
+
     /// Adds a call to the card. The retry of a call that gave up shows nothing new, so the revision stays.
-    fn join(&mut self, call: &mut CallContext) {
+    fn join(&mut self, call: &mut CallContext, access: Option<GrantAccess>) {
         if self.waiting.count() > 0 {
             self.card.revision += 1;
         }
-        self.waiting.add(WaitingCall::new(call, self.card.shows(call)));
+        self.waiting.add(WaitingCall::new(call, access, self.was_raised_for(call, access)));
         call.ticket = Some(self.ticket.clone());
     }
 
@@ -69,12 +82,41 @@ impl Prompt {
     pub fn stable_card(&self) -> Card {
         let mut card = self.card.clone();
         card.waiting_calls = self.waiting.count().max(1);
+        card.uncovered_calls = self.waiting.count_beyond(card.access);
         card.other_calls = self.waiting.others().map(|call| call.logged.clone()).collect();
         if let Some(details) = &mut card.details {
             details.other_calls = self.waiting.others().map(|call| call.details.clone()).collect();
         }
         card
     }
+}
+
+/// A session approval without an access covers only the process, so it names neither a credential nor a host.
+fn approval_on(
+    card: &Card,
+    grant_target: &GrantTarget,
+    scope: Scope,
+    access: Option<GrantAccess>,
+) -> Approval {
+    let mut approval = Approval {
+        approval_id: card.approval_id,
+        session_id: card.session_id,
+        call_id: card.call_id,
+        scope,
+        access,
+        credential_id: None,
+        label: None,
+        host: None,
+    };
+    match grant_target {
+        _ if scope == Scope::Session && access.is_none() => {}
+        GrantTarget::Credential(id) => {
+            approval.credential_id = Some(*id);
+            approval.label = card.credential.clone();
+        }
+        GrantTarget::Host(host) | GrantTarget::LocalService(host, _) => approval.host = Some(host.clone()),
+    }
+    approval
 }
 
 impl AuthState {
@@ -85,15 +127,14 @@ impl AuthState {
         call: &mut CallContext,
         question: Question,
     ) -> Result<Option<Progress>, RefusalReason> {
-        let need = question.need;
+        let Question { need, access, .. } = question;
         let grant_target = call.request.grant_target();
         let run = self.session_of(&call.session)?.root.run;
-        let access = call.request.access();
         if let Some(allowance) = run.and_then(|run| self.allowances.take(run, &grant_target, access, need)) {
             self.use_allowance(call, question, allowance)?;
             return Ok(None);
         }
-        if let Some(progress) = self.join_prompt(call, &grant_target, need) {
+        if let Some(progress) = self.join_prompt(call, &grant_target, need, access) {
             return Ok(Some(progress));
         }
         if let Some(session) = self.sessions.get_mut(&call.session.id) {
@@ -108,7 +149,7 @@ impl AuthState {
             }
         }
         let mut prompt = self.new_prompt(call, self.session_of(&call.session)?, question, timeout);
-        prompt.join(call);
+        prompt.join(call, access);
         if timeout.is_zero() {
             self.log_prompt(&prompt, "no card: prompts do not wait; ");
             call.ticket = None;
@@ -128,8 +169,8 @@ impl AuthState {
     ) -> Result<(), RefusalReason> {
         self.detach_from_prompt(call, DetachReason::NoLongerNeeded);
         let mut prompt = self.new_prompt(call, self.session_of(&call.session)?, question, Duration::ZERO);
-        prompt.approval.access = Some(allowance.access);
-        prompt.join(call);
+        prompt.approval = prompt.approval_of(Scope::Session, Some(allowance.access));
+        prompt.join(call, prompt.access);
         self.log_prompt(&prompt, "no card: allowed up front; ");
         let approval = prompt.approval.clone();
         self.approve(prompt, approval, allowance.evidence);
@@ -142,6 +183,7 @@ impl AuthState {
         call: &mut CallContext,
         grant_target: &GrantTarget,
         need: RequiredApproval,
+        access: Option<GrantAccess>,
     ) -> Option<Progress> {
         let session_id = call.session.id;
         let asks_the_same = |prompt: &Prompt| {
@@ -149,8 +191,11 @@ impl AuthState {
                 && prompt.grant_target == *grant_target
                 && prompt.need == need
         };
-        if let Some(ticket) = &call.ticket
-            && self.prompts.iter().any(|prompt| prompt.ticket.is_same_as(ticket) && asks_the_same(prompt))
+        if call.ticket.is_some()
+            && self
+                .prompts
+                .iter()
+                .any(|prompt| asks_the_same(prompt) && prompt.waiting.contains(call.id, access))
         {
             return Some(Progress::Waiting);
         }
@@ -159,7 +204,7 @@ impl AuthState {
             return None;
         }
         let prompt = self.prompts.iter_mut().find(|prompt| asks_the_same(prompt))?;
-        if prompt.waiting.count() == 0 && !prompt.card.shows(call) {
+        if prompt.waiting.count() == 0 && !prompt.was_raised_for(call, access) {
             let id = prompt.approval.approval_id;
             self.withdraw_prompt(id, CALL_REPLACED);
             return None;
@@ -167,7 +212,7 @@ impl AuthState {
         if call.preview.is_none() {
             return Some(Progress::NeedsPreview);
         }
-        prompt.join(call);
+        prompt.join(call, access);
         Some(Progress::Waiting)
     }
 
@@ -187,24 +232,15 @@ impl AuthState {
         question: Question,
         timeout: Duration,
     ) -> Prompt {
-        let need = question.need;
+        let Question { need, access, .. } = question;
         let card = self.new_card(call, session, question);
-        let credential = call.request.credential.as_ref();
-        let approval = Approval {
-            approval_id: card.approval_id,
-            session_id: call.session.id,
-            call_id: call.id,
-            scope: card.scope,
-            access: (card.scope == Scope::Session).then_some(GrantAccess::ReadWrite),
-            credential_id: credential.map(|credential| credential.id),
-            label: card.credential.clone(),
-            host: credential.is_none().then(|| card.host.clone()),
-        };
+        let grant_target = call.request.grant_target();
         Prompt {
-            approval,
+            approval: approval_on(&card, &grant_target, card.scope, card.access),
             card,
-            grant_target: call.request.grant_target(),
+            grant_target,
             need,
+            access,
             waiting: WaitingCalls::default(),
             reauth: session.reauth.filter(|_| session.process_grant.is_none()),
             deadline: self.now.elapsed + timeout,
@@ -234,7 +270,7 @@ impl AuthState {
         } else if prompt.waiting.count() > 0 {
             self.withdraw_prompt(id, CALL_REPLACED);
         } else if reason == DetachReason::NoLongerNeeded {
-            self.withdraw_prompt(id, "no_longer_needed");
+            self.withdraw_prompt(id, NO_LONGER_NEEDED);
         } else if prompt.need.is_per_call() {
             self.withdraw_prompt(id, "client_gone");
         }
@@ -255,9 +291,10 @@ impl AuthState {
     pub(super) fn withdraw_prompts_for_unusable_credentials(&mut self) {
         let snapshot = self.snapshot.clone();
         let is_unusable = |id| snapshot.credential(id).is_none_or(|credential| credential.disabled.is_some());
-        self.withdraw_prompts("credential_changed", |prompt| {
-            prompt.approval.credential_id.is_some_and(is_unusable)
-        });
+        self.withdraw_prompts(
+            "credential_changed",
+            |prompt| matches!(prompt.grant_target, GrantTarget::Credential(id) if is_unusable(id)),
+        );
     }
 
     pub(super) fn expire_prompts(&mut self) {
@@ -331,16 +368,14 @@ impl AuthState {
         self.close(prompt, Reply::Refused(refusal));
     }
 
-    /// Grants `approval`, which is what the prompt asked for or only the call on its card.
+    /// Grants `approval`, which is one that [`Prompt::approval_of`] has returned.
     pub(super) fn approve(&mut self, prompt: Prompt, approval: Approval, evidence: PresenceEvidence) {
         let Some(session) = self.sessions.get_mut(&prompt.approval.session_id) else { return };
         let grant =
             Grant { approval_id: prompt.approval.approval_id, verified: evidence.method.is_verified() };
         let reply = match approval.scope {
             Scope::Session => {
-                if let Some(access) = approval.access {
-                    session.add_grant(prompt.grant_target.clone(), access, grant);
-                }
+                session.add_grant(prompt.grant_target.clone(), approval.access, grant);
                 Reply::Retry
             }
             Scope::Call if prompt.card.host_key.is_some() => Reply::HostKeyConfirmed,
@@ -362,8 +397,13 @@ impl AuthState {
                 other.card.revision += 1;
             }
         }
+        let session_id = approval.session_id;
         self.emit(Event::ApprovalApproved { approval, evidence });
         self.close(prompt, reply);
+        // A card that asked only about the process has nothing left to ask.
+        self.withdraw_prompts(NO_LONGER_NEEDED, |other| {
+            other.approval.session_id == session_id && other.card.is_for_process_only()
+        });
     }
 
     /// Logs the approval of a process that was given on the card of `prompt`, together with that of one call.

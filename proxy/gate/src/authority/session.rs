@@ -1,13 +1,16 @@
 //! Sessions: opening one for a root, and the ways in which one ends.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use postern_audit::{EndReason, Event, PromptReason, RootedBy, SessionOpened, Workspace};
 use postern_os::Instance;
-use postern_types::{GrantAccess, Process, ProcessKey, SessionId};
+use postern_types::{GrantAccess, NamedGrant, Process, ProcessKey, SessionId};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use super::agent::AgentLabel;
 use super::created_refs::CreatedRefs;
 use super::grants::{Grant, Grants};
 use super::push_approval::PushApproval;
@@ -31,6 +34,7 @@ pub(super) struct DenialCooldown {
 /// The authority of one root process and of everything that it starts.
 pub(super) struct Session {
     pub root: Root,
+    pub label: AgentLabel,
     pub workspace: Workspace,
     /// The ended session that this one follows.
     pub previous: Option<SessionId>,
@@ -52,9 +56,11 @@ impl Session {
         self.signal.send_modify(|_| {});
     }
 
-    /// Adds a session approval, which approves the process too.
-    pub fn add_grant(&mut self, grant_target: GrantTarget, access: GrantAccess, grant: Grant) {
-        self.grants.add(grant_target, access, grant);
+    /// Adds a session approval, which approves the process too. Without `access`, that is all that it does.
+    pub fn add_grant(&mut self, grant_target: GrantTarget, access: Option<GrantAccess>, grant: Grant) {
+        if let Some(access) = access {
+            self.grants.add(grant_target, access, grant);
+        }
         self.process_grant = Some(grant.or_stronger(self.process_grant));
     }
 
@@ -111,6 +117,7 @@ impl SessionHandle {
 pub struct SessionView {
     pub session_id: SessionId,
     pub process: Process,
+    pub agent: AgentLabel,
     pub rooted_by: RootedBy,
     #[serde(default)]
     pub confined: bool,
@@ -118,6 +125,17 @@ pub struct SessionView {
     pub approved: bool,
     /// The labels of the credentials, and the hosts, that the session may use.
     pub grants: Vec<String>,
+    /// The access that the session has to each of its `grants`.
+    #[serde(default)]
+    pub access: BTreeMap<String, GrantAccess>,
+}
+
+impl SessionView {
+    /// Describes each grant with its access, as in "github (reads)".
+    pub fn describe_grants(&self) -> Vec<String> {
+        let grants = self.access.iter().map(|(name, &access)| NamedGrant { name: name.clone(), access });
+        grants.map(|grant| grant.describe()).collect()
+    }
 }
 
 /// A session that has ended, as the console lists it.
@@ -127,7 +145,7 @@ pub struct EndedSession {
     pub process: Process,
     pub work: Workspace,
     pub ended_by: EndReason,
-    pub ended_at: jiff::Timestamp,
+    pub ended_at: Timestamp,
 }
 
 impl AuthState {
@@ -171,10 +189,12 @@ impl AuthState {
     }
 
     /// Opens a session without any grant, unless another call just has. Says whether it is new.
+    /// `is_alive` says whether the root of an ended session is still running.
     pub(crate) fn open_session(
         &mut self,
         caller: &Caller,
         workspace: Workspace,
+        is_alive: impl Fn(ProcessKey) -> bool,
     ) -> Result<(SessionHandle, bool), RefusalReason> {
         if let Some(handle) = self.find_session(caller)? {
             return Ok((handle, false));
@@ -196,13 +216,15 @@ impl AuthState {
             work: workspace.clone(),
             previous_session_id: None,
         };
-        let (previous, reauth) = self.history.predecessor(&opened, self.epoch_id.boot_id).unzip();
+        let (previous, reauth) = self.history.predecessor(&opened, self.epoch_id.boot_id, is_alive).unzip();
         opened.previous_session_id = previous;
         self.emit(Event::SessionOpened(opened.into()));
 
         let (signal, receiver) = watch::channel(None);
         self.roots.insert((root.instance.key, root.run), id);
+        let live = self.sessions.values().map(|session| &session.label);
         let session = Session {
+            label: AgentLabel::new(root.process.program.name(), &workspace, Timestamp::now(), live),
             root,
             workspace,
             previous,
@@ -253,27 +275,33 @@ impl AuthState {
         self.sessions.iter().map(|(id, session)| (*id, session.root.instance)).collect()
     }
 
+    /// Returns the name by which `--allow` knows a grant's target, or `None` if its credential has been removed.
+    fn name_of(&self, grant_target: &GrantTarget) -> Option<String> {
+        Some(match grant_target {
+            GrantTarget::Credential(id) => self.snapshot.credential(*id)?.label.to_string(),
+            GrantTarget::Host(host) => host.to_string(),
+            GrantTarget::LocalService(host, port) => format!("{}:{port}", host.in_url()),
+        })
+    }
+
     /// Returns the live sessions, the one with the oldest root first.
     pub fn session_views(&self) -> Vec<SessionView> {
         let view = |(id, session): (&SessionId, &Session)| {
-            let grants = session.grants.iter().filter_map(|(grant_target, _)| match grant_target {
-                GrantTarget::Credential(id) => {
-                    self.snapshot.credential(*id).map(|credential| credential.label.to_string())
-                }
-                GrantTarget::Host(host) => Some(host.to_string()),
-                GrantTarget::LocalService(host, port) => Some(format!("{}:{port}", host.in_url())),
-            });
-            let mut grants: Vec<_> = grants.collect();
-            grants.sort();
+            let grants = session.grants.iter();
+            let access: BTreeMap<_, _> = grants
+                .filter_map(|(grant_target, access)| Some((self.name_of(grant_target)?, access)))
+                .collect();
             let Root { process, rooted_by, confined, .. } = session.root.clone();
             SessionView {
                 session_id: *id,
                 process,
+                agent: session.label.clone(),
                 rooted_by,
                 confined,
                 work: session.workspace.clone(),
                 approved: session.process_grant.is_some(),
-                grants,
+                grants: access.keys().cloned().collect(),
+                access,
             }
         };
         let mut views: Vec<_> = self.sessions.iter().map(view).collect();

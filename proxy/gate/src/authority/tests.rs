@@ -48,8 +48,11 @@ fn caller(pid: u32, start_time: u64) -> Arc<Caller> {
 }
 
 fn call(authority: &mut AuthState, caller: &Arc<Caller>) -> Result<CallContext, RefusalReason> {
-    let (session, _) =
-        authority.open_session(caller, Workspace { folder: Some("/work".into()), ..Workspace::default() })?;
+    let (session, _) = authority.open_session(
+        caller,
+        Workspace { folder: Some("/work".into()), ..Workspace::default() },
+        |_| false,
+    )?;
     let interpretation = Action::Http {
         scheme: Scheme::Https,
         method: "GET".into(),
@@ -90,7 +93,7 @@ fn asked(authority: &mut AuthState, caller: &Arc<Caller>) -> (CallContext, Card)
 
 fn approved(authority: &mut AuthState, caller: &Arc<Caller>) -> SessionId {
     let (mut call, card) = asked(authority, caller);
-    authority.grant(card.approval_id, false, evidence(Method::Click)).unwrap();
+    authority.grant(card.approval_id, Answer::Approve, evidence(Method::Click)).unwrap();
     assert!(matches!(authority.authorize(&mut call), Ok(Progress::Allowed(_))));
     card.session_id
 }
@@ -227,8 +230,8 @@ fn a_click_on_a_leftover_card_does_not_undo_a_verified_grant() {
     strict.request.port = 8443;
     assert!(matches!(authority.authorize(&mut strict), Ok(Progress::PromptRaised)));
     let verified = authority.cards().pop().unwrap();
-    authority.grant(verified.approval_id, false, evidence(Method::Passphrase)).unwrap();
-    authority.grant(plain.approval_id, false, evidence(Method::Click)).unwrap();
+    authority.grant(verified.approval_id, Answer::Approve, evidence(Method::Passphrase)).unwrap();
+    authority.grant(plain.approval_id, Answer::Approve, evidence(Method::Click)).unwrap();
     assert!(matches!(authority.authorize(&mut strict), Ok(Progress::Allowed(_))));
 }
 

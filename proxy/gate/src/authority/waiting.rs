@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use postern_policy::Action;
-use postern_types::{CallId, text};
+use postern_types::{CallId, GrantAccess, text};
 
 use super::call::CallContext;
 use super::card::OtherCall;
+use super::wording::FOREIGN_CREDENTIAL;
 use crate::attribution::Caller;
 
 /// How many calls a card lists besides its own. Any further ones are only counted.
@@ -19,24 +19,32 @@ pub(super) struct WaitingCall {
     pub caller: Arc<Caller>,
     /// It is the call that the card was raised for, or a retry that looks exactly the same.
     matches_card: bool,
-    is_read_only: bool,
+    /// The access that it lacks, as in its [`Question`](super::card::Question).
+    access: Option<GrantAccess>,
     /// The call as the log has it.
     pub logged: String,
     pub details: OtherCall,
 }
 
 impl WaitingCall {
-    pub fn new(call: &CallContext, matches_card: bool) -> Self {
+    pub fn new(call: &CallContext, access: Option<GrantAccess>, matches_card: bool) -> Self {
         let shorten = |text: &str| text::shorten(text, LISTED_CHARACTERS).into_owned();
         let request = &call.request;
+        let describe = |text: &str| {
+            if request.has_foreign_credential() {
+                format!("{}, with {FOREIGN_CREDENTIAL}", shorten(text))
+            } else {
+                shorten(text)
+            }
+        };
         Self {
             id: call.id,
             caller: call.caller.clone(),
             matches_card,
-            is_read_only: request.interpretations.iter().all(Action::is_read_only),
-            logged: shorten(&request.target.to_string()),
+            access,
+            logged: describe(&request.target.to_string()),
             details: OtherCall {
-                call: shorten(&request.display),
+                call: describe(&request.display),
                 body: call.preview.as_deref().filter(|body| !body.is_empty()).map(shorten),
             },
         }
@@ -50,6 +58,16 @@ pub(super) struct WaitingCalls(Vec<WaitingCall>);
 impl WaitingCalls {
     pub fn count(&self) -> usize {
         self.0.len()
+    }
+
+    /// Counts the calls that would still wait if `access` were granted.
+    pub fn count_beyond(&self, access: Option<GrantAccess>) -> usize {
+        self.0.iter().filter(|call| call.access > access).count()
+    }
+
+    /// Whether the call `id` waits here for exactly this access.
+    pub fn contains(&self, id: CallId, access: Option<GrantAccess>) -> bool {
+        self.0.iter().any(|call| call.id == id && call.access == access)
     }
 
     pub fn add(&mut self, call: WaitingCall) {
@@ -69,7 +87,7 @@ impl WaitingCalls {
     pub fn others(&self) -> impl Iterator<Item = &WaitingCall> {
         let on_card = self.on_card().map(|call| call.id);
         let others = self.0.iter().filter(move |call| Some(call.id) != on_card);
-        let writes = others.clone().filter(|call| !call.is_read_only);
-        writes.chain(others.filter(|call| call.is_read_only)).take(MAX_LISTED)
+        let is_write = |call: &&WaitingCall| call.access == Some(GrantAccess::ReadWrite);
+        others.clone().filter(is_write).chain(others.filter(move |call| !is_write(call))).take(MAX_LISTED)
     }
 }

@@ -1,12 +1,17 @@
 //! The text of a card. Every console uses it, so that all of them say the same about what an answer grants.
 
 use postern_audit::{EndReason, PromptReason, RootedBy, Scope, Workspace};
-use postern_types::text;
+use postern_types::{GrantAccess, text};
 
 use super::{Answer, CallSummary, Card, CardDetails};
 
 /// How many of its other calls every console shows on a card without being asked for more.
 pub const BRIEF_LIST: usize = 8;
+
+/// What a card calls a credential that the agent holds itself.
+pub const FOREIGN_CREDENTIAL: &str = "a token of the agent's own";
+pub(super) const ONLY_THE_PROCESS: &str =
+    "Policy already allows this call for an approved agent. Only the process is new.";
 
 impl Card {
     /// Says how many calls wait now, and what that means for an answer.
@@ -14,7 +19,13 @@ impl Card {
         match self.waiting_calls {
             0 => "No call is waiting: the client gave up. Approving lets a retry through.".into(),
             1 => "1 call is waiting.".into(),
-            count => format!("{count} calls are waiting. Approving for the session sends them all."),
+            count if self.uncovered_calls == 0 => {
+                format!("{count} calls are waiting. Approving for the session sends them all.")
+            }
+            count => format!(
+                "{count} calls are waiting. Approving sends {} and asks again about the rest. Allowing writes too sends them all.",
+                count - self.uncovered_calls
+            ),
         }
     }
 
@@ -42,8 +53,10 @@ impl Card {
         } else {
             format!(" through {}", caller.program.name())
         };
+        let token =
+            if self.foreign_credential { format!(", with {FOREIGN_CREDENTIAL},") } else { String::new() };
         format!(
-            "{} ({}, pid {}){through} wants {}.",
+            "{} ({}, pid {}){through}{token} wants {}.",
             root.program.path,
             root.program.signing(),
             root.key.pid,
@@ -51,18 +64,30 @@ impl Card {
         )
     }
 
-    /// Names the credential or host that a session approval of this card covers.
-    pub fn covered(&self) -> String {
-        if let Some(port) = self.local_port {
-            return format!("the local service at {}:{port}", self.host.in_url());
+    /// Says which calls a session approval of this card covers if it gives `access`.
+    pub fn covered(&self, access: GrantAccess) -> String {
+        match (self.local_port, &self.credential) {
+            (Some(port), _) => format!("the local service at {}:{port}", self.host.in_url()),
+            (None, Some(label)) => format!("{access} with credential {label}"),
+            (None, None) => format!("{access} at host {}", self.host),
         }
-        self.credential
-            .as_ref()
-            .map_or_else(|| format!("host {}", self.host), |label| format!("credential {label}"))
+    }
+
+    /// Says what the call authenticates with, or returns `None` if it is anonymous.
+    pub fn describe_credential(&self) -> Option<String> {
+        match (&self.credential, self.foreign_credential) {
+            (Some(label), true) => Some(format!("{label}, and {FOREIGN_CREDENTIAL}")),
+            (Some(label), false) => Some(label.clone()),
+            (None, true) => Some(FOREIGN_CREDENTIAL.into()),
+            (None, false) => None,
+        }
     }
 
     /// Returns the keys that answer this card, each with its answer and with exactly what that grants.
     pub fn choices(&self) -> Vec<(char, Answer, String)> {
+        let for_session = |access| {
+            format!("allow {} for this agent and all it starts, until it exits", self.covered(access))
+        };
         let process = if self.approves_process { " and approve this agent process" } else { "" };
         let verification = if self.needs_verified { " (needs a verified person)" } else { "" };
         let which = if self.waiting_calls > 1 { "the first" } else { "this" };
@@ -75,11 +100,14 @@ impl Card {
             }
             Scope::Call => vec![('y', Answer::Approve, once)],
             Scope::Session => {
-                let session = format!(
-                    "allow {} for this agent and all it starts, until it exits{verification}",
-                    self.covered()
-                );
-                let mut choices = vec![('y', Answer::Approve, session)];
+                let approve = self
+                    .access
+                    .map_or_else(|| "approve this agent process, and nothing more".into(), for_session);
+                let mut choices = vec![('y', Answer::Approve, format!("{approve}{verification}"))];
+                if self.access != Some(GrantAccess::ReadWrite) {
+                    let writes = for_session(GrantAccess::ReadWrite);
+                    choices.push(('w', Answer::Writes, format!("{writes}{verification}")));
+                }
                 if self.call_is_waiting {
                     choices.push(('o', Answer::Once, once));
                 }
@@ -98,17 +126,26 @@ impl Card {
         choices
     }
 
+    /// Says what `answer` would do. One that has no key on this card may still grant the same as one that has.
+    pub fn describe_answer(&self, answer: Answer) -> String {
+        let answer = match answer {
+            Answer::Once | Answer::Writes if self.scope == Scope::Call => Answer::Approve,
+            Answer::Writes if self.access == Some(GrantAccess::ReadWrite) => Answer::Approve,
+            _ => answer,
+        };
+        let choice = self.choices().into_iter().find(|(_, offered, _)| *offered == answer);
+        choice.map_or_else(|| "give an answer that is not on offer".into(), |(.., grant)| grant)
+    }
+
     /// Says what confirming the Touch ID dialog would grant. Text that the agent chose comes last, where it cannot
     /// change the meaning of the rest.
     pub fn dialog_text(&self, answer: Answer) -> String {
-        let answer =
-            if (answer, self.scope) == (Answer::Once, Scope::Call) { Answer::Approve } else { answer };
-        let choice = self.choices().into_iter().find(|(_, offered, _)| *offered == answer);
-        let grant = choice.map_or_else(|| "give an answer that is not on offer".into(), |(.., grant)| grant);
+        let grant = self.describe_answer(answer);
         let is_for_one_call = self.scope == Scope::Call || answer == Answer::Once;
         let subject = match (&self.host_key, &self.credential) {
             (Some(key), _) => format!(" The key is {key}."),
             (None, Some(label)) if is_for_one_call => format!(" With the credential {label}."),
+            _ if self.foreign_credential => format!(" With {FOREIGN_CREDENTIAL}."),
             _ => String::new(),
         };
         let asks = match self.waiting_calls {
@@ -121,7 +158,7 @@ impl Card {
         format!(
             "{grant}.{subject} Process {} ({}) {asks} {}",
             self.root.key.pid,
-            text::shorten(self.root.program.name(), 40),
+            text::shorten(&self.agent.name, 40),
             text::shorten(&self.call, 140)
         )
     }
@@ -129,6 +166,7 @@ impl Card {
     /// Returns the card's heading.
     pub fn question(&self) -> &'static str {
         match self.scope {
+            Scope::Session if self.is_for_process_only() => "Approve this new process?",
             Scope::Session => "Approve for the session?",
             Scope::Call if self.host_key.is_some() => "Trust this host key?",
             Scope::Call if self.opens_push => "Approve this one push?",
@@ -139,6 +177,11 @@ impl Card {
     fn reason(&self) -> &'static str {
         match self.reason {
             PromptReason::NewSession => "This process has not been approved yet.",
+            PromptReason::NewScope
+                if self.may_read && self.access == Some(GrantAccess::ReadWrite) && !self.needs_verified =>
+            {
+                "The agent is approved only for reads here, and this call may change something."
+            }
             PromptReason::NewScope if self.credential.is_some() => {
                 "The agent is approved, but not for this credential."
             }
@@ -157,10 +200,18 @@ impl Card {
 
     /// Says why the person is being asked now.
     pub fn explanation(&self, details: &CardDetails) -> String {
-        let sentences = format!("{} {}", self.reason(), details.explanations.join(" "));
-        match sentences.trim() {
-            "" => "Policy asks for each call of this kind.".into(),
-            sentences => sentences.into(),
+        let allowed = if self.is_for_process_only() { ONLY_THE_PROCESS } else { "" };
+        let reason = if self.is_for_process_only() && self.reason == PromptReason::NewSession {
+            ""
+        } else {
+            self.reason()
+        };
+        let sentences = [allowed, reason].into_iter().chain(details.explanations.iter().map(String::as_str));
+        let sentences: Vec<_> = sentences.filter(|sentence| !sentence.is_empty()).collect();
+        if sentences.is_empty() {
+            "Policy asks for each call of this kind.".into()
+        } else {
+            sentences.join(" ")
         }
     }
 

@@ -45,9 +45,10 @@ pub(super) async fn find_or_open_session(
 async fn open_session(gate: &Arc<Gate>, caller: &Caller) -> Result<SessionHandle, RefusalReason> {
     let root = caller.root.instance.key;
     let task = caller.root.run.and_then(|run| gate.attribution().runs().task(run));
-    let workspace = find_workspace(root, task).await;
+    let workspace = find_workspace(root, caller.root.run, task).await;
     let exit = Exit::watch(root).map_err(unidentified)?;
-    let (handle, is_new) = gate.with_authority(|authority| authority.open_session(caller, workspace))??;
+    let (handle, is_new) =
+        gate.with_authority(|authority| authority.open_session(caller, workspace, postern_os::is_alive))??;
     if is_new {
         tokio::spawn(end_session_on_exit(gate.clone(), handle.clone(), exit));
     }

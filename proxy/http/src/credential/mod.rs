@@ -1,6 +1,7 @@
 //! Chooses the credential for a request, and puts its secret into the one place where it belongs.
 
 mod aws;
+mod foreign;
 #[cfg(test)]
 mod tests;
 
@@ -59,7 +60,7 @@ pub(crate) struct Injection {
 
 pub(crate) struct Choice {
     pub injection: Option<Injection>,
-    /// Whether the client sent a value of its own in a place where a stored credential belongs.
+    /// Whether the client sent a token of its own, or any value of its own where a stored credential belongs.
     pub foreign_credential: bool,
 }
 
@@ -190,7 +191,8 @@ pub(crate) fn choose(credentials: &[Arc<Credential>], head: &RequestHead) -> Res
     candidates.reverse();
     candidates.sort_by_key(rank);
     let Some(best) = candidates.pop_if(|best| best.client_value != ClientValue::Foreign) else {
-        return Ok(Choice { injection: None, foreign_credential: !candidates.is_empty() });
+        let foreign_credential = !candidates.is_empty() || foreign::has_token(credentials, head, None);
+        return Ok(Choice { injection: None, foreign_credential });
     };
     if let Some(rival) = candidates
         .iter()
@@ -203,7 +205,8 @@ pub(crate) fn choose(credentials: &[Arc<Credential>], head: &RequestHead) -> Res
     }
     let foreign_credential = candidates
         .iter()
-        .any(|other| other.client_value == ClientValue::Foreign && other.location != best.location);
+        .any(|other| other.client_value == ClientValue::Foreign && other.location != best.location)
+        || foreign::has_token(credentials, head, Some(&best.location));
     tracing::debug!(credential = %best.credential.label, client_value = ?best.client_value, "chose a credential");
     Ok(Choice { injection: Some(best), foreign_credential })
 }

@@ -4,8 +4,8 @@ use postern_vault::{Access, Source, presets};
 use super::*;
 use crate::request::Route;
 
-/// Returns the preset that is chosen for a request, with `KEY` standing for the placeholder of `held_preset`.
-fn chosen(held_preset: &str, url: &str, header: &str) -> Result<String, RefusalReason> {
+/// Chooses among all presets for a request, with `KEY` standing for the placeholder of `held_preset`.
+fn choice(held_preset: &str, url: &str, header: &str) -> Result<Choice, RefusalReason> {
     let credentials = presets::all().map(|(name, preset)| {
         let sites = preset.sites().unwrap();
         let placeholder = format!("{name}-placeholder").parse().unwrap();
@@ -27,8 +27,12 @@ fn chosen(held_preset: &str, url: &str, header: &str) -> Result<String, RefusalR
         request = request.header(name, basic.as_deref().unwrap_or(value));
     }
     let head = RequestHead::parse(Route::Proxy, request.body(()).unwrap().into_parts().0)?;
-    let choice = choose(&credentials.collect::<Vec<_>>(), &head)?;
-    Ok(choice.injection.map(|injection| injection.credential.label.to_string()).unwrap_or_default())
+    choose(&credentials.collect::<Vec<_>>(), &head)
+}
+
+fn chosen(held_preset: &str, url: &str, header: &str) -> Result<String, RefusalReason> {
+    let injection = choice(held_preset, url, header)?.injection;
+    Ok(injection.map(|injection| injection.credential.label.to_string()).unwrap_or_default())
 }
 
 const SIGNED: &str = "authorization: AWS4-HMAC-SHA256 Credential=KEY/20260101/r/s3/aws4_request, SignedHeaders=host, Signature=0";
@@ -69,4 +73,26 @@ fn presets_keep_out_of_other_requests() {
         chosen("aws", "https://x.execute-api.eu-west-1.amazonaws.com/", SIGNED),
         Err(RefusalReason::Ambiguous(_))
     ));
+}
+
+#[test]
+fn a_token_of_the_agents_own_is_recognised_at_any_host() {
+    for (url, header, is_foreign) in [
+        ("https://npm.test/", "authorization: Bearer mine", true),
+        ("https://npm.test/", "authorization: Basic me:mine", true),
+        ("https://npm.test/", "authorization: Basic mine:", true),
+        ("https://npm.test/", "authorization: Basic KEY:mine", true),
+        ("https://npm.test/", "x-api-key: mine", true),
+        ("https://npm.test/?a=b&apiKey=mine", "", true),
+        ("https://api.github.com/", "authorization: token mine", true),
+        ("https://api.github.com/?access_token=mine", "authorization: token KEY", true),
+        ("https://api.github.com/", "authorization: token KEY", false),
+        ("https://npm.test/", "authorization: Bearer KEY", false),
+        ("https://npm.test/", "authorization: Basic me:KEY", false),
+        ("https://npm.test/", "authorization: Bearer", false),
+        ("https://npm.test/", "x-csrf-token: abc", false),
+        ("https://npm.test/?page_token=abc&api_key=", "idempotency-key: abc", false),
+    ] {
+        assert_eq!(choice("github", url, header).unwrap().foreign_credential, is_foreign, "{url} {header}");
+    }
 }

@@ -24,6 +24,8 @@ pub fn ssh(kind: SshKind, git: &[Git]) -> Operation {
     match git.first().map(|git| git.operation) {
         Some(GitOperation::Fetch) => Operation::new("git:fetch", Risk::Read),
         Some(GitOperation::Push) => Operation::new("git:push", Risk::Write),
+        // A jump runs nothing at its host, and the call that it leads to is judged by itself.
+        None if kind == SshKind::Jump => Operation::new("ssh:jump", Risk::Read),
         None => Operation::new(format!("ssh:{kind}"), Risk::Write),
     }
 }

@@ -17,7 +17,7 @@ pub use isolation::{allow_inspection, check_isolation, check_same_program, trans
 pub use listener::local_service;
 pub use machine::{host_boot_id, is_logged_in, now, screen_is_locked};
 pub use netlink::Netlink;
-pub use process::{adopt_orphans, forbid_tracing, identify, working_folder};
+pub use process::{adopt_orphans, forbid_tracing, identify, terminal_of, working_folder};
 pub(crate) use process::{all_pids, ancestor, exit_descriptor, instance_and_parent, key_and_parent};
 pub(crate) use socket::sockets_of;
 pub use socket::{connection_is_open, connection_owner, peer_of, with_socket_path};

@@ -109,6 +109,17 @@ pub fn working_folder(pid: u32) -> io::Result<PathBuf> {
     fs::read_link(format!("/proc/{pid}/cwd"))
 }
 
+/// The name under `/dev` of the process's controlling terminal, if that is a pseudo-terminal or a virtual console.
+pub fn terminal_of(pid: u32) -> Option<String> {
+    const CONSOLE_MAJOR: i32 = 4;
+    const PSEUDO_TERMINAL_MAJOR: i32 = 136;
+    match stat(pid).ok()?.1.tty_nr() {
+        (PSEUDO_TERMINAL_MAJOR, minor) => Some(format!("pts/{minor}")),
+        (CONSOLE_MAJOR, minor @ 1..64) => Some(format!("tty{minor}")),
+        _ => None,
+    }
+}
+
 /// A descriptor that becomes readable when the process exits.
 pub(crate) fn exit_descriptor(pid: Pid) -> io::Result<OwnedFd> {
     Ok(sys::pidfd_open(pid, PidfdFlags::empty())?)

@@ -22,7 +22,7 @@ pub(crate) use keychain::Keychain;
 pub(crate) use machine::most_descriptors;
 pub use machine::{host_boot_id, is_logged_in, now, screen_is_locked};
 pub(crate) use process::{all_pids, ancestor, exit_descriptor, instance_and_parent, key_and_parent};
-pub use process::{forbid_tracing, identify, working_folder};
+pub use process::{forbid_tracing, identify, terminal_of, working_folder};
 pub use sandbox::is_under_seatbelt;
 pub(crate) use socket::sockets_of;
 pub use socket::{connection_is_open, connection_owner, peer_of};

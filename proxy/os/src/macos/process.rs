@@ -170,6 +170,14 @@ pub fn working_folder(pid: u32) -> io::Result<PathBuf> {
     Ok(OsStr::from_bytes(&bytes.collect::<Vec<_>>()).into())
 }
 
+/// The name under `/dev` of the process's controlling terminal, if that is a pseudo-terminal.
+pub fn terminal_of(pid: u32) -> Option<String> {
+    let device = libc::proc_bsdinfo::of(pid, 0).ok()?.e_tdev;
+    let name = format!("ttys{:03}", libc::minor(device.cast_signed()));
+    let found = std::fs::metadata(format!("/dev/{name}")).ok()?;
+    (found.rdev() == u64::from(device)).then_some(name)
+}
+
 pub(crate) fn all_pids() -> io::Result<Vec<u32>> {
     pids_by_type(ProcFilter::All)
 }

@@ -325,18 +325,26 @@ impl History {
 
     /// Finds the ended session that a new one follows, and the reason why the new one must be approved afresh. The
     /// best match is a session of the same process, then of the same program on the same task, and then of the same
-    /// program in the same folder.
+    /// program in the same folder. A session can end while its root runs on, and no other process follows it then.
     pub(super) fn predecessor(
         &self,
         new: &SessionOpened,
         boot_id: BootId,
+        is_alive: impl Fn(ProcessKey) -> bool,
     ) -> Option<(SessionId, PromptReason)> {
         let candidates = self
             .sessions
             .values()
             .filter_map(|record| Some((Resemblance::between(&record.opened, new)?, record.ended?, record)));
-        let candidates = candidates
-            .filter(|(resemblance, _, record)| *resemblance == Resemblance::Process || !record.is_followed);
+        let is_still_running = |old: &SessionOpened, reason| {
+            reason != EndReason::ProcessExited
+                && old.host_boot_id == new.host_boot_id
+                && is_alive(old.process.key)
+        };
+        let candidates = candidates.filter(|(resemblance, (reason, _), record)| {
+            *resemblance == Resemblance::Process
+                || !record.is_followed && !is_still_running(&record.opened, *reason)
+        });
         let (resemblance, (reason, _), record) = candidates
             .max_by_key(|(resemblance, (_, time), record)| (*resemblance, !record.is_followed, *time))?;
         let reauth = match reauth_after(reason) {

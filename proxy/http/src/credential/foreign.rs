@@ -1,0 +1,57 @@
+//! Recognises a token that the agent holds itself, by the places in which clients usually send one.
+
+use std::sync::Arc;
+
+use postern_vault::Credential;
+
+use super::{Location, parse_basic_auth};
+use crate::request::{RequestHead, parameter_value, query_parameters};
+
+/// A header carries a token if its name ends in one of these.
+const HEADER_SUFFIXES: [&str; 12] = [
+    "access-key",
+    "access-token",
+    "api-key",
+    "api-token",
+    "apikey",
+    "auth-key",
+    "auth-token",
+    "authorization",
+    "job-token",
+    "private-token",
+    "subscription-key",
+    "vault-token",
+];
+const QUERY_PARAMETERS: [&str; 5] = ["access_token", "api-key", "api_key", "apikey", "private_token"];
+
+/// Returns whether the request has a token anywhere but at `injected`, where a stored secret will go.
+pub(super) fn has_token(
+    credentials: &[Arc<Credential>],
+    head: &RequestHead,
+    injected: Option<&Location>,
+) -> bool {
+    let in_header = head.headers.iter().any(|(name, value)| {
+        HEADER_SUFFIXES.iter().any(|suffix| name.as_str().ends_with(suffix))
+            && !matches!(injected, Some(Location::Header(taken)) if taken == name)
+            && is_token(credentials, &String::from_utf8_lossy(value.as_bytes()))
+    });
+    in_header
+        || query_parameters(head.query.as_deref()).any(|(name, raw)| {
+            QUERY_PARAMETERS.iter().any(|known| known.eq_ignore_ascii_case(&name))
+                && !matches!(injected, Some(Location::Query(taken)) if *taken == name)
+                && is_token(credentials, &parameter_value(raw))
+        })
+}
+
+/// An empty value is not a token, and neither is a placeholder, since that grants nothing.
+fn is_token(credentials: &[Arc<Credential>], value: &str) -> bool {
+    let secret = match parse_basic_auth(value) {
+        Some((user, password)) if password.is_empty() || password == "x-oauth-basic" => user,
+        Some((_, password)) => password,
+        None => value.trim().to_owned(),
+    };
+    let mut placeholders = credentials.iter().filter_map(|credential| credential.placeholder());
+    !secret.is_empty()
+        && !secret.eq_ignore_ascii_case("bearer")
+        && !placeholders.any(|placeholder| secret.contains(placeholder.as_str()))
+}
