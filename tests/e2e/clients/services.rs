@@ -68,7 +68,20 @@ fn boto3_signs_with_a_key_of_its_own_and_the_signatures_arrive_untouched() {
 
     let shown = trial.refused(&origin, "python3 $FILES/s3.py refused");
 
-    assert_has(&shown.by_client, &["403"]);
+    assert_has(&shown.by_client, &["(policy_denied)", REASON]);
+}
+
+#[test]
+fn boto3_shows_a_refusal_in_each_of_awss_protocols() {
+    let trial = Trial::new();
+    trial.postern.write("aws_errors.py", include_str!("scripts/aws_errors.py"));
+    let origin = Origin::speaking(Speaks::Http1, "api.test");
+
+    let shown = trial.refused(&origin, "python3 $FILES/aws_errors.py >&2; false");
+
+    let errors =
+        shown.by_client.lines().filter(|line| line.contains("(policy_denied)") && line.contains(REASON));
+    assert_eq!(errors.count(), 9, "{shown:#?}");
 }
 
 /// Holds `rest` back until the client has made the file `heard`, as it does on the first word.

@@ -1,5 +1,7 @@
 //! Refusals as HTTP, in the form that each client shows to its reader.
 
+mod aws;
+
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, USER_AGENT};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode};
 use hyper::ext::ReasonPhrase;
@@ -8,6 +10,7 @@ use postern_gate::refusal::{Delivery, RefusalReason, RefusedCall};
 use postern_types::{Code, text};
 use serde_json::json;
 
+use self::aws::AwsErrorFormat;
 use crate::body::ResponseBody;
 use crate::messages::GrpcMessages;
 
@@ -25,6 +28,7 @@ pub(crate) enum RefusalFormat {
     Connect,
     /// A gRPC client shows only the `grpc-status` and `grpc-message` headers.
     Grpc,
+    Aws(AwsErrorFormat),
     Other,
 }
 
@@ -40,7 +44,7 @@ impl RefusalFormat {
         } else if agent.starts_with(b"npm/") {
             Self::Npm
         } else {
-            Self::Other
+            AwsErrorFormat::of(request.headers()).map_or(Self::Other, Self::Aws)
         }
     }
 
@@ -51,9 +55,13 @@ impl RefusalFormat {
         let describe =
             |separator| format!("{}{separator}{}", text::printable(&message), refused.references());
         let (content_type, body) = match self {
-            Self::Git => ("text/plain; charset=utf-8", Some(describe("\n") + "\n")),
+            Self::Git => ("text/plain; charset=utf-8", Some((describe("\n") + "\n").into_bytes())),
             Self::Grpc => ("application/grpc", None),
-            _ => ("application/json", Some(as_json(refused))),
+            Self::Aws(format) => {
+                let (content_type, body) = format.render(code, &describe(" "), fields(refused));
+                (content_type, Some(body))
+            }
+            _ => ("application/json", Some(as_json(refused).into_bytes())),
         };
         let mut response = Response::new(ResponseBody::Whole(body.map(Into::into)));
         *response.status_mut() = status(refusal);
@@ -67,6 +75,12 @@ impl RefusalFormat {
         insert_if_valid(headers, "proxy-status", proxy_status(refusal));
         if self == Self::Npm {
             insert_if_valid(headers, "npm-notice", &message);
+        }
+        if let Self::Aws(format) = self {
+            insert_if_valid(headers, "x-amzn-errortype", code.into_str());
+            if format == AwsErrorFormat::Cbor {
+                insert_if_valid(headers, "smithy-protocol", "rpc-v2-cbor");
+            }
         }
         // The model APIs' SDKs obey this. Only a server's failure before anything was sent is worth a retry.
         if code != Code::UpstreamFailed || *delivery == Delivery::StatusUnknown {
@@ -122,8 +136,8 @@ fn proxy_status(refusal: &RefusalReason) -> String {
     format!("postern; error={error}; details=\"{}\"", refusal.code())
 }
 
-fn as_json(refused: &RefusedCall) -> String {
-    let RefusedCall { refusal, call_id, delivery } = refused;
+fn fields(refused: &RefusedCall) -> serde_json::Value {
+    let RefusedCall { refusal, call_id, delivery, .. } = refused;
     let mut body = json!({
         "error": refusal.code(),
         "message": refused.message(),
@@ -138,7 +152,11 @@ fn as_json(refused: &RefusedCall) -> String {
             fields.insert("cause".into(), json!(cause));
         }
     }
-    format!("{}\n", text::printable_json(&body.to_string()))
+    body
+}
+
+fn as_json(refused: &RefusedCall) -> String {
+    format!("{}\n", text::printable_json(&fields(refused).to_string()))
 }
 
 /// Returns a whole HTTP/1.1 response, for a connection on which no request could be read.
