@@ -1,7 +1,7 @@
 // An allow-list for an agent that runs in CI, where nobody can be asked.
 //
-// Set `timeout_seconds = 0` under [approval], and start it with
-// `postern run --passphrase-file FILE --allow tracker -- /opt/ci/agent`. That is the session approval below.
+// Start it with `postern run --unattended --passphrase-file FILE --allow tracker -- /opt/ci/agent`.
+// That is the session approval below.
 
 @id("ci-reads-the-mirror")
 permit (principal == Agent::"/opt/ci/agent", action == Action::"http", resource == Host::"mirror.example.com")

@@ -50,6 +50,9 @@ pub enum Command {
         /// A loopback address; port 0 picks a free one
         #[arg(long, value_name = "ADDR")]
         listen: Option<SocketAddr>,
+        /// Stop when the last `postern run` has ended
+        #[arg(long, hide = true)]
+        end_with_runs: bool,
     },
     /// Say whether the gateway is locked, and where it listens
     Status,

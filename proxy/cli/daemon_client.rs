@@ -95,19 +95,19 @@ impl DaemonClient {
             if Service::start_if_installed(&self.home) {
                 return self.await_service().await;
             }
-            self.spawn_gateway().await?;
+            self.spawn_gateway(&[]).await?;
             output::note("started the gateway in the background");
         }
         self.call(Operation::Status).await
     }
 
-    /// Starts `postern serve` as a detached process, and connects to it.
-    async fn spawn_gateway(&mut self) -> Result<(), CommandError> {
+    /// Starts `postern serve` with `options` as a detached process, and connects to it.
+    pub async fn spawn_gateway(&mut self, options: &[&str]) -> Result<(), CommandError> {
         let path = self.home.diagnostics();
         let failed = |error| CommandError::failed(format!("cannot start the gateway: {error}"));
         let diagnostics = File::create(&path).map_err(failed)?;
         let mut command = Command::new(program::path()?);
-        command.arg("serve").envs(self.home.variable()).current_dir("/");
+        command.arg("serve").args(options).envs(self.home.variable()).current_dir("/");
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(diagnostics);
         let mut gateway = postern_os::detach(&mut command).spawn().map_err(failed)?;
         if self.await_gateway(|| !matches!(gateway.try_wait(), Ok(None))).await?.is_some() {

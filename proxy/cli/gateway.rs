@@ -27,10 +27,13 @@ pub fn init(DaemonClient { home, presence, .. }: &mut DaemonClient) -> Result<()
     Ok(())
 }
 
-pub async fn serve(home: &Home, listen: Option<SocketAddr>) -> Result<(), CommandError> {
+pub async fn serve(home: &Home, listen: Option<SocketAddr>, end_with_runs: bool) -> Result<(), CommandError> {
     postern_os::forbid_tracing().map_err(CommandError::failed)?;
     postern_os::raise_descriptor_limit().map_err(CommandError::failed)?;
     let daemon = Daemon::start(home, listen).await?;
+    if end_with_runs {
+        daemon.end_with_runs();
+    }
     output::note(format!("listening on {}, locked; `postern unlock` lets calls through", daemon.address()));
     daemon.run().await
 }

@@ -78,7 +78,7 @@ async fn perform(Cli { command, json, passphrase_file }: Cli) -> Result<ExitCode
     let done = match command {
         Command::Run(arguments) => return run::run(daemon, arguments).await,
         Command::Init => gateway::init(&mut daemon),
-        Command::Serve { listen } => gateway::serve(&daemon.home, listen).await,
+        Command::Serve { listen, end_with_runs } => gateway::serve(&daemon.home, listen, end_with_runs).await,
         Command::Status => gateway::status(&mut daemon, json).await,
         Command::Unlock { accept_rollback } => gateway::unlock(&mut daemon, accept_rollback).await,
         Command::Lock => gateway::lock(&mut daemon).await,

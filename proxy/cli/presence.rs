@@ -1,5 +1,6 @@
 //! Prompts for the passphrase, for a secret, or for a confirmation.
 
+use std::ffi::OsString;
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -122,6 +123,14 @@ impl Presence {
     /// Returns whether the person answered the prompt with an empty line.
     pub fn was_declined(&self) -> bool {
         self.cached.as_ref().is_some_and(|proof| proof.passphrase.as_bytes().is_empty())
+    }
+
+    /// Returns the names of this process's variables whose value is the passphrase, if that is known.
+    pub fn variables_with_passphrase(&self) -> Vec<OsString> {
+        let Some(proof) = self.cached.as_ref().filter(|_| !self.was_declined()) else { return Vec::new() };
+        let is_passphrase = |value: &str| Passphrase::new(value).as_bytes() == proof.passphrase.as_bytes();
+        let holding = std::env::vars_os().filter(|(_, value)| value.to_str().is_some_and(is_passphrase));
+        holding.map(|(name, _)| name).collect()
     }
 
     /// Drops the passphrase. A command that keeps running should not hold it.

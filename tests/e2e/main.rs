@@ -52,5 +52,6 @@ mod ssh;
 mod stress;
 mod telemetry;
 mod truthful_cards;
+mod unattended;
 mod vault_copies;
 mod workbench;

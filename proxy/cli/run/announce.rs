@@ -14,6 +14,7 @@ pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 pub(super) struct Announcement {
     pub home: Home,
     pub task: Option<String>,
+    pub is_unattended: bool,
     pub pid: u32,
 }
 
@@ -21,7 +22,8 @@ impl Announcement {
     /// Returns the connection over which it was made, or nothing if no gateway is running.
     pub async fn make(&self) -> Result<Option<Client>, CommandError> {
         let Some(mut client) = Client::connect(&self.home).await? else { return Ok(None) };
-        client.call::<()>(Operation::Announce { task: self.task.clone() }, None).await?;
+        let announce = Operation::Announce { task: self.task.clone(), is_unattended: self.is_unattended };
+        client.call::<()>(announce, None).await?;
         client.call::<()>(Operation::Started { pid: self.pid }, None).await?;
         Ok(Some(client))
     }

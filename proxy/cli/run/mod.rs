@@ -14,6 +14,7 @@ mod sign_in;
 mod signal_probe;
 mod supervise;
 mod tool_proxies;
+mod unattended;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -45,6 +46,9 @@ pub struct RunArguments {
     /// Show no cards in this terminal, and do not ask for the passphrase for that
     #[arg(long)]
     pub no_console: bool,
+    /// Run a job that has nobody to ask: start, unlock and stop a gateway, and refuse what --allow does not cover
+    #[arg(long)]
+    pub unattended: bool,
     /// Print what the agent would see and why, and start nothing
     #[arg(long, conflicts_with = "unconfined")]
     pub explain: bool,
@@ -54,30 +58,45 @@ pub struct RunArguments {
 
 pub async fn run(
     mut daemon: DaemonClient,
-    RunArguments { allow, task, unconfined, no_console, explain, command }: RunArguments,
+    RunArguments { allow, task, unconfined, no_console, unattended, explain, command }: RunArguments,
 ) -> Result<ExitCode, CommandError> {
     if explain {
         return confine::explain(&daemon, &command);
     }
-    let status = daemon.start().await?;
-    let purposes = Purposes { console: !unconfined && !no_console, allow: !allow.is_empty() };
+    let announce = Operation::Announce { task: task.clone(), is_unattended: unattended };
+    let status = if unattended {
+        unattended::start(&mut daemon, announce.clone(), unconfined).await?
+    } else {
+        daemon.start().await?
+    };
+    let purposes = Purposes { console: !unconfined && !no_console && !unattended, allow: !allow.is_empty() };
     let _console = sign_in(&mut daemon, &status, purposes).await?;
-    daemon.call::<()>(Operation::Announce { task: task.clone() }).await?;
+    daemon.call::<()>(announce).await?;
     if !allow.is_empty() {
         daemon.call::<()>(Operation::Allow { grants: allow }).await?;
     }
+    let holding_passphrase = daemon.presence.variables_with_passphrase();
     daemon.presence.forget();
     daemon.presence.withhold_from_input().map_err(CommandError::failed)?;
     // Asked again, since the placeholders' names are authenticated only by an unlock.
     let status: Status = daemon.call(Operation::Status).await?;
-    output::note(match status.consoles {
-        0 => "prompts appear in `postern approvals`; open it in another terminal",
-        _ => "prompts appear in the `postern approvals` that is open",
-    });
+    if !unattended {
+        output::note(match status.consoles {
+            0 => "prompts appear in `postern approvals`; open it in another terminal",
+            _ => "prompts appear in the `postern approvals` that is open",
+        });
+    }
 
     let settings = settings::in_force(&daemon.home, &status);
     let mut environment =
         confine::agent_environment(&daemon, &settings, status.proxy, &status.variables, !unconfined)?;
+    for name in holding_passphrase {
+        environment.remove(&name);
+        output::note(format!(
+            "removed {} from the environment, since it holds the passphrase",
+            name.display()
+        ));
+    }
     if let Some(notice) = environment.notice() {
         output::note(notice);
     }
@@ -91,13 +110,17 @@ pub async fn run(
     };
 
     let home = daemon.home.clone();
-    let serving = child.serve(Announcement { home: home.clone(), task, pid: child.pid() });
+    let serving =
+        child.serve(Announcement { home: home.clone(), task, is_unattended: unattended, pid: child.pid() });
     let ended = tokio::select! {
         ended = tokio::task::spawn_blocking(|| child.wait()) => ended.map_err(CommandError::failed)?.map_err(CommandError::failed)?,
         never = serving => match never {},
     };
     // A gateway that hangs must not keep the command's exit status from whoever waits for it.
     let _ = tokio::time::timeout(Duration::from_secs(2), print_refusals(&home)).await;
+    if unattended {
+        unattended::finish(&home).await;
+    }
     Ok(ended.pass_on())
 }
 

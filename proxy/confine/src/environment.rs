@@ -68,6 +68,12 @@ impl Environment {
         }
     }
 
+    /// Removes a variable that no setting may keep, so the notice does not offer that.
+    pub fn remove(&mut self, name: &OsStr) {
+        self.variables.remove(name);
+        self.removed.retain(|removed| name != removed.as_str());
+    }
+
     pub(crate) fn set(&mut self, name: &str, value: impl Into<OsString>) {
         self.variables.insert(name.into(), value.into());
     }

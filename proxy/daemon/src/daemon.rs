@@ -136,6 +136,11 @@ impl Daemon {
         self.address
     }
 
+    /// Makes the gateway stop by itself when the last `postern run` that uses it has ended.
+    pub fn end_with_runs(&self) {
+        self.services.lifetime.end_with_runs();
+    }
+
     /// Serves until it is interrupted or terminated, or until its home is no longer its own.
     pub async fn run(self) -> Result<(), CommandError> {
         let Self { services, adapters, proxy, control, calls, mut signals, .. } = self;
@@ -161,6 +166,7 @@ impl Daemon {
             _ = signals.interrupt.recv() => None,
             _ = signals.terminate.recv() => None,
             () = hangups => None,
+            () = services.lifetime.ended() => None,
             ended = tasks.join_next() => ended.and_then(Result::err).map(CommandError::failed),
             lost = &mut control => Some(lost.unwrap_or_else(CommandError::failed)),
         };

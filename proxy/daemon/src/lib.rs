@@ -18,6 +18,7 @@ mod home_access;
 mod home_watch;
 mod housekeeping;
 mod last_boot;
+mod lifetime;
 mod operations;
 mod presence;
 mod protocol;

@@ -14,6 +14,7 @@ use postern_vault::SealedVault;
 use crate::approval::Approvals;
 use crate::biometrics::{Biometrics, SystemBiometrics};
 use crate::blocking;
+use crate::lifetime::Lifetime;
 use crate::presence::Presence;
 use crate::store::VaultStore;
 use crate::telemetry::ExportProgress;
@@ -29,6 +30,7 @@ pub(crate) struct Services {
     pub ca: Arc<CurrentAuthority>,
     pub gate: Arc<Gate>,
     pub open_consoles: OpenConsoles,
+    pub lifetime: Lifetime,
     proxy_address: OnceLock<SocketAddr>,
 }
 
@@ -66,6 +68,7 @@ impl Services {
             ca,
             gate,
             open_consoles: OpenConsoles::default(),
+            lifetime: Lifetime::default(),
             proxy_address: OnceLock::new(),
         })))
     }

@@ -34,6 +34,10 @@ pub enum RefusalReason {
     Denied { approval_id: ApprovalId, reauth: Option<PromptReason> },
     #[error("this needs a person's approval, and none was given in time")]
     Expired { approval_id: ApprovalId, reauth: Option<PromptReason> },
+    /// `allow_name` is what `postern run --allow` takes to approve such calls. Nothing does that for a call which
+    /// needs an approval of its own.
+    #[error("{}", describe_missing_approval(allow_name.as_deref()))]
+    NobodyToAsk { approval_id: ApprovalId, allow_name: Option<String> },
     #[error("{}", describe_session_end(*reason))]
     SessionEnded { session_id: SessionId, reason: EndReason },
     #[error("the host's address, {address}, is {reason}")]
@@ -68,6 +72,13 @@ fn describe_policy_denial(rules: &[Rule]) -> String {
     let reasons =
         rules.iter().filter_map(|rule| Some(format!(": {}", rule.reason.as_ref()?.trim_end_matches('.'))));
     format!("policy forbids this call{}", reasons.collect::<String>())
+}
+
+fn describe_missing_approval(allow_name: Option<&str>) -> String {
+    match allow_name {
+        Some(name) => format!("the job runs unattended, and needs `--allow {name}` for this"),
+        None => "policy demands that a person approve this very call, and the job runs unattended".into(),
+    }
 }
 
 fn describe_session_end(reason: EndReason) -> &'static str {
@@ -109,7 +120,7 @@ impl RefusalReason {
                 Code::PolicyDenied
             }
             Self::Denied { .. } => Code::ApprovalDenied,
-            Self::Expired { .. } => Code::ApprovalExpired,
+            Self::Expired { .. } | Self::NobodyToAsk { .. } => Code::ApprovalExpired,
             Self::SessionEnded {
                 reason: EndReason::Revoked | EndReason::ProcessExited | EndReason::ProcessChanged,
                 ..
@@ -141,7 +152,9 @@ impl RefusalReason {
                 Some(Cause::CredentialDisabled { credential_id, generation })
             }
             Self::Denied { approval_id, .. } => Some(Cause::ApprovalDenied { approval_id }),
-            Self::Expired { approval_id, .. } => Some(Cause::ApprovalExpired { approval_id }),
+            Self::Expired { approval_id, .. } | Self::NobodyToAsk { approval_id, .. } => {
+                Some(Cause::ApprovalExpired { approval_id })
+            }
             _ => None,
         }
     }
@@ -162,8 +175,21 @@ impl RefusalReason {
         }
     }
 
-    fn advice(&self) -> &'static str {
+    /// Returns whether only a person can remove the cause.
+    fn needs_person(&self) -> bool {
+        let is_the_callers_to_fix = matches!(
+            self.code(),
+            Code::ProcessUnidentified | Code::AmbiguousRequest | Code::UpstreamFailed | Code::LimitExceeded
+        );
+        !is_the_callers_to_fix && !matches!(self, Self::Outdated(_))
+    }
+
+    fn advice(&self, is_unattended: bool) -> &'static str {
         match self.code() {
+            _ if is_unattended && self.needs_person() => {
+                "There is nobody to ask, so do not retry or wait. Do what you can without this call, and say in \
+                 your result what you needed it for."
+            }
             Code::VaultLocked => {
                 "Ask the user to run `postern unlock` in a terminal of their own, then try again."
             }
@@ -233,6 +259,8 @@ pub struct RefusedCall {
     pub refusal: RefusalReason,
     pub call_id: CallId,
     pub delivery: Delivery,
+    /// The caller is a job with no person to turn to.
+    pub is_unattended: bool,
 }
 
 impl RefusedCall {
@@ -245,7 +273,7 @@ impl RefusedCall {
     /// Says what happened and what to do next. The reader is often a language model.
     pub fn message(&self) -> String {
         let refusal = &self.refusal;
-        let advice = refusal.advice();
+        let advice = refusal.advice(self.is_unattended);
         let what = match self.delivery {
             Delivery::RetrySafe => format!("Postern did not send this request: {refusal}. {advice}"),
             Delivery::StatusUnknown => format!(

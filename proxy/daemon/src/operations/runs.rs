@@ -17,17 +17,19 @@ const MAX_TASK_LENGTH: usize = 256;
 
 impl Connection {
     /// Registers the peer as a run until it exits.
-    pub(super) fn announce(&self, task: Option<String>) -> Result<(), CommandError> {
-        let gate = self.services.gate.clone();
+    pub(super) fn announce(&self, task: Option<String>, is_unattended: bool) -> Result<(), CommandError> {
+        let services = self.services.clone();
         let run = self.peer;
         let exit = Exit::watch(run).map_err(CommandError::failed)?;
         let task = task.map(|task| text::shorten(&task, MAX_TASK_LENGTH).into_owned());
-        let is_new = gate.attribution().runs().announce(run, task);
+        services.lifetime.join(run)?;
+        let is_new = services.gate.attribution().runs().announce(run, task, is_unattended);
         if is_new {
             tokio::spawn(async move {
                 exit.wait().await;
-                gate.attribution().runs().forget(run);
-                let _ = gate.with_authority(|authority| authority.forget_run(run));
+                services.gate.attribution().runs().forget(run);
+                let _ = services.gate.with_authority(|authority| authority.forget_run(run));
+                services.lifetime.leave(run);
             });
         }
         Ok(())

@@ -124,7 +124,11 @@ pub enum Operation {
     /// Says that the asking process is a `postern run`, which is about to start its command.
     Announce {
         task: Option<String>,
+        #[serde(default)]
+        is_unattended: bool,
     },
+    /// Says that the asking run's command has ended. Returns whether the gateway now stops.
+    Leave,
     Allow {
         grants: Vec<NamedGrant>,
     },
@@ -217,8 +221,8 @@ impl Operation {
             Self::Answer(_) => "approve",
             Self::Sessions => "sessions",
             Self::Revoke { .. } => "revoke",
-            Self::Announce { .. } | Self::Started { .. } | Self::Attach { .. } | Self::Refusals => "run",
-            Self::OpenRunConsole => "run",
+            Self::Announce { .. } | Self::Started { .. } | Self::Attach { .. } => "run",
+            Self::OpenRunConsole | Self::Refusals | Self::Leave => "run",
             Self::Allow { .. } => "run --allow",
             Self::Log { .. } => "audit log",
             Self::Trace { .. } => "audit trace",

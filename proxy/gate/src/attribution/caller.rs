@@ -22,6 +22,8 @@ pub(crate) struct Root {
     pub run_lineage: Vec<ProcessKey>,
     /// Whether the gateway has found that the gate is this process's only way out.
     pub confined: bool,
+    /// It is below a `postern run --unattended`, so nobody is asked about its calls.
+    pub is_unattended: bool,
     /// The arguments and the script are the process's own claims, and prove nothing.
     pub arguments: Vec<String>,
     pub script: Option<String>,
@@ -79,6 +81,7 @@ impl Caller {
             run_lineage: lineage.iter().copied().skip_while(|process| Some(*process) != run).collect(),
             confined: sandbox.is_some_and(Sandbox::is_confined)
                 || is_confined_by_seatbelt(attribution, root.instance.key, chain),
+            is_unattended: attribution.runs().is_unattended(chain),
             script: agents::script(&root).map(str::to_owned),
             arguments: root.arguments,
         };

@@ -46,6 +46,7 @@ struct Run {
     /// This is `None` until the child has been started.
     command: Option<ProcessKey>,
     task: Option<String>,
+    is_unattended: bool,
     refusals: Vec<RefusalCount>,
 }
 
@@ -60,10 +61,10 @@ pub struct Runs {
 
 impl Runs {
     /// Registers a run, and returns whether it is new.
-    pub fn announce(&self, run: ProcessKey, task: Option<String>) -> bool {
+    pub fn announce(&self, run: ProcessKey, task: Option<String>, is_unattended: bool) -> bool {
         let mut runs = self.runs.lock();
         let is_new = !runs.contains_key(&run);
-        runs.entry(run).or_insert(Run { task, ..Run::default() });
+        runs.entry(run).or_insert(Run { task, is_unattended, ..Run::default() });
         is_new
     }
 
@@ -86,6 +87,12 @@ impl Runs {
 
     pub(crate) fn task(&self, run: ProcessKey) -> Option<String> {
         self.runs.lock().get(&run)?.task.clone()
+    }
+
+    /// Returns whether any process of `chain` is a run that has nobody to ask.
+    pub(super) fn is_unattended(&self, chain: &[Ancestor]) -> bool {
+        let runs = self.runs.lock();
+        chain.iter().any(|process| runs.get(&process.instance.key).is_some_and(|run| run.is_unattended))
     }
 
     /// Returns the nearest run above the first process of `chain`.

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use postern_audit::{EndReason, PromptReason, RootedBy, Scope, Workspace};
 use postern_policy::{Action, RequiredApproval, Rule};
-use postern_types::{ApprovalId, CallId, GrantAccess, Host, Process, SessionId};
+use postern_types::{ApprovalId, CallId, GrantAccess, Host, NamedGrant, Process, SessionId};
 use postern_vault::HostKey;
 use serde::{Deserialize, Serialize};
 
@@ -159,6 +159,16 @@ impl Card {
             summary.push_str(reason);
         }
         summary
+    }
+
+    /// Returns the name by which `postern run --allow` approves what this card asks for.
+    pub(super) fn allow_name(&self, access: GrantAccess) -> String {
+        let name = match (&self.credential, self.local_port) {
+            (Some(label), _) => label.clone(),
+            (None, Some(port)) => format!("{}:{port}", self.host),
+            (None, None) => self.host.to_string(),
+        };
+        NamedGrant { name, access }.to_string()
     }
 
     /// Whether a card for `call` would look like this one. The body counts once it has been read.

@@ -141,6 +141,10 @@ impl AuthState {
             session.check_cooldowns(&grant_target, &call.request.display, self.now.elapsed)?;
         }
 
+        if self.session_of(&call.session)?.root.is_unattended {
+            return self.refuse_unattended(call, question);
+        }
+
         let timeout = Duration::from_secs(self.snapshot.settings.approval.timeout_seconds.into());
         if !timeout.is_zero() {
             self.check_prompt_limit(call.session.id)?;
@@ -158,6 +162,25 @@ impl AuthState {
         self.log_prompt(&prompt, "");
         self.prompts.push(prompt);
         Ok(Some(Progress::PromptRaised))
+    }
+
+    /// Logs a prompt that expires at once, and refuses the call, which has nobody to ask.
+    fn refuse_unattended(
+        &mut self,
+        call: &mut CallContext,
+        question: Question,
+    ) -> Result<Option<Progress>, RefusalReason> {
+        let can_be_allowed = !question.need.is_per_call() && !question.need.is_verified();
+        let mut prompt = self.new_prompt(call, self.session_of(&call.session)?, question, Duration::ZERO);
+        prompt.join(call);
+        call.ticket = None;
+        self.log_prompt(&prompt, "no card: the run is unattended; ");
+        let refusal = RefusalReason::NobodyToAsk {
+            approval_id: prompt.approval.approval_id,
+            allow_name: can_be_allowed.then(|| prompt.card.allow_name(call.request.access())),
+        };
+        self.expire(prompt);
+        Err(refusal)
     }
 
     /// Turns an allowance into a session approval. The log gets a prompt for it, although nobody is shown a card.

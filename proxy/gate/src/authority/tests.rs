@@ -39,6 +39,7 @@ fn caller(pid: u32, start_time: u64) -> Arc<Caller> {
         process: process.clone(),
         rooted_by: RootedBy::Caller,
         confined: false,
+        is_unattended: false,
         run: None,
         run_lineage: Vec::new(),
         arguments: Vec::new(),

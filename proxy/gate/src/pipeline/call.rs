@@ -43,6 +43,7 @@ impl Call {
             refusal: RefusalReason::audit_unavailable(error),
             call_id: id,
             delivery: Delivery::RetrySafe,
+            is_unattended: false,
         };
         gate.log().check_writable().map_err(refused)?;
         Ok(Self {
@@ -285,7 +286,8 @@ impl Call {
         if !matches!(refusal, RefusalReason::ClientGone) {
             self.add_to_run_summary(&refusal);
         }
-        RefusedCall { refusal, call_id: self.id, delivery: self.delivery }
+        let is_unattended = self.caller.as_ref().is_some_and(|caller| caller.root.is_unattended);
+        RefusedCall { refusal, call_id: self.id, delivery: self.delivery, is_unattended }
     }
 
     /// Counts the refusal for the summary that `postern run` prints, if the caller is below a run.
