@@ -342,7 +342,15 @@ def confine(bench: Bench) -> None:
 
     def calls(*options: object) -> Results:
         launch = (*gateway.command, "run", "--allow", "api")
-        plan = (generator, "load", bench.origin, "--host", REMOTE_HOST, "--seconds", OPTIONS.seconds)
+        plan = (
+            generator,
+            "load",
+            bench.origin,
+            "--host",
+            REMOTE_HOST,
+            "--seconds",
+            OPTIONS.seconds,
+        )
         return interleaved(
             {
                 "captured": partial(measure, small, *launch, *plan, *options, "--direct"),

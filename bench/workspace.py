@@ -5,10 +5,10 @@ from pathlib import Path
 from servers import TOKEN, run
 
 DOT_FOLDERS = """aws bun cache cargo claude codex config docker gnupg gradle ipython java kube local
-    m2 mozilla npm nvm pki pyenv rustup ssh terraform.d vim vscode""".split()
-DOT_FILES = "bash_history bash_logout bashrc netrc profile tmux.conf viminfo vimrc zshrc".split()
-FOLDERS = "Desktop Documents Downloads Music Pictures Videos bin go notes".split()
-TOOLS = "Code gcloud gh git google-chrome htop nvim pip systemd".split()
+    m2 mozilla npm nvm pki pyenv rustup ssh terraform.d vim vscode"""
+DOT_FILES = "bash_history bash_logout bashrc netrc profile tmux.conf viminfo vimrc zshrc"
+FOLDERS = "Desktop Documents Downloads Music Pictures Videos bin go notes"
+TOOLS = "Code gcloud gh git google-chrome htop nvim pip systemd"
 
 # Each runs in a project from `make_project`, and prints nothing.
 WORKLOADS = {
@@ -34,7 +34,8 @@ class Tests(unittest.TestCase):
         for number in range(200):
             with tempfile.TemporaryDirectory() as folder:
                 pathlib.Path(folder, "input").write_text(str(number))
-                self.assertEqual(int(subprocess.check_output(["sort", "input"], cwd=folder)), number)
+                output = subprocess.check_output(["sort", "input"], cwd=folder)
+                self.assertEqual(int(output), number)
 """
 
 FILL_CACHE = """import pathlib, shutil
@@ -49,12 +50,13 @@ shutil.rmtree(folder)
 
 def make_home(home: Path) -> Path:
     """Creates a home with the folders and settings of a developer's usual tools."""
-    folders = [f".{name}" for name in DOT_FOLDERS] + [f".config/{name}" for name in TOOLS]
-    for name in folders + FOLDERS:
+    folders = [f".{name}" for name in DOT_FOLDERS.split()]
+    folders += [f".config/{name}" for name in TOOLS.split()]
+    for name in folders + FOLDERS.split():
         (home / name).mkdir(parents=True)
         for number in range(10):
             (home / name / f"file-{number}").write_text("text\n")
-    for name in DOT_FILES:
+    for name in DOT_FILES.split():
         (home / f".{name}").write_text("# settings\n")
     (home / ".gitconfig").write_text("[user]\n\tname = Bench\n")
     (home / ".npmrc").write_text(f"//packages.test/:_authToken={TOKEN}\n")

@@ -298,7 +298,7 @@ def bombs(url: str, mebibytes: int) -> str:
     # One for each of the gateway's workers, so that none is left if they do not take turns.
     answers = [answer(hold(get(url, "/nothing"))) for _ in range(os.cpu_count() or 1)]
     with contextlib.suppress(OSError), get(url, "/window") as stream:
-        # It is refused if the gateway sees the window before it has sent the headers, and cut off otherwise.
+        # It is refused if the gateway has not yet sent the headers, and cut off otherwise.
         if answer(stream) != "upstream_failed":
             take(stream, 1 << 20)
             answers.append("a window of 128 MiB was accepted")

@@ -68,8 +68,8 @@ def cases(secret: str) -> dict[str, bytes]:
 
     # The zero bytes before the secret become letters A, and move the line break through it.
     for width, newline, offset in itertools.product([64, 76], ["\n", "\r\n"], range(40, 58)):
-        encoded = base64.b64encode(bytes(offset) + secret.encode()).decode()
-        lines = newline.join(textwrap.wrap(encoded, width)).lstrip("A\r\n")
+        unwrapped = base64.b64encode(bytes(offset) + secret.encode()).decode()
+        lines = newline.join(textwrap.wrap(unwrapped, width)).lstrip("A\r\n")
         name = f"base64 at {offset}, wrapped at {width} with {newline!r}"
         texts[name] = lines
         escape = ["json", "json_slash", "quote", "html_decimal"][offset % 4]
