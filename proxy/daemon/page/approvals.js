@@ -17,7 +17,7 @@ const LABELS = {
 function labelOf(/** @type {Card} */ { scope, access }, /** @type {Choice} */ { answer }) {
   if (answer !== "approve" || scope === "call") return LABELS[answer];
   if (access === null) return "Approve the process";
-  return access === "read" ? "Allow reads for the session" : "Allow for the session";
+  return access === "read" ? "Allow for the session (reads only)" : "Allow for the session";
 }
 
 const isDenial = (/** @type {string} */ answer) => answer === "deny" || answer === "never";

@@ -85,7 +85,7 @@ fn cards_come_live_say_what_they_grant_and_catch_no_stray_answer() {
             "/first (completed 200)",
         ],
     );
-    browser.run("await click('Allow reads for the session'); await go('Sessions'); await page.locator('.chip.good').waitFor(); await inspect('sessions')");
+    browser.run("await click('Allow for the session (reads only)'); await go('Sessions'); await page.locator('.chip.good').waitFor(); await inspect('sessions')");
     resumed.wait_for("first");
     browser.run("await click('Revoke'); await sees('It was REVOKED')");
     assert_ne!(resumed.wait().code, 0);

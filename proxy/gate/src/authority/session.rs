@@ -188,13 +188,18 @@ impl AuthState {
         Ok(None)
     }
 
+    /// Returns the roots of ended sessions that a session of `caller` could follow, if they have exited by now.
+    pub(crate) fn lingering_roots(&self, caller: &Caller) -> Vec<ProcessKey> {
+        self.history.lingering_roots(&caller.root.process.program.path, &self.epoch_id.host_boot_id)
+    }
+
     /// Opens a session without any grant, unless another call just has. Says whether it is new.
-    /// `is_alive` says whether the root of an ended session is still running.
+    /// `exited` are those of [`AuthState::lingering_roots`] that are known to have exited.
     pub(crate) fn open_session(
         &mut self,
         caller: &Caller,
         workspace: Workspace,
-        is_alive: impl Fn(ProcessKey) -> bool,
+        exited: &[ProcessKey],
     ) -> Result<(SessionHandle, bool), RefusalReason> {
         if let Some(handle) = self.find_session(caller)? {
             return Ok((handle, false));
@@ -216,7 +221,7 @@ impl AuthState {
             work: workspace.clone(),
             previous_session_id: None,
         };
-        let (previous, reauth) = self.history.predecessor(&opened, self.epoch_id.boot_id, is_alive).unzip();
+        let (previous, reauth) = self.history.predecessor(&opened, self.epoch_id.boot_id, exited).unzip();
         opened.previous_session_id = previous;
         self.emit(Event::SessionOpened(opened.into()));
 

@@ -52,7 +52,7 @@ fn call(authority: &mut AuthState, caller: &Arc<Caller>) -> Result<CallContext, 
     let (session, _) = authority.open_session(
         caller,
         Workspace { folder: Some("/work".into()), ..Workspace::default() },
-        |_| false,
+        &[],
     )?;
     let interpretation = Action::Http {
         scheme: Scheme::Https,

@@ -46,9 +46,12 @@ async fn open_session(gate: &Arc<Gate>, caller: &Caller) -> Result<SessionHandle
     let root = caller.root.instance.key;
     let task = caller.root.run.and_then(|run| gate.attribution().runs().task(run));
     let workspace = find_workspace(root, caller.root.run, task).await;
+    // A look at a process can wait, so it is not taken under the gate's lock.
+    let mut exited = gate.with_authority(|authority| authority.lingering_roots(caller))?;
+    exited.retain(|process| !postern_os::is_alive(*process));
     let exit = Exit::watch(root).map_err(unidentified)?;
     let (handle, is_new) =
-        gate.with_authority(|authority| authority.open_session(caller, workspace, postern_os::is_alive))??;
+        gate.with_authority(|authority| authority.open_session(caller, workspace, &exited))??;
     if is_new {
         tokio::spawn(end_session_on_exit(gate.clone(), handle.clone(), exit));
     }

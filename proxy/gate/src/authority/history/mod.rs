@@ -65,6 +65,13 @@ pub(super) struct SessionRecord {
     is_followed: bool,
 }
 
+impl SessionRecord {
+    /// Whether the log leaves it open that the root is still running during this boot of the machine.
+    fn may_be_running(&self, host_boot_id: &str) -> bool {
+        self.opened.host_boot_id == host_boot_id && !matches!(self.ended, Some((EndReason::ProcessExited, _)))
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 struct OpenCall {
     summary: CallSummary,
@@ -323,27 +330,36 @@ impl History {
         processes.find_map(|process| self.revoked_processes.get(process)).or(as_orphan).copied()
     }
 
+    /// Returns the roots of `program` whose sessions ended without their exit, and that no session follows yet.
+    pub(super) fn lingering_roots(&self, program: &str, host_boot_id: &str) -> Vec<ProcessKey> {
+        let lingering = self.sessions.values().filter(|record| {
+            record.ended.is_some()
+                && !record.is_followed
+                && record.opened.process.program.path == program
+                && record.may_be_running(host_boot_id)
+        });
+        lingering.map(|record| record.opened.process.key).collect()
+    }
+
     /// Finds the ended session that a new one follows, and the reason why the new one must be approved afresh. The
     /// best match is a session of the same process, then of the same program on the same task, and then of the same
     /// program in the same folder. A session can end while its root runs on, and no other process follows it then.
+    /// `exited` are those of [`History::lingering_roots`] that are known to have exited.
     pub(super) fn predecessor(
         &self,
         new: &SessionOpened,
         boot_id: BootId,
-        is_alive: impl Fn(ProcessKey) -> bool,
+        exited: &[ProcessKey],
     ) -> Option<(SessionId, PromptReason)> {
         let candidates = self
             .sessions
             .values()
             .filter_map(|record| Some((Resemblance::between(&record.opened, new)?, record.ended?, record)));
-        let is_still_running = |old: &SessionOpened, reason| {
-            reason != EndReason::ProcessExited
-                && old.host_boot_id == new.host_boot_id
-                && is_alive(old.process.key)
+        let has_exited = |record: &SessionRecord| {
+            !record.may_be_running(&new.host_boot_id) || exited.contains(&record.opened.process.key)
         };
-        let candidates = candidates.filter(|(resemblance, (reason, _), record)| {
-            *resemblance == Resemblance::Process
-                || !record.is_followed && !is_still_running(&record.opened, *reason)
+        let candidates = candidates.filter(|(resemblance, _, record)| {
+            *resemblance == Resemblance::Process || !record.is_followed && has_exited(record)
         });
         let (resemblance, (reason, _), record) = candidates
             .max_by_key(|(resemblance, (_, time), record)| (*resemblance, !record.is_followed, *time))?;
