@@ -172,7 +172,7 @@ impl AuthState {
     ) -> Result<Option<Progress>, RefusalReason> {
         let can_be_allowed = !question.need.is_per_call() && !question.need.is_verified();
         let mut prompt = self.new_prompt(call, self.session_of(&call.session)?, question, Duration::ZERO);
-        prompt.join(call);
+        prompt.join(call, prompt.access);
         call.ticket = None;
         self.log_prompt(&prompt, "no card: the run is unattended; ");
         let refusal = RefusalReason::NobodyToAsk {
