@@ -12,7 +12,21 @@ when { context.approval.session };
 @id("ask-for-each-delete")
 @reason("It deletes something with your credential.")
 forbid (principal, action == Action::"http", resource)
-when { context.method == "DELETE" && (context has credential || context.foreign_credential) }
+when { context.method == "DELETE" && context.operation.risk == "destructive" }
+when { context has credential || context.foreign_credential }
+unless { context.approval.call };
+
+// A plain DELETE and the deletion of a git ref have rules of their own.
+@id("ask-for-each-destructive-operation")
+@reason("It may not be possible to undo.")
+forbid (principal, action in [Action::"http", Action::"ssh"], resource)
+when { context.operation.risk == "destructive" }
+unless { context.approval.call || ["http:DELETE", "git:delete-ref"].contains(context.operation.name) };
+
+@id("ask-for-each-secret-operation")
+@reason("It reveals a secret, or creates access that outlasts this session.")
+forbid (principal, action in [Action::"http", Action::"ssh"], resource)
+when { context.operation.risk == "secret" }
 unless { context.approval.call };
 
 @id("ask-before-repeating")

@@ -1,6 +1,7 @@
 //! The parts of the benchmark that must be quick. `bench/compare.py` starts them.
 
 mod bare;
+mod describe;
 mod load;
 
 use std::path::{Path, PathBuf};
@@ -24,6 +25,8 @@ enum Job {
         ca: PathBuf,
         authorization: String,
     },
+    /// Time how long describing a call takes, and print the medians as JSON
+    Describe,
     /// Run a command again and again, and print its median time
     Each {
         times: usize,
@@ -65,6 +68,7 @@ fn main() -> Result<()> {
         Job::Bare { port, root, ca, authorization } => {
             tokio::runtime::Runtime::new()?.block_on(bare::serve(port, &root, &ca, &authorization))
         }
+        Job::Describe => describe::run(),
         Job::Each { times, expected, command } => each(times, &expected, &command),
     }
 }

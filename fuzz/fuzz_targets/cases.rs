@@ -11,7 +11,11 @@ static NONE: LazyLock<Policies> = LazyLock::new(|| Policies::compile([]).ok().un
 libfuzzer_sys::fuzz_target!(|text: &str| {
     match Cases::parse("a.cases", text) {
         Ok(cases) => assert!(
-            TestReport::of(&NONE, &[cases]).cases.iter().all(|case| case.found.requirement.needs.is_none())
+            TestReport::of(&NONE, &[cases], &Default::default()).cases.iter().all(|case| case
+                .found
+                .requirement
+                .needs
+                .is_none())
         ),
         Err(problems) => {
             assert!(problems.iter().all(|problem| problem.line <= text.split(['\n', '\r']).count()))

@@ -1,4 +1,4 @@
-use postern_types::{CredentialFacts, Program, Scheme};
+use postern_types::{CredentialFacts, Operation, Program, Risk, Scheme};
 
 use super::*;
 
@@ -35,7 +35,10 @@ fn decide_with(
         read_only: *method == "GET",
         foreign_credential: false,
         content: None,
-        operation: postern_types::Operation::new(format!("http:{method}"), postern_types::Risk::Write),
+        operation: Operation::new(
+            format!("http:{method}"),
+            if *method == "DELETE" { Risk::Destructive } else { Risk::Write },
+        ),
     };
     let (host, interpretations) =
         ("api.a.test".parse().unwrap(), Vec::from_iter(methods.iter().map(interpretation)));

@@ -35,6 +35,7 @@ mod lifecycle;
 mod managed;
 mod masking;
 mod network;
+mod operations;
 mod policy_files;
 mod policy_upgrade;
 mod presence;

@@ -1,7 +1,7 @@
 //! Finding comparisons with values that the gate never produces, such as a method in lower case.
 
 use cedar_policy::pst::{BinaryOp, Expr, Literal, PatternElem};
-use postern_types::{GitOperation, GraphqlOperation, Host, Scheme};
+use postern_types::{GitOperation, GraphqlOperation, Host, Risk, Scheme};
 
 use crate::action::SshKind;
 use crate::conditions::{FactAccess, collect_from, split_clause};
@@ -107,6 +107,10 @@ impl Comparison {
             ),
             _ if has_wildcard => None,
             "context.scheme" => text.parse::<Scheme>().err(),
+            "context.operation.risk" => text.parse::<Risk>().err(),
+            "context.operation.name" => {
+                require(text.contains(':'), "a name starts with its service, as in \"http:GET\"")
+            }
             "context.kind" => text.parse::<SshKind>().err(),
             "context.git.operation" => text.parse::<GitOperation>().err(),
             "context.graphql.operation" => text.parse::<GraphqlOperation>().err(),

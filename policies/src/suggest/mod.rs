@@ -109,7 +109,7 @@ impl ConditionBuilder<'_> {
                 self.require("context.local_service.path", &service.path);
                 self.require("context.local_service.user", &service.user);
             }
-            Action::Http { scheme, method, path, content, .. } => {
+            Action::Http { scheme, method, path, content, operation, .. } => {
                 self.describe_credential(request);
                 let negation = if action.has_foreign_credential() { "" } else { "!" };
                 self.conditions.push(format!("{negation}context.foreign_credential"));
@@ -118,6 +118,11 @@ impl ConditionBuilder<'_> {
                     return self.describe_git(git);
                 }
                 self.require("context.method", method);
+                // One method and path may stand for many operations, as `POST /` does for all of DynamoDB's.
+                let has_content = request.interpretations.iter().any(|action| action.content().is_some());
+                if !has_content && !operation.name.starts_with("http:") {
+                    self.require("context.operation.name", &operation.name);
+                }
                 self.describe_http_content(request, path, content.as_ref());
             }
             Action::Ssh { user, kind, command, program, git, .. } => {

@@ -23,6 +23,8 @@ pub enum Target {
         query_fields: Vec<String>,
         /// A description of what the request asks of git, GraphQL or MCP.
         content: Option<String>,
+        /// What the call does, in a plain sentence.
+        operation: Option<String>,
     },
     /// The optional texts are left out while the vault is locked.
     Ssh {
@@ -38,6 +40,8 @@ pub enum Target {
         command_sha256: Option<String>,
         /// What a git push changes.
         refs: Option<String>,
+        /// What the call does, in a plain sentence.
+        operation: Option<String>,
     },
     /// Bytes that are relayed unread.
     Tunnel {

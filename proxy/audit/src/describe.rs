@@ -13,6 +13,10 @@ fn prefixed(prefix: &str, value: Option<impl Display>) -> String {
     value.map(|value| format!("{prefix}{value}")).unwrap_or_default()
 }
 
+fn in_parentheses(value: Option<impl Display>) -> String {
+    value.map(|value| format!(" ({value})")).unwrap_or_default()
+}
+
 fn describe_method(method: Method) -> &'static str {
     match method {
         Method::Click => "by click",
@@ -70,28 +74,30 @@ fn describe_policies(names: &[String]) -> String {
 impl Display for Target {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Http { method, origin, path, query_fields, content } => {
+            Self::Http { method, origin, path, query_fields, content, operation } => {
                 write!(f, "{method} {origin}{}", path.as_deref().unwrap_or_default())?;
                 let fields: Vec<_> = query_fields.iter().map(|name| format!("{name}=…")).collect();
                 write!(
                     f,
-                    "{}{}",
+                    "{}{}{}",
                     prefixed("?", (!fields.is_empty()).then(|| fields.join("&"))),
-                    prefixed(", ", content.as_ref())
+                    prefixed(", ", content.as_ref()),
+                    in_parentheses(operation.as_ref())
                 )
             }
             Self::Tunnel { host, port, local_service } => {
                 let service = prefixed(", served by ", local_service.as_ref());
                 write!(f, "unread tunnel to {}:{port}{service}", host.in_url())
             }
-            Self::Ssh { alias, host, port, account, kind, command, refs, .. } => {
+            Self::Ssh { alias, host, port, account, kind, command, refs, operation, .. } => {
                 let port = prefixed(":", (*port != 22).then_some(port));
                 let alias = alias
                     .as_ref()
                     .filter(|alias| **alias != host.to_string())
                     .map(|alias| format!(" (as {alias})"));
                 write!(f, "ssh {kind} on {account}@{}{port}{}", host.in_url(), alias.unwrap_or_default())?;
-                write!(f, "{}{}", prefixed(": ", command.as_ref()), prefixed(", pushing ", refs.as_ref()))
+                write!(f, "{}{}", prefixed(": ", command.as_ref()), prefixed(", pushing ", refs.as_ref()))?;
+                f.write_str(&in_parentheses(operation.as_ref()))
             }
         }
     }

@@ -62,6 +62,9 @@ fn add_calls(page: &mut Page, card: &Card, in_full: bool) {
         page.row("Waiting", tone, &card.describe_waiting(), usize::MAX);
     }
     let (label, tone) = if card.call_is_waiting { ("Call", Tone::Strong) } else { ("Gave up", Tone::Faint) };
+    if let Some(operation) = details.and_then(|details| details.operation.as_ref()) {
+        page.row("Action", tone, operation, limit(3));
+    }
     page.row(label, tone, details.map_or(&card.call, |details| &details.call), limit(3));
     if let Some(body) = details.and_then(|details| details.body.as_ref()) {
         page.row("Body", Tone::Plain, body, limit(2));

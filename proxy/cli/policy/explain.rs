@@ -126,7 +126,7 @@ pub async fn explain(
     let policies = files::compile_with_managed(&setup.files)?;
     let (explanation, logged) = match call {
         RequestedCall::Described(call) => {
-            (call.explain(&policies, setup.credentials.as_deref(), &setup.endpoints), None)
+            (call.explain(&policies, setup.credentials.as_deref(), &setup.endpoints, &setup.operations), None)
         }
         RequestedCall::Logged(id) => {
             let call = find_logged_call(daemon, id).await?;

@@ -1,9 +1,9 @@
-//! `postern policy check` and `test`, which need nothing but a folder.
+//! `postern policy check` and `test`, which need nothing but files.
 
 use std::path::Path;
 
 use postern_daemon::CommandError;
-use postern_daemon::config::{PolicyFolder, managed_policies, read_policies};
+use postern_daemon::config::{PolicyFolder, managed_policies, operations_beside, read_policies};
 use postern_policy::{Policies, Problem, RequiredApproval};
 use postern_workbench::{Cases, TestReport};
 use serde_json::json;
@@ -88,7 +88,11 @@ pub fn test(folder: &Path, strict: bool, json: bool) -> Result<(), CommandError>
     for warning in &found.skipped {
         output::note(warning);
     }
-    let report = TestReport::of(&policies, &Cases::read(&found)?.map_err(problems_error)?);
+    let report = TestReport::of(
+        &policies,
+        &Cases::read(&found)?.map_err(problems_error)?,
+        &operations_beside(folder)?,
+    );
     let TestReport { cases, untouched } = &report;
     if cases.is_empty() {
         return Err(CommandError::refused(format!(

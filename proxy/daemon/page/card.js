@@ -104,6 +104,7 @@ export function request(/** @type {Card} */ card) {
     ),
     card.scope === "session" &&
       h("p", { class: card.waiting_calls === 1 ? "faint" : "warning" }, card.waiting),
+    card.operation && h("p", { class: "lead operation" }, h("strong", {}, card.operation)),
     quoted(card.call, "The call"),
     card.body && h("dl", {}, fact("Body", quoted(card.body, "The start of its body"))),
     otherCalls(card),

@@ -51,6 +51,7 @@ interface Card {
   access: "read" | "read_write" | null;
   question: string;
   host: string;
+  operation: string | null;
   call: Quote;
   body: Quote | null;
   credential: string | null;

@@ -11,6 +11,7 @@ use postern_gate::tokens::{RenewalStore, TokenProvider};
 use postern_types::Host;
 
 use crate::io::Io;
+use crate::mcp_servers::McpServers;
 use crate::pool::Pool;
 use crate::waiting_room::WaitingRoom;
 
@@ -23,6 +24,7 @@ pub struct Adapter {
     ca: Arc<CurrentAuthority>,
     pool: Arc<Pool>,
     tokens: Arc<TokenProvider>,
+    mcp_servers: Arc<McpServers>,
     waiting_room: WaitingRoom,
     hand_over_ssh: SshHandover,
 }
@@ -41,7 +43,8 @@ impl Adapter {
         let pool_to_retire = pool.clone();
         gate.on_snapshot_retired(move |version| pool_to_retire.retire_through(version));
         let tokens = Arc::new(TokenProvider::new(gate.clone(), renewals));
-        Self { gate, ca, pool, tokens, waiting_room: WaitingRoom::new(), hand_over_ssh }
+        let mcp_servers = Arc::new(McpServers::new());
+        Self { gate, ca, pool, tokens, mcp_servers, waiting_room: WaitingRoom::new(), hand_over_ssh }
     }
 
     /// Closes the connections to servers that have been idle for too long. Call it regularly.
@@ -59,6 +62,10 @@ impl Adapter {
 
     pub(crate) fn pool(&self) -> &Arc<Pool> {
         &self.pool
+    }
+
+    pub(crate) fn mcp_servers(&self) -> &Arc<McpServers> {
+        &self.mcp_servers
     }
 
     pub(crate) fn waiting_room(&self) -> &WaitingRoom {

@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use crate::body::{RequestBody, ResponseBody, UploadHandle};
 use crate::filter::ask_for_uncompressed_messages;
 use crate::limits::INVALID_WITH_CREDENTIAL;
+use crate::mcp_servers::ToolListWatcher;
 use crate::messages::GrpcMessages;
 use crate::pool::{Connection, Pool, PoolKey};
 use crate::request::RequestHead;
@@ -46,6 +47,8 @@ pub(crate) struct Outgoing {
     /// Whether the gateway has put in a secret, or signed with one.
     pub has_credential: bool,
     pub upgrade: Upgrade,
+    /// This is set if the request asks an MCP server for its tools.
+    pub tool_list: Option<ToolListWatcher>,
 }
 
 /// Returns a connection for the request, from the pool if possible. No byte of the request is sent.
@@ -107,7 +110,7 @@ pub(crate) async fn send(
     snapshot: Arc<ConfigSnapshot>,
     outgoing: Outgoing,
 ) -> Result<Response<ResponseBody>, RefusedCall> {
-    let Outgoing { mut head, body, has_credential, upgrade } = outgoing;
+    let Outgoing { mut head, body, has_credential, upgrade, tool_list } = outgoing;
     if snapshot.secrets.masker_for(&key.origin.host).is_some() {
         ask_for_uncompressed_messages(&mut head.headers);
     }
@@ -120,7 +123,9 @@ pub(crate) async fn send(
         hold_body_until_continue(&mut request);
     }
     let response = deliver(&mut call, &mut connection, request, &mut upload, &snapshot, &pool, &key).await?;
-    Relay { call, connection, pool, key, snapshot, upload }.answer(response, has_credential, upgrade).await
+    Relay { call, connection, pool, key, snapshot, upload, tool_list }
+        .answer(response, has_credential, upgrade)
+        .await
 }
 
 /// Reading a body is what tells its client to continue. So it is read only once the server has said so,

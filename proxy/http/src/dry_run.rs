@@ -5,10 +5,11 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use postern_gate::refusal::RefusalReason;
 use postern_inspect::Endpoints;
+use postern_inspect::operations::UserTable;
 use postern_policy::Action;
 use postern_vault::Credential;
 
-use crate::facts::{self, ReadAhead};
+use crate::facts::{self, Knowledge, ReadAhead};
 use crate::request::{RequestHead, Route};
 use crate::{credential, exchange};
 
@@ -20,18 +21,25 @@ impl ReadAhead for &[u8] {
 
 /// Returns the interpretations of a request whose target is an absolute URL, and the credential that would be
 /// injected. Fails with the reason for which the gate would refuse the request before it consults policy.
+///
+/// `assumed_names` stand in for the [names](Credential::names) of the credential if none of `credentials` is chosen.
 pub fn dry_run(
     request: http::Request<Vec<u8>>,
     credentials: &[Arc<Credential>],
     endpoints: &Endpoints,
+    user_table: &UserTable,
+    assumed_names: &[&str],
 ) -> Result<(Vec<Action>, Option<Arc<Credential>>), RefusalReason> {
     let (parts, body) = request.into_parts();
     let head = RequestHead::parse(Route::Proxy, parts)?;
     exchange::check_always_refused(&head)?;
     let choice = credential::choose(credentials, &head)?;
+    let names = choice.injection.as_ref().map(|injection| injection.credential.names());
+    let credential_names = names.as_deref().unwrap_or(assumed_names);
+    let knowledge = Knowledge { endpoints, user_table, credential_names, mcp_origin: None };
     // The body is all there, so nothing is waited for.
     let interpretations =
-        facts::interpretations(&head, &mut body.as_slice(), endpoints, choice.foreign_credential)
+        facts::interpretations(&head, &mut body.as_slice(), knowledge, choice.foreign_credential)
             .now_or_never();
     let interpretations =
         interpretations.ok_or(RefusalReason::Limit("the body could not be read at once"))??;

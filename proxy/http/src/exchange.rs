@@ -11,12 +11,14 @@ use postern_gate::dial::DialPermit;
 use postern_gate::pipeline::{self, Admitted, Connected, PREVIEW_BYTES, PREVIEW_TIMEOUT, Protocol};
 use postern_gate::refusal::{RefusalReason, RefusedCall};
 use postern_gate::snapshot::ConfigSnapshot;
-use postern_vault::Secrets;
+use postern_vault::{Credential, Secrets};
 
 use crate::adapter::{Adapter, Client};
 use crate::body::{RequestBody, ResponseBody};
 use crate::credential::{self, Injection};
 use crate::delivery::{self, Outgoing, PooledConnection};
+use crate::facts::Knowledge;
+use crate::mcp_servers::{self, McpServers, ToolListWatcher};
 use crate::pool::Pool;
 use crate::refusal::RefusalFormat;
 use crate::request::{RequestHead, Route};
@@ -34,6 +36,8 @@ struct Exchange {
     head: Result<RequestHead, RefusalReason>,
     body: RequestBody,
     injection: Option<Injection>,
+    mcp_servers: Arc<McpServers>,
+    asks_for_tools: bool,
 }
 
 impl Exchange {
@@ -71,13 +75,16 @@ impl Protocol for Exchange {
         let choice = credential::choose(&snapshot.credentials, head)?;
         let credential = choice.injection.as_ref().map(|injection| injection.credential.clone());
         let display = head.describe();
-        let interpretations = facts::interpretations(
-            head,
-            &mut self.body,
-            &snapshot.settings.endpoints,
-            choice.foreign_credential,
-        )
-        .await?;
+        let mcp_origin = self.mcp_servers.at(&head.origin);
+        let knowledge = Knowledge {
+            endpoints: &snapshot.settings.endpoints,
+            user_table: &snapshot.settings.operations,
+            credential_names: &credential.as_deref().map(Credential::names).unwrap_or_default(),
+            mcp_origin: mcp_origin.as_deref(),
+        };
+        let interpretations =
+            facts::interpretations(head, &mut self.body, knowledge, choice.foreign_credential).await?;
+        self.asks_for_tools = mcp_servers::asks_for_tools(&interpretations);
         let identity = (!head.is_idempotent())
             .then(|| format!("{:?} {display}", credential.as_ref().map(|credential| credential.id)));
         let request = CallRequest {
@@ -129,6 +136,8 @@ pub(crate) async fn handle(
         head: RequestHead::parse(route, parts),
         body,
         injection: None,
+        mcp_servers: client.adapter.mcp_servers().clone(),
+        asks_for_tools: false,
     };
 
     if exchange.head.as_ref().is_ok_and(asks_for_call_list) {
@@ -190,9 +199,10 @@ async fn send(
     upgrade: Upgrade,
 ) -> Result<Response<ResponseBody>, RefusedCall> {
     let Admitted { mut call, connection, secret, snapshot } = admitted;
-    let Exchange { pool, head, mut body, injection } = exchange;
+    let Exchange { pool, head, mut body, injection, mcp_servers, asks_for_tools } = exchange;
     let call_id = call.id();
     let mut head = head.map_err(|refusal| call.refuse_unsent(refusal))?;
+    let tool_list = asks_for_tools.then(|| ToolListWatcher::new(mcp_servers, &mut head));
     let injecting = async {
         let Some(injection) = injection else { return Ok(None) };
         let secret = adapter.tokens().obtain(&snapshot, call_id, secret).await?;
@@ -206,7 +216,7 @@ async fn send(
             return Err(refused);
         }
     };
-    let outgoing = Outgoing { head, body, has_credential: secret.is_some(), upgrade };
+    let outgoing = Outgoing { head, body, has_credential: secret.is_some(), upgrade, tool_list };
     let response = delivery::send(pool, call, connection, snapshot, outgoing).await?;
     if let Some(secret) = secret
         && response.status() == StatusCode::UNAUTHORIZED

@@ -8,19 +8,36 @@ use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use postern_gate::refusal::RefusalReason;
 use postern_inspect::git::FastForwardCheck;
 use postern_inspect::git_http::{self, Service};
-use postern_inspect::operations::general;
+use postern_inspect::operations::general::is_safe;
+use postern_inspect::operations::{self, Body, HttpRequest, NeedsBody, UserTable};
 use postern_inspect::{EndpointKind, EndpointMatch, Endpoints, HttpFacts, MAX_BODY_BYTES, git, graphql, mcp};
 use postern_policy::{Action, Content};
-use postern_types::{Git, GitOperation, GraphqlOperation};
+use postern_types::{Git, GitOperation, GraphqlOperation, Operation};
 use tokio::io::AsyncReadExt;
 
 use crate::body::RequestBody;
+use crate::mcp_servers::McpOrigin;
 use crate::request::{RequestHead, parameter_value, query_parameters};
 
 /// How long a client may take to send what is read ahead.
 const READ_AHEAD_TIMEOUT: Duration = Duration::from_secs(30);
 /// Bounds the memory of a request's interpretations. Each holds the path, and each pushed ref has its own.
 const MAX_INTERPRETATION_BYTES: usize = 16 << 20;
+
+/// Servers put GraphQL and MCP at these paths by convention, so a request for exactly one of them means nothing else.
+const USUAL_GRAPHQL_PATHS: [&str; 2] = ["/graphql", "/api/graphql"];
+const USUAL_MCP_PATHS: [&str; 4] = ["/mcp", "/mcp/", "/api/mcp", "/v1/mcp"];
+const MCP_SESSION_HEADER: &str = "mcp-session-id";
+const MCP_VERSION_HEADER: &str = "mcp-protocol-version";
+
+/// What is known about a request's server, apart from what the request itself says.
+#[derive(Clone, Copy)]
+pub(crate) struct Knowledge<'a> {
+    pub endpoints: &'a Endpoints,
+    pub user_table: &'a UserTable,
+    pub credential_names: &'a [&'a str],
+    pub mcp_origin: Option<&'a McpOrigin>,
+}
 
 /// A body that can be read ahead.
 pub(crate) trait ReadAhead {
@@ -41,6 +58,9 @@ struct Finding {
     contents: Vec<Content>,
     /// Whether the endpoint is declared to speak this protocol, so that the request is not also plain HTTP.
     is_declared: bool,
+    /// Whether the request can mean nothing else, even if the endpoint is not declared. Its operations then say all
+    /// that it does.
+    is_certain: bool,
     only_reads: bool,
 }
 
@@ -48,13 +68,13 @@ struct Finding {
 pub(crate) async fn interpretations(
     head: &RequestHead,
     body: &mut impl ReadAhead,
-    endpoints: &Endpoints,
+    knowledge: Knowledge<'_>,
     foreign_credential: bool,
 ) -> Result<Vec<Action>, RefusalReason> {
     let methods = &head.methods;
     let paths = head.path.interpretations();
-    let mut classifier = Classifier { head, body };
-    let match_endpoint = |kind| endpoints.classify(kind, &head.origin, &head.path);
+    let mut classifier = Classifier { head, body, knowledge };
+    let match_endpoint = |kind| knowledge.endpoints.classify(kind, &head.origin, &head.path);
     let findings = [
         classifier.as_git(match_endpoint(EndpointKind::Git)).await?,
         classifier.as_graphql(match_endpoint(EndpointKind::Graphql)).await,
@@ -67,12 +87,13 @@ pub(crate) async fn interpretations(
     let read_only = !head.is_websocket
         && methods.iter().all(|method| is_safe(method) || method == "POST" && post_only_reads)
         && findings.iter().all(|finding| finding.only_reads);
+    let is_certain = !findings.is_empty() && findings.iter().all(|finding| finding.is_certain);
     let contents: Vec<_> = findings.into_iter().flat_map(|finding| finding.contents).collect();
-    if contents.len() * methods.len() * paths.len() * 2 * head.path.as_str().len() > MAX_INTERPRETATION_BYTES
-    {
+    let operations = &classifier.operations(&contents, is_certain).await?;
+    let content_bytes: usize = contents.iter().map(|content| interpretation_bytes(head, content)).sum();
+    if content_bytes * methods.len() * paths.len() * operations.len() * 2 > MAX_INTERPRETATION_BYTES {
         return Err(RefusalReason::Limit("a request with so long a path cannot ask for so many things"));
     }
-    let operations = &general::http(methods, &contents, read_only);
     let facts = HttpFacts {
         scheme: head.origin.scheme,
         methods,
@@ -84,8 +105,13 @@ pub(crate) async fn interpretations(
     Ok(facts.interpretations(contents, !is_declared))
 }
 
-fn is_safe(method: &str) -> bool {
-    ["GET", "HEAD", "OPTIONS"].contains(&method)
+/// Estimates the memory of one interpretation with this content.
+fn interpretation_bytes(head: &RequestHead, content: &Content) -> usize {
+    let fields = match content {
+        Content::Graphql(Some(graphql)) => graphql.fields.iter().map(String::len).sum(),
+        _ => 0,
+    };
+    size_of::<Action>() + head.path.as_str().len() + fields
 }
 
 /// Returns all values of a header, in lower case and joined by commas.
@@ -194,6 +220,7 @@ pub(crate) fn push_remote(head: &RequestHead) -> Option<String> {
 struct Classifier<'a, B> {
     head: &'a RequestHead,
     body: &'a mut B,
+    knowledge: Knowledge<'a>,
 }
 
 impl<B: ReadAhead> Classifier<'_, B> {
@@ -208,6 +235,36 @@ impl<B: ReadAhead> Classifier<'_, B> {
         }
         let (body, is_whole) = read_decoded(self.head, self.body, MAX_BODY_BYTES + 1).await?;
         (is_whole && body.len() <= MAX_BODY_BYTES).then_some(body)
+    }
+
+    /// Names what the request does. Its body is read only if the answer depends on it.
+    async fn operations(
+        &mut self,
+        contents: &[Content],
+        contents_are_certain: bool,
+    ) -> Result<Vec<Operation>, RefusalReason> {
+        let Self { head, knowledge, .. } = *self;
+        let request = HttpRequest {
+            host: &head.origin.host,
+            methods: &head.methods,
+            path: &head.path,
+            query: head.query.as_deref().unwrap_or_default(),
+            headers: &head.headers,
+            is_websocket: head.is_websocket,
+            credential_names: knowledge.credential_names,
+            contents,
+            contents_are_certain,
+            tool_risks: knowledge.mcp_origin.map(|origin| &origin.tool_risks),
+            body: Body::NotRead,
+        };
+        if let Ok(operations) = operations::http(&request, knowledge.user_table) {
+            return Ok(operations);
+        }
+        let read = self.whole_body().await.zip(media_type(head));
+        let body =
+            read.as_ref().map_or(Body::Unreadable, |(bytes, media_type)| Body::Read { media_type, bytes });
+        operations::http(&HttpRequest { body, ..request }, knowledge.user_table)
+            .map_err(|NeedsBody| RefusalReason::ambiguous("its body could not be read"))
     }
 
     async fn as_git(&mut self, endpoint_match: EndpointMatch) -> Result<Option<Finding>, RefusalReason> {
@@ -232,8 +289,15 @@ impl<B: ReadAhead> Classifier<'_, B> {
                 "it is a git push, but not to a path that git would use".into(),
             ));
         }
-        let is_declared = endpoint_match == EndpointMatch::Declared
-            && services.iter().all(|(_, service)| is_standard_git_request(head, *service));
+        let is_standard = services.iter().all(|(_, service)| is_standard_git_request(head, *service));
+        let is_declared = endpoint_match == EndpointMatch::Declared && is_standard;
+        let posts_fetch =
+            services.iter().any(|(_, service)| matches!(service, Service::Fetch | Service::Archive));
+        // An API may read a body as JSON whatever its type, so an undeclared fetch must be in git's own format.
+        let is_certain = is_declared
+            || is_standard
+                && (!posts_fetch
+                    || self.whole_body().await.is_some_and(|body| git_http::starts_with_packet(&body)));
         let mut operations = Vec::new();
         for (repository, service) in services {
             let operation = match service {
@@ -263,7 +327,7 @@ impl<B: ReadAhead> Classifier<'_, B> {
         }
         let only_reads = operations.iter().all(|git| git.operation == GitOperation::Fetch);
         let contents: Vec<_> = operations.into_iter().map(Content::Git).collect();
-        Ok((!contents.is_empty()).then_some(Finding { contents, is_declared, only_reads }))
+        Ok((!contents.is_empty()).then_some(Finding { contents, is_declared, is_certain, only_reads }))
     }
 
     async fn as_graphql(&mut self, endpoint_match: EndpointMatch) -> Option<Finding> {
@@ -292,16 +356,24 @@ impl<B: ReadAhead> Classifier<'_, B> {
             only_reads: contents.iter().all(is_query),
             contents,
             is_declared: endpoint_match == EndpointMatch::Declared,
+            is_certain: endpoint_match == EndpointMatch::Declared
+                || USUAL_GRAPHQL_PATHS.contains(&self.head.path.as_str()),
         })
     }
 
     async fn as_mcp(&mut self, endpoint_match: EndpointMatch) -> Option<Finding> {
-        if endpoint_match == EndpointMatch::Unrelated {
+        let head = self.head;
+        let is_declared = endpoint_match == EndpointMatch::Declared;
+        let served_paths = self.knowledge.mcp_origin.map_or(&[][..], |origin| &origin.paths);
+        let has_listed_tools = served_paths.contains(&head.path);
+        let has_session = head.headers.contains_key(MCP_SESSION_HEADER);
+        let claims_mcp = has_session || head.headers.contains_key(MCP_VERSION_HEADER);
+        if endpoint_match == EndpointMatch::Unrelated && !has_listed_tools && !claims_mcp {
             return None;
         }
         let body = self.whole_body().await;
         let is_empty = body.as_ref().is_some_and(Vec::is_empty);
-        if is_empty && endpoint_match == EndpointMatch::Possible {
+        if is_empty && !is_declared && !has_session {
             return None;
         }
         let contents = match body.and_then(|body| mcp::messages(&body)) {
@@ -310,7 +382,8 @@ impl<B: ReadAhead> Classifier<'_, B> {
         };
         Some(Finding {
             contents,
-            is_declared: endpoint_match == EndpointMatch::Declared,
+            is_declared,
+            is_certain: is_declared || has_listed_tools || USUAL_MCP_PATHS.contains(&head.path.as_str()),
             only_reads: is_empty && !self.may_be_post(),
         })
     }

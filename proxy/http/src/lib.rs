@@ -19,6 +19,7 @@ mod headers;
 mod io;
 mod limits;
 mod listener;
+mod mcp_servers;
 mod messages;
 mod normalize;
 mod pool;

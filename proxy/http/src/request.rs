@@ -207,6 +207,7 @@ impl RequestHead {
             path: secrets.map(|secrets| logged(secrets, self.path.as_str(), LOGGED_PATH_LENGTH)),
             query_fields: names.filter_map(|(name, _)| Some(logged(secrets?, &name, 64))).collect(),
             content: None,
+            operation: None,
         }
     }
 

@@ -23,6 +23,7 @@ use crate::body::{ResponseBody, UploadHandle};
 use crate::coding::{self, Checked, Withheld};
 use crate::filter::{Frames, bad_response, clean_headers, frames_of, mask_body, mask_websocket};
 use crate::headers::{has_token, has_transfer_coding, remove_where};
+use crate::mcp_servers::ToolListWatcher;
 use crate::messages::GrpcMessages;
 use crate::pool::{Connection, Pool, PoolKey};
 use crate::ranges::UncheckedRange;
@@ -46,6 +47,7 @@ pub(crate) struct Relay {
     pub key: PoolKey,
     pub snapshot: Arc<ConfigSnapshot>,
     pub upload: UploadHandle,
+    pub tool_list: Option<ToolListWatcher>,
 }
 
 fn body_error_reason(error: std::io::Error) -> RefusalReason {
@@ -133,6 +135,9 @@ impl Relay {
                     }
                     let grpc = GrpcMessages::is_grpc(&parts.headers).then(Default::default);
                     frames = mask_body(frames, masker, grpc, parts.headers.contains_key(CONTENT_ENCODING));
+                }
+                if let Some(watcher) = self.tool_list.take() {
+                    frames = watcher.watch(&parts.headers, frames);
                 }
                 self.stream_body(frames, length)
             }

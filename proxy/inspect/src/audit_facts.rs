@@ -15,6 +15,8 @@ use crate::operations::general;
 
 const MAX_LOGGED_REFS: usize = 256;
 const MAX_DESCRIPTION_LENGTH: usize = 1024;
+/// The service at the start of an operation's name is too short to be a token if it is no longer than this.
+const MAX_SERVICE_LENGTH: usize = 16;
 
 /// Returns each thing that the interpretations ask for, once.
 fn distinct_contents(interpretations: &[Action]) -> Vec<Content> {
@@ -30,14 +32,29 @@ fn distinct_contents(interpretations: &[Action]) -> Vec<Content> {
 }
 
 /// Returns each operation of the interpretations once, with the highest risk first.
-pub fn operations(interpretations: &[Action]) -> Vec<&Operation> {
-    let mut all = interpretations.iter().filter_map(Action::operation);
-    // The same list of operations is repeated for each combination of the other facts.
-    let Some(first) = all.next() else { return Vec::new() };
-    let mut operations = vec![first];
-    operations.extend(all.take_while(|operation| *operation != first));
+fn distinct_operations(interpretations: &[Action]) -> Vec<&Operation> {
+    let mut operations = Vec::new();
+    for operation in interpretations.iter().filter_map(Action::operation) {
+        if !operations.contains(&operation) {
+            operations.push(operation);
+        }
+    }
     operations.sort_by_key(|operation| std::cmp::Reverse(operation.risk));
     operations
+}
+
+/// Says in plain words what a call does, starting with its highest risk, and passes those words through `mask`.
+///
+/// Returns `None` if there are no words for the highest risk, since those for a lower one would mislead.
+pub fn sentence(interpretations: &[Action], mask: impl Fn(&str) -> String) -> Option<String> {
+    let mut operations = distinct_operations(interpretations);
+    let highest_risk = operations.first()?.risk;
+    operations.retain(|operation| operation.sentence.is_some());
+    if operations.first()?.risk < highest_risk {
+        return None;
+    }
+    let sentences: Vec<_> = operations.iter().filter_map(|operation| operation.sentence.as_deref()).collect();
+    Some(text::shorten(&mask(&sentences.join("; ")), MAX_DESCRIPTION_LENGTH).into_owned())
 }
 
 /// Describes what a call's method and URL do not show, such as `pushing refs/heads/a` or `GraphQL query viewer`.
@@ -106,19 +123,13 @@ impl FactMasker<'_> {
     }
 
     /// A name such as `updateProjectV2ItemFieldValue` looks like a token, so only known secrets are masked in it.
-    fn mask_graphql_field(&mut self, name: &str) -> String {
-        let is_camel_case =
-            name.matches(|c: char| !c.is_ascii_alphabetic()).count() <= 1 && !name.contains('_');
+    fn mask_identifier(&mut self, fact: &'static str, name: &str) -> String {
+        let last_part = name.rsplit(':').next().unwrap_or_default();
+        let is_camel_case = last_part.matches(|c: char| !c.is_ascii_alphabetic()).count() <= 1
+            && !name.contains('_')
+            && name.len() - last_part.len() <= MAX_SERVICE_LENGTH;
         let logged = if is_camel_case { self.secrets.mask(name) } else { self.secrets.redact(name) };
-        self.finish("context.graphql.fields", name, &logged)
-    }
-
-    fn mask_operation(&mut self, Operation { name, risk, sentence }: &Operation) -> Operation {
-        Operation {
-            name: self.mask_text("context.operation.name", name),
-            risk: *risk,
-            sentence: sentence.as_ref().map(|sentence| self.secrets.redact(sentence).to_string()),
-        }
+        self.finish(fact, name, &logged)
     }
 
     /// Masks `content` and adds it to `facts`.
@@ -136,7 +147,8 @@ impl FactMasker<'_> {
                 ..git
             }),
             Content::Graphql(Some(Graphql { operation, fields })) => {
-                let fields = fields.iter().map(|name| self.mask_graphql_field(name)).collect();
+                let fields =
+                    fields.iter().map(|name| self.mask_identifier("context.graphql.fields", name)).collect();
                 facts.graphql.push(Graphql { operation, fields });
             }
             Content::Mcp(Some(Mcp { method, tool })) => facts.mcp.push(Mcp {
@@ -187,8 +199,9 @@ pub fn facts(
         }
         _ => {}
     }
-    facts.operations =
-        operations(actions).into_iter().map(|operation| masker.mask_operation(operation)).collect();
+    for Operation { name, risk, .. } in distinct_operations(actions) {
+        facts.operations.push(Operation::new(masker.mask_identifier("context.operation.name", name), *risk));
+    }
     let mut contents = distinct_contents(actions);
     contents.sort_by_key(|content| match content {
         Content::Git(git) => Some(git::most_harmful_first(git)),
@@ -217,7 +230,9 @@ pub fn interpretations(target: &Target, facts: &Facts) -> Option<Vec<Action>> {
         Target::Ssh { account, kind, command, .. } => {
             let command = command.as_deref().unwrap_or_default();
             let kind = kind.parse().ok()?;
-            let operations = logged_operations(facts, || vec![general::ssh(kind, &facts.git)]);
+            let operations = logged_operations(facts, || {
+                vec![general::git(facts.git.iter()).unwrap_or_else(|| general::ssh(kind))]
+            });
             Some(Action::for_ssh(account, kind, command, facts.program.as_deref(), &facts.git, &operations))
         }
         Target::Http { method, origin, path, .. } => {
@@ -239,7 +254,13 @@ pub fn interpretations(target: &Target, facts: &Facts) -> Option<Vec<Action>> {
                 paths: &parsed.as_ref().map_or(vec![path], RequestPath::interpretations),
                 read_only: facts.read_only,
                 foreign_credential: facts.foreign_credential,
-                operations: &logged_operations(facts, || general::http(methods, &contents, facts.read_only)),
+                operations: &logged_operations(facts, || match general::git(facts.git.iter()) {
+                    Some(operation) => vec![operation],
+                    None => methods
+                        .iter()
+                        .map(|method| general::http_as_logged(method, facts.read_only))
+                        .collect(),
+                }),
             };
             Some(http_facts.interpretations(contents, facts.undeclared))
         }

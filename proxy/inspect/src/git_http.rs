@@ -54,6 +54,11 @@ pub fn service(path: &str) -> Option<(String, Service)> {
     Some((git::repository_name(repository).unwrap_or_default(), service))
 }
 
+/// Whether a body is empty, or starts with the length of a packet in git's format.
+pub fn starts_with_packet(body: &[u8]) -> bool {
+    body.iter().take(4).all(u8::is_ascii_hexdigit) && body.first().is_none_or(|first| *first == b'0')
+}
+
 /// Returns the operation of an LFS batch request. Anything but a plain download counts as a push.
 pub fn lfs_operation(body: &[u8]) -> GitOperation {
     let operation =

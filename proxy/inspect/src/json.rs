@@ -9,8 +9,11 @@ use crate::limits::MAX_BATCH;
 
 /// Reduces a name to what the most lenient parsers compare: Go's ignores letter case, and some drop punctuation.
 pub(crate) fn fold_name(name: &str) -> String {
-    let name = name.split('\0').next().unwrap_or_default().to_uppercase().to_lowercase();
-    name.chars().filter(char::is_ascii_alphanumeric).collect()
+    let name = name.split('\0').next().unwrap_or_default();
+    let mut folded =
+        if name.is_ascii() { name.to_ascii_lowercase() } else { name.to_uppercase().to_lowercase() };
+    folded.retain(|c| c.is_ascii_alphanumeric());
+    folded
 }
 
 /// An object's members in order, including duplicates.
@@ -42,6 +45,10 @@ impl<'a> Object<'a> {
         let list =
             serde_json::from_slice(body).map(|one| vec![one]).or_else(|_| serde_json::from_slice(body));
         list.ok().filter(|list: &Vec<_>| (1..=MAX_BATCH).contains(&list.len()))
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = (&str, &'a RawValue)> {
+        self.0.iter().map(|(name, value)| (name.as_str(), *value))
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {

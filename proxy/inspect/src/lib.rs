@@ -1,4 +1,5 @@
 //! Parsers that work out what a call means to the service behind it: git, GraphQL, MCP and shell commands.
+//! [`operations`] then gives the call a name and a risk.
 //!
 //! They do no I/O. Each fails closed: what it cannot understand is refused, or treated as the worst that it may be.
 #![forbid(unsafe_code)]
@@ -13,7 +14,9 @@ mod http_facts;
 mod json;
 mod limits;
 pub mod mcp;
+pub mod mcp_tools;
 pub mod operations;
+pub mod script;
 pub mod shell;
 
 pub use endpoints::{Endpoint, EndpointKind, EndpointMatch, Endpoints};

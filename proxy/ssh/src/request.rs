@@ -6,7 +6,7 @@ use postern_audit::Target;
 use postern_gate::authority::{CallRequest, repeat_fingerprint};
 use postern_gate::refusal::RefusalReason;
 use postern_gate::snapshot::ConfigSnapshot;
-use postern_inspect::operations::general;
+use postern_inspect::operations::{self, UserTable};
 use postern_inspect::{git, shell};
 use postern_policy::{Action, SshKind};
 use postern_types::{CallId, Git, GitOperation, Host, sha256_hex, text};
@@ -91,6 +91,7 @@ impl Request {
             command: command.and_then(|command| render(command)),
             command_sha256: command.map(sha256_hex),
             refs: self.describe_refs().and_then(|refs| render(&refs)),
+            operation: None,
         }
     }
 
@@ -120,17 +121,17 @@ impl Request {
     }
 
     /// The actions that policy must allow for this request.
-    pub fn interpretations(&self) -> Vec<Action> {
+    pub fn interpretations(&self, user_table: &UserTable) -> Vec<Action> {
         let program = shell::simple_words(&self.command)
             .filter(|_| matches!(self.kind, SshKind::Exec | SshKind::Shell));
         let program = program.as_ref().and_then(|words| words.first()).map(String::as_str);
-        let operations = [general::ssh(self.kind, &self.git)];
+        let operations = operations::ssh(&self.host, self.kind, &self.command, &self.git, user_table);
         Action::for_ssh(&self.user, self.kind, &self.command, program, &self.git, &operations)
     }
 
     pub(crate) fn describe(&self, snapshot: &ConfigSnapshot) -> Result<CallRequest, RefusalReason> {
         let credential = self.credential(snapshot)?;
-        let interpretations = self.interpretations();
+        let interpretations = self.interpretations(&snapshot.settings.operations);
         let display = self.target_with(|text| Some(text.to_owned())).to_string();
         // Nothing tells one interactive shell, file transfer or forward from another.
         let is_command = matches!(self.kind, SshKind::Exec | SshKind::Shell) && !self.command.is_empty();

@@ -31,8 +31,8 @@ pub struct Operation {
     pub name: String,
     pub risk: Risk,
     /// What it does, such as "Delete DynamoDB table orders". This is absent if the call itself says as much.
-    /// It may contain text that the agent chose.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// It may contain text that the agent chose. The log keeps it with the call's target, and not with its facts.
+    #[serde(skip)]
     pub sentence: Option<String>,
 }
 

@@ -109,6 +109,15 @@ impl Credential {
         }
     }
 
+    /// Returns its label, its kind and its variables, each of which may tell what service it is for.
+    pub fn names(&self) -> Vec<&str> {
+        let mut names = vec![self.label.as_str(), self.kind()];
+        if let Access::Http { variables, .. } = &self.access {
+            names.extend(variables.iter().map(Variable::as_str));
+        }
+        names
+    }
+
     /// Returns what policy and the log are told about this credential.
     pub fn facts(&self) -> CredentialFacts {
         CredentialFacts { label: self.label.to_string(), kind: self.kind().into(), per_call: self.per_call }

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use postern_gate::refusal::RefusalReason;
+use postern_inspect::operations::UserTable;
 use postern_inspect::{Endpoints, audit_facts, git};
 use postern_policy::{Action, Policies, Requirement};
 use postern_types::{CredentialFacts, Host, LocalService, Program};
@@ -103,8 +104,9 @@ impl CallSpec {
         policies: &Policies,
         credentials: Option<&[Arc<Credential>]>,
         endpoints: &Endpoints,
+        user_table: &UserTable,
     ) -> Explanation {
-        match self.policy_input(credentials, endpoints) {
+        match self.policy_input(credentials, endpoints, user_table) {
             Ok(input) => {
                 let mut call = self.text.clone();
                 // A git command already names its refs.
@@ -112,6 +114,9 @@ impl CallSpec {
                     && let Some(content) = audit_facts::describe(&input.interpretations)
                 {
                     call = format!("{call}, {content}");
+                }
+                if let Some(sentence) = audit_facts::sentence(&input.interpretations, str::to_owned) {
+                    call = format!("{call} ({sentence})");
                 }
                 input.explain(call, policies)
             }
@@ -128,6 +133,8 @@ impl CallSpec {
         &self,
         candidates: Option<&[Arc<Credential>]>,
         endpoints: &Endpoints,
+        user_table: &UserTable,
+        assumed_names: &[&str],
     ) -> Result<(Vec<Action>, Option<Arc<Credential>>), RefusalReason> {
         let mut interpretations = Vec::new();
         let mut chosen = None;
@@ -135,8 +142,13 @@ impl CallSpec {
             Payload::Tunnel(service) => interpretations.push(Action::Tunnel(service.clone())),
             Payload::Http(requests) => {
                 for request in requests {
-                    let (more, credential) =
-                        postern_http::dry_run(request.clone(), candidates.unwrap_or_default(), endpoints)?;
+                    let (more, credential) = postern_http::dry_run(
+                        request.clone(),
+                        candidates.unwrap_or_default(),
+                        endpoints,
+                        user_table,
+                        assumed_names,
+                    )?;
                     interpretations.extend(more);
                     chosen = credential;
                 }
@@ -152,10 +164,10 @@ impl CallSpec {
                 let mut request =
                     postern_ssh::Request::new(&destination, user, *kind, command.clone().into())?;
                 chosen = candidates.map(|candidates| request.credential_among(candidates)).transpose()?;
-                interpretations.extend(request.interpretations());
+                interpretations.extend(request.interpretations(user_table));
                 if let Some((input, push)) = input.as_ref().zip(request.git.first()) {
                     request.git = git::read_refs(&push.repository, input)?.unwrap_or_default();
-                    interpretations.extend(request.interpretations());
+                    interpretations.extend(request.interpretations(user_table));
                 }
             }
         }
@@ -181,15 +193,20 @@ impl CallSpec {
         &self,
         credentials: Option<&[Arc<Credential>]>,
         endpoints: &Endpoints,
+        user_table: &UserTable,
     ) -> Result<PolicyInput, RefusalReason> {
         let label = self.credential_label.as_deref();
         // If the call names a credential, no other is chosen for it.
         let candidates = credentials.filter(|_| label.is_none());
-        let (interpretations, chosen) = self.interpret(candidates, endpoints)?;
         let named = credentials
             .unwrap_or_default()
             .iter()
             .find(|credential| Some(credential.label.as_str()) == label);
+        let assumed_names = match named {
+            Some(credential) => credential.names(),
+            None => label.into_iter().chain(self.credential_kind.as_deref()).collect(),
+        };
+        let (interpretations, chosen) = self.interpret(candidates, endpoints, user_table, &assumed_names)?;
         let credential = match chosen.as_ref().or(named).map(Arc::as_ref) {
             Some(Credential { disabled: Some(generation), id, label, .. }) => {
                 return Err(RefusalReason::CredentialDisabled {

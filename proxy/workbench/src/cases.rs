@@ -5,6 +5,7 @@ use std::path::Path;
 
 use postern_gate::CommandError;
 use postern_inspect::Endpoints;
+use postern_inspect::operations::UserTable;
 use postern_policy::{Policies, Problem, RequiredApproval, Rule};
 use postern_types::file;
 use postern_types::folder::{self, FileKind, Found};
@@ -117,9 +118,9 @@ impl Cases {
         Ok(if problems.is_empty() { Ok(all) } else { Err(problems) })
     }
 
-    fn run(&self, policies: &Policies) -> impl Iterator<Item = CaseResult> {
+    fn run(&self, policies: &Policies, user_table: &UserTable) -> impl Iterator<Item = CaseResult> {
         self.cases.iter().map(|Case { line, call, needs, expected_rule }| {
-            let found = call.explain(policies, None, &self.endpoints);
+            let found = call.explain(policies, None, &self.endpoints, user_table);
             let is_deciding_rule = |name: &String| found.requirement.rules().any(|rule| rule.name == *name);
             CaseResult {
                 file: self.file.clone(),
@@ -136,8 +137,8 @@ impl Cases {
 
 impl TestReport {
     /// Runs every case in `files` against `policies`.
-    pub fn of(policies: &Policies, files: &[Cases]) -> Self {
-        let cases: Vec<_> = files.iter().flat_map(|file| file.run(policies)).collect();
+    pub fn of(policies: &Policies, files: &[Cases], user_table: &UserTable) -> Self {
+        let cases: Vec<_> = files.iter().flat_map(|file| file.run(policies, user_table)).collect();
         let touched: BTreeSet<_> = cases.iter().flat_map(|case| case.found.requirement.rules()).collect();
         let untouched = policies.rules().filter(|rule| !touched.contains(rule)).cloned().collect();
         Self { cases, untouched }
@@ -222,7 +223,8 @@ mod tests {
             TRACE https://a.test/                                       needs: denied"#
         );
         let policies = Policies::compile([("a.cedar", policies)]).ok().unwrap();
-        let report = TestReport::of(&policies, &[Cases::parse("a.cases", &text).unwrap()]);
+        let report =
+            TestReport::of(&policies, &[Cases::parse("a.cases", &text).unwrap()], &UserTable::default());
         let failed = report.cases.iter().filter(|case| !case.passed);
         let failed: Vec<_> =
             failed.map(|case| (case.line, &case.found.call, &case.found.requirement)).collect();

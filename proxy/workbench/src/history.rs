@@ -121,6 +121,10 @@ impl CallHistory {
         if root.is_none() {
             masked.push("principal".into());
         }
+        // Earlier versions logged no operations, and too little to work them out.
+        if facts.operations.is_empty() && !matches!(target, Target::Tunnel { .. }) {
+            masked.push("context.operation".into());
+        }
         let mut interpretations = audit_facts::interpretations(target, facts)?;
         if facts.git.iter().any(Git::lacks_ids) {
             masked.extend(["context.git.may_rewrite".into(), "context.git.created_by_session".into()]);

@@ -1,11 +1,12 @@
-//! The policies, endpoints and credentials under which a call is tried out.
+//! The policies, endpoints, operations and credentials under which a call is tried out.
 
 use std::sync::Arc;
 
 use postern_gate::CommandError;
-use postern_gate::config::{ConfigFiles, Home, managed_endpoints};
+use postern_gate::config::{ConfigFiles, Home, managed_endpoints, managed_policies};
 use postern_gate::snapshot::ConfigSnapshot;
 use postern_inspect::Endpoints;
+use postern_inspect::operations::UserTable;
 use postern_vault::{Credential, Vault};
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +16,8 @@ pub struct PolicySetup {
     /// The name and text of each policy file, without managed ones.
     pub files: Vec<(String, String)>,
     pub endpoints: Endpoints,
+    #[serde(default)]
+    pub operations: UserTable,
     /// The credentials, or `None` if the vault was not read.
     pub credentials: Option<Vec<Arc<Credential>>>,
 }
@@ -25,6 +28,7 @@ impl PolicySetup {
         Self {
             files: snapshot.policies.files().to_vec(),
             endpoints: snapshot.settings.endpoints.clone(),
+            operations: snapshot.settings.operations.clone(),
             credentials: Some(snapshot.credentials.clone()),
         }
     }
@@ -44,8 +48,12 @@ impl PolicySetup {
         files: &ConfigFiles,
         credentials: Option<Vec<Arc<Credential>>>,
     ) -> Result<Self, CommandError> {
-        let mut endpoints = files.settings()?.endpoints;
+        let settings = files.settings()?;
+        let (mut endpoints, mut operations) = (settings.endpoints, settings.operations);
+        if managed_policies()?.is_some() {
+            operations.only_raise();
+        }
         endpoints.extend(managed_endpoints()?);
-        Ok(Self { files: files.policies()?.files().to_vec(), endpoints, credentials })
+        Ok(Self { files: files.policies()?.files().to_vec(), endpoints, operations, credentials })
     }
 }

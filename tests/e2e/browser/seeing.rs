@@ -25,6 +25,16 @@ fn the_next_card_opens_at_its_call_and_not_at_its_buttons() {
 }
 
 #[test]
+fn a_card_says_what_its_call_does_and_the_agents_part_of_that_stays_text() {
+    let (postern, origin) = Postern::with_api("");
+    let (browser, agent) = (Browser::signed_in(&postern), postern.agent("--allow api"));
+    agent.curl(&format!("-X PUT {}", origin.url("/repos/acme/%3Cb%3Eshop/pulls/7/merge")));
+    browser.run("await sees('Approve this one call?'); await picture('operation')");
+    let sentence = browser.run("return await page.locator('.operation').innerText()");
+    assert_eq!(sentence, "Merge pull request 7 in acme/<b>shop");
+}
+
+#[test]
 fn a_card_says_how_much_of_a_long_body_it_shows() {
     let (postern, origin) = Postern::with_api("");
     let (browser, agent) = (Browser::signed_in(&postern), postern.agent(""));

@@ -73,15 +73,17 @@ fn graphql_and_mcp_are_judged_by_what_they_ask_for() {
             "graphql": [{ "operation": "query", "fields": ["viewer"] }],
         })
     );
-    assert_eq!(requested[2]["facts"]["masked"], json!(["context.mcp.tool"]));
+    assert_eq!(requested[2]["facts"]["masked"], json!(["context.mcp.tool", "context.operation.name"]));
     assert!(!log.text().contains("private") && !log.text().contains(SECRET));
     assert_has(
         &postern.person("audit log").ok(),
         &["/m, MCP tools/call drop, MCP tools/call list", "/q, GraphQL that cannot be read"],
     );
 
-    // Where no rule looks inside, a body of any size goes through whole.
+    // Where no rule forbids what it may be, a body of any size goes through whole once a person has agreed.
     postern.apply("");
-    send("/m", "--json @large").reply().ok();
+    let large = send("/m", "--json @large");
+    assert_has(text(&postern.approve()["call"]), &["that Postern cannot read"]);
+    large.reply().ok();
     assert_eq!(origin.last().body, postern.read("large").as_bytes());
 }

@@ -99,6 +99,7 @@ fn card(card: &Card) -> Option<Value> {
         "access": card.access,
         "question": card.question(),
         "host": card.host,
+        "operation": details.operation.as_ref().map(|operation| text::printable(operation)),
         "call": quote(&details.call, 240),
         "body": details.body.as_ref().map(|body| quote(body, 240)),
         "credential": card.credential,
@@ -227,6 +228,7 @@ impl Connection {
             &snapshot.policies,
             Some(&snapshot.credentials),
             &snapshot.settings.endpoints,
+            &snapshot.settings.operations,
         ))
     }
 }

@@ -38,7 +38,7 @@ pub struct CallRequest {
 
 impl CallRequest {
     /// Returns the call's facts as the log may keep them. It also adds a summary of an HTTP body to `display` and,
-    /// masked, to `target`.
+    /// masked, to `target`, which also gets the sentence for the call's operation.
     pub fn audit_facts(&mut self, secrets: &Secrets) -> Facts {
         let facts =
             audit_facts::facts(&self.target, &self.interpretations, self.credential.as_deref(), secrets);
@@ -51,7 +51,22 @@ impl CallRequest {
                 *content = audit_facts::describe(&masked);
             }
         }
+        match &mut self.target {
+            Target::Http { operation, .. } => {
+                *operation = audit_facts::sentence(&self.interpretations, |text| secrets.redact(text));
+            }
+            Target::Ssh { operation, .. } => {
+                *operation =
+                    audit_facts::sentence(&self.interpretations, |text| secrets.redact_command(text));
+            }
+            Target::Tunnel { .. } => {}
+        }
         facts
+    }
+
+    /// Says in plain words what the call does. Nothing in them is masked.
+    pub(super) fn sentence(&self) -> Option<String> {
+        audit_facts::sentence(&self.interpretations, str::to_owned)
     }
 
     /// Returns the highest risk of anything that the call may do. The call is a read if that is [`Risk::Read`].

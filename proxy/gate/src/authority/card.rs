@@ -107,6 +107,9 @@ pub struct CardDetails {
     /// Why policy wants more than it usually does.
     #[serde(rename = "why")]
     pub explanations: Vec<String>,
+    /// What the call does, in a plain sentence.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operation: Option<String>,
     /// The call, including its query.
     pub call: String,
     pub body: Option<String>,
@@ -175,11 +178,17 @@ impl Card {
     pub(super) fn shows(&self, call: &CallContext) -> bool {
         let Some(details) = &self.details else { return false };
         details.call == call.request.display
+            && details.operation == call.request.sentence()
             && self.foreign_credential == call.request.has_foreign_credential()
             && self.caller.program.path == call.caller.process.program.path
             && self.caller.program.sha256 == call.caller.process.program.sha256
             && call.preview.as_deref().is_none_or(|body| body == details.body.as_deref().unwrap_or_default())
     }
+}
+
+/// Returns a call and its operation in one line. Many operations share one method and URL, as all of DynamoDB's do.
+pub(super) fn with_operation(call: &str, operation: Option<&str>) -> String {
+    operation.map_or_else(|| call.to_owned(), |operation| format!("{call} ({operation})"))
 }
 
 /// Returns a sentence for each reason why the call needs more approval than usual.
@@ -227,6 +236,7 @@ impl AuthState {
         let resume = session.previous.filter(|_| is_first).and_then(|id| self.resume_of(id));
         let details = CardDetails {
             explanations: explain(call, &question),
+            operation: request.sentence(),
             call: request.display.clone(),
             body: call.preview.clone().filter(|body| !body.is_empty()),
             other_calls: Vec::new(),

@@ -12,7 +12,7 @@ use postern_types::{ApprovalId, CallId, GrantAccess, ProcessKey, SessionId, text
 
 use super::allowances::Allowance;
 use super::call::CallContext;
-use super::card::{Card, Question};
+use super::card::{Card, Question, with_operation};
 use super::grants::Grant;
 use super::session::{DenialCooldown, Session};
 use super::ticket::{Reply, Ticket};
@@ -138,7 +138,8 @@ impl AuthState {
             return Ok(Some(progress));
         }
         if let Some(session) = self.sessions.get_mut(&call.session.id) {
-            session.check_cooldowns(&grant_target, &call.request.display, self.now.elapsed)?;
+            let shown = with_operation(&call.request.display, call.request.sentence().as_deref());
+            session.check_cooldowns(&grant_target, &shown, self.now.elapsed)?;
         }
 
         if self.session_of(&call.session)?.root.is_unattended {
@@ -378,7 +379,9 @@ impl AuthState {
             RefusalReason::Denied { approval_id: prompt.approval.approval_id, reauth: prompt.reauth };
         if let Some(session) = self.sessions.get_mut(&prompt.approval.session_id) {
             let call = match &prompt.card.details {
-                Some(details) if prompt.need.is_per_call() => Some(details.call.clone()),
+                Some(details) if prompt.need.is_per_call() => {
+                    Some(with_operation(&details.call, details.operation.as_deref()))
+                }
                 _ => None,
             };
             session.add_cooldown(DenialCooldown {

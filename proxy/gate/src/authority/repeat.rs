@@ -1,6 +1,7 @@
 //! Which calls are harmless to repeat, and how the others are recognised when they come again.
 
 use postern_policy::Action;
+use postern_types::Risk;
 use postern_vault::{Credential, Secrets};
 
 /// Returns the fingerprint of a call, or `None` if sending it twice does no more than sending it once.
@@ -15,7 +16,9 @@ pub fn repeat_fingerprint(
     secrets: &Secrets,
 ) -> Option<String> {
     // Repeating a read is harmless, and git itself refuses to repeat an update.
-    let is_harmless = interpretations.iter().all(|action| action.is_read_only() || action.git().is_some());
+    let is_harmless = interpretations
+        .iter()
+        .all(|action| action.is_read_only() || action.risk() == Risk::Read || action.git().is_some());
     if is_harmless || credential.is_some_and(|credential| credential.safe_to_repeat) {
         return None;
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use postern_types::{CallId, GrantAccess, text};
 
 use super::call::CallContext;
-use super::card::OtherCall;
+use super::card::{OtherCall, with_operation};
 use super::wording::FOREIGN_CREDENTIAL;
 use crate::attribution::Caller;
 
@@ -44,7 +44,7 @@ impl WaitingCall {
             access,
             logged: describe(&request.target.to_string()),
             details: OtherCall {
-                call: describe(&request.display),
+                call: describe(&with_operation(&request.display, request.sentence().as_deref())),
                 body: call.preview.as_deref().filter(|body| !body.is_empty()).map(shorten),
             },
         }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::Path;
 
+use postern_inspect::operations::UserTable;
 use postern_policy::Policies;
 use postern_types::folder::{self, FileKind, SearchError};
 use postern_types::{file, sha256_hex};
@@ -102,6 +103,23 @@ pub(super) fn skipped_around(folder: &Path) -> Vec<String> {
         }
     }
     skipped
+}
+
+/// Reads `[operations]` from the settings file beside a folder of policies. Some other program's file of that name
+/// may be there instead, so the rest of it is not checked.
+pub fn operations_beside(folder: &Path) -> Result<UserTable, CommandError> {
+    #[derive(Deserialize)]
+    struct File {
+        #[serde(default)]
+        operations: UserTable,
+    }
+    let path = folder.join("..").join(SETTINGS);
+    if !path.is_file() {
+        return Ok(UserTable::default());
+    }
+    let file = toml::from_str::<File>(&read(&path)?);
+    file.map(|file| file.operations)
+        .map_err(|error| CommandError::refused(format!("{}: {error}", path.display())))
 }
 
 /// Compares two versions of a file. Each is given as a label and a text, and the older one comes first.

@@ -10,7 +10,9 @@ mod settings;
 mod tls;
 
 pub use default_policy::EarlierDefault;
-pub use files::{ConfigFiles, DEFAULT_POLICY, Draft, PolicyFolder, REMEMBERED, SETTINGS, read_policies};
+pub use files::{
+    ConfigFiles, DEFAULT_POLICY, Draft, PolicyFolder, REMEMBERED, SETTINGS, operations_beside, read_policies,
+};
 pub use home::Home;
 pub use managed::{MANAGED_FOLDER, managed_endpoints, managed_policies, skipped_policies};
 pub(crate) use network::Network;

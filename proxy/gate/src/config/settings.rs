@@ -7,6 +7,7 @@ use std::num::NonZeroU32;
 
 use http::{HeaderMap, HeaderName, Uri};
 use postern_inspect::Endpoints;
+use postern_inspect::operations::UserTable;
 use postern_types::{ConfineSettings, Origin, Scheme};
 use serde::Deserialize;
 
@@ -27,6 +28,7 @@ pub struct Settings {
     pub lock: Lock,
     pub network: Network,
     pub endpoints: Endpoints,
+    pub operations: UserTable,
     pub audit: Audit,
     pub telemetry: Option<Telemetry>,
 }

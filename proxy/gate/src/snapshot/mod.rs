@@ -57,6 +57,9 @@ impl ConfigSnapshot {
         let files = ConfigFiles(vault.contents().files.clone());
         let mut settings = files.settings()?;
         settings.endpoints.extend(managed::endpoints(&vault.contents().managed.files)?);
+        if !vault.contents().managed.files.is_empty() {
+            settings.operations.only_raise();
+        }
         let credentials: Vec<_> = vault.contents().credentials().iter().cloned().map(Arc::new).collect();
         Ok(Self {
             settings,

@@ -1,31 +1,91 @@
 //! The rules for calls that no table knows.
 
-use postern_policy::{Content, SshKind};
-use postern_types::{Git, GitOperation, GraphqlOperation, Operation, Risk};
+use std::collections::BTreeSet;
 
-/// Names an HTTP request after its protocol or its method. `is_read` says that it is known to change nothing.
-pub fn http(methods: &[String], contents: &[Content], is_read: bool) -> Vec<Operation> {
-    let risk = if is_read { Risk::Read } else { Risk::Write };
-    if methods.iter().any(|method| method == "DELETE") {
-        return vec![Operation::new("http:DELETE", Risk::Destructive)];
-    }
-    let name = match contents.first() {
-        Some(Content::Git(git)) => format!("git:{}", git.operation),
-        Some(Content::Graphql(Some(graphql))) if graphql.operation == GraphqlOperation::Query => {
-            "graphql:query".into()
-        }
-        _ => return methods.iter().map(|method| Operation::new(format!("http:{method}"), risk)).collect(),
-    };
-    vec![Operation::new(name, risk)]
+use postern_policy::SshKind;
+use postern_types::{Git, GitOperation, Operation, Risk};
+
+use super::template;
+
+/// Whether HTTP defines the method as one that changes nothing.
+pub fn is_safe(method: &str) -> bool {
+    ["GET", "HEAD", "OPTIONS"].contains(&method)
 }
 
-/// Names an SSH call after its git service or its kind.
-pub fn ssh(kind: SshKind, git: &[Git]) -> Operation {
-    match git.first().map(|git| git.operation) {
-        Some(GitOperation::Fetch) => Operation::new("git:fetch", Risk::Read),
-        Some(GitOperation::Push) => Operation::new("git:push", Risk::Write),
-        // A jump runs nothing at its host, and the call that it leads to is judged by itself.
-        None if kind == SshKind::Jump => Operation::new("ssh:jump", Risk::Read),
-        None => Operation::new(format!("ssh:{kind}"), Risk::Write),
+/// Names a request after its method. `may_be_read` is false if something else about it rules out a read.
+pub(super) fn http(method: &str, may_be_read: bool) -> Operation {
+    Operation::new(["http:", method].concat(), http_risk(method, may_be_read))
+}
+
+/// Names a request that was logged before calls had operations.
+pub(crate) fn http_as_logged(method: &str, is_read_only: bool) -> Operation {
+    let operation = http(method, false);
+    if is_read_only { Operation { risk: Risk::Read, ..operation } } else { operation }
+}
+
+pub(super) fn http_risk(method: &str, may_be_read: bool) -> Risk {
+    match method {
+        "DELETE" => Risk::Destructive,
+        _ if may_be_read && is_safe(method) => Risk::Read,
+        _ => Risk::Write,
+    }
+}
+
+/// Names an SSH call after its kind.
+pub(crate) fn ssh(kind: SshKind) -> Operation {
+    // A jump runs nothing at its host, and the call that it leads to is judged by itself.
+    let risk = if kind == SshKind::Jump { Risk::Read } else { Risk::Write };
+    Operation::new(["ssh:", kind.into_str()].concat(), risk)
+}
+
+/// Names a fetch or a push, given its facts for each ref. Returns `None` if there are none.
+///
+/// A rewrite is only a write here. Whether it is harmful depends on who made the ref, which has facts of its own.
+pub(crate) fn git<'a>(refs: impl Iterator<Item = &'a Git> + Clone) -> Option<Operation> {
+    if !refs.clone().map(|git| git.operation == GitOperation::Push).max()? {
+        return Some(Operation::new("git:fetch", Risk::Read));
+    }
+    let deleted = describe_refs(refs.clone().filter(|git| git.deletes));
+    let rewritten = describe_refs(refs.filter(|git| git.may_rewrite && !git.deletes));
+    let push = Operation::new("git:push", Risk::Write);
+    let deletion = Operation::new("git:delete-ref", Risk::Destructive);
+    Some(match (deleted, rewritten) {
+        (None, None) => push,
+        (None, Some(rewritten)) => push.with_sentence(format!("Push to {rewritten}, possibly by force")),
+        (Some(deleted), None) => deletion.with_sentence(format!("Delete {deleted}")),
+        (Some(deleted), Some(rewritten)) => {
+            deletion.with_sentence(format!("Delete {deleted}, and push to {rewritten}, possibly by force"))
+        }
+    })
+}
+
+fn describe_refs<'a>(refs: impl Iterator<Item = &'a Git>) -> Option<String> {
+    // A ref appears once for each interpretation of the repository's path.
+    let names: BTreeSet<_> = refs.map(|git| &git.reference).collect();
+    let first = describe_ref(names.first()?);
+    Some(if names.len() == 1 { first } else { format!("{first} and {} more", names.len() - 1) })
+}
+
+fn describe_ref(reference: &str) -> String {
+    let reference = template::bounded(reference);
+    match (reference.strip_prefix("refs/heads/"), reference.strip_prefix("refs/tags/")) {
+        (Some(branch), _) => format!("git branch {branch}"),
+        (_, Some(tag)) => format!("git tag {tag}"),
+        _ => format!("git ref {reference}"),
+    }
+}
+
+/// Names a request whose body decides what it does, and cannot be read. It is taken for the worst that it may be,
+/// since padding or compressing a body would otherwise get any call past a card.
+pub(super) fn unreadable(service: &str, title: &str) -> Operation {
+    Operation::new(format!("{service}:unreadable"), Risk::Destructive).with_sentence(format!(
+        "Send a request to {title} that Postern cannot read, and that may do anything"
+    ))
+}
+
+/// Adds `operation`, unless the list has one with the same name and risk.
+pub(super) fn add_distinct(operations: &mut Vec<Operation>, operation: Operation) {
+    if !operations.iter().any(|other| other.name == operation.name && other.risk == operation.risk) {
+        operations.push(operation);
     }
 }

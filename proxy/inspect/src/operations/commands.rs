@@ -1,0 +1,179 @@
+//! Names an SSH call. A command is searched for programs that are plainly destructive.
+
+use std::sync::LazyLock;
+
+use postern_policy::SshKind;
+use postern_types::{Git, Host, Operation, Risk};
+use serde::Deserialize;
+
+use super::general::{self, add_distinct};
+use super::glob::{Glob, any_matches};
+use super::row::{Row, Selector};
+use super::table::shipped_rows;
+use super::user::UserTable;
+use crate::{script, shell};
+
+/// How many programs one command may run, and how deeply it may hand scripts from one shell to the next.
+const MAX_PROGRAMS: usize = 1000;
+const MAX_DEPTH: usize = 8;
+/// How many bytes of words the search may look at. A word counts once for each program that it is an argument of.
+const MAX_SEARCHED_BYTES: usize = 1 << 20;
+
+#[expect(clippy::expect_used, reason = "the file is part of the binary, and the tests parse it")]
+static RUNNERS: LazyLock<Runners> =
+    LazyLock::new(|| toml::from_str(include_str!("../../data/runners.toml")).expect("the runners are valid"));
+
+/// The programs that run other programs. The comments in `data/runners.toml` explain the fields.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Runners {
+    wrappers: Vec<Vec<Glob>>,
+    shells: Vec<Vec<Glob>>,
+    after_options: Vec<(Glob, Vec<Glob>)>,
+}
+
+/// Returns each operation that an SSH call may be. There is at least one, and no two have the same name and risk.
+pub fn ssh(host: &Host, kind: SshKind, command: &str, git: &[Git], user: &UserTable) -> Vec<Operation> {
+    if let Some(operation) = general::git(git.iter()) {
+        return vec![operation];
+    }
+    if !matches!(kind, SshKind::Exec | SshKind::Shell) {
+        return vec![general::ssh(kind)];
+    }
+    let mut search = Search { host, user, operations: Vec::new(), programs: 0, searched_bytes: 0 };
+    if search.script(command, 0).is_none() {
+        search.operations.push(general::unreadable("ssh", "a shell"));
+    }
+    let is_one_program =
+        kind == SshKind::Exec && search.programs == 1 && shell::simple_words(command).is_some();
+    if search.operations.is_empty() || !is_one_program {
+        search.operations.push(general::ssh(kind));
+    }
+    search.operations
+}
+
+fn is_option(word: &str) -> bool {
+    word.starts_with('-') && word.len() > 1
+}
+
+/// Returns the indices at which the next operand may be. The word after an option is either that option's value or
+/// the operand, so it is returned and the search goes on.
+fn operand_positions(words: &[String], from: usize) -> Vec<usize> {
+    let mut positions = Vec::new();
+    let mut follows_option = false;
+    for (index, word) in words.iter().enumerate().skip(from) {
+        if is_option(word) {
+            follows_option = word != "--" && !word.contains('=');
+        } else if !script::is_assignment(word) {
+            positions.push(index);
+            if !std::mem::take(&mut follows_option) {
+                break;
+            }
+        }
+    }
+    positions
+}
+
+/// If `words` start with a program and its subcommands as in `pattern`, returns each index at which the rest may start.
+fn match_start(pattern: &[Glob], words: &[String]) -> Vec<usize> {
+    let Some(((program, subcommands), first)) = pattern.split_first().zip(words.first()) else {
+        return Vec::new();
+    };
+    if !program.matches(program_name(first)) {
+        return Vec::new();
+    }
+    let mut ends = vec![1];
+    for subcommand in subcommands {
+        let is_subcommand = |index: &usize| words.get(*index).is_some_and(|word| subcommand.matches(word));
+        let positions = ends.iter().take(MAX_DEPTH).flat_map(|end| operand_positions(words, *end));
+        ends = positions.filter(is_subcommand).map(|index| index + 1).collect();
+        ends.sort_unstable();
+        ends.dedup();
+    }
+    ends.truncate(MAX_DEPTH);
+    ends
+}
+
+fn program_name(word: &str) -> &str {
+    word.rsplit('/').next().unwrap_or(word)
+}
+
+struct Search<'a> {
+    host: &'a Host,
+    user: &'a UserTable,
+    operations: Vec<Operation>,
+    programs: usize,
+    searched_bytes: usize,
+}
+
+/// The methods that return an `Option` return `None` if the command exceeds a limit.
+impl Search<'_> {
+    fn script(&mut self, script: &str, depth: usize) -> Option<()> {
+        self.count_bytes(script.len())?;
+        script::commands(script)?.iter().try_for_each(|words| self.program(words, depth))
+    }
+
+    fn count_bytes(&mut self, bytes: usize) -> Option<()> {
+        self.searched_bytes += bytes;
+        (self.searched_bytes <= MAX_SEARCHED_BYTES).then_some(())
+    }
+
+    fn program(&mut self, words: &[String], depth: usize) -> Option<()> {
+        self.programs += 1;
+        self.count_bytes(words.iter().map(|word| word.len() + 1).sum())?;
+        if self.programs > MAX_PROGRAMS || depth > MAX_DEPTH {
+            return None;
+        }
+        self.name(words);
+        let ends_of =
+            |patterns: &'static [Vec<Glob>]| patterns.iter().flat_map(|pattern| match_start(pattern, words));
+        let mut starts: Vec<_> =
+            ends_of(&RUNNERS.wrappers).flat_map(|end| operand_positions(words, end)).collect();
+        for (program, options) in &RUNNERS.after_options {
+            if words.first().is_some_and(|first| program.matches(program_name(first))) {
+                starts.extend(
+                    (1..).zip(words).filter(|(_, word)| any_matches(options, word)).map(|(next, _)| next),
+                );
+            }
+        }
+        starts.sort_unstable();
+        starts.dedup();
+        for start in starts {
+            self.program(words.get(start..).unwrap_or_default(), depth + 1)?;
+        }
+        if let Some(end) = ends_of(&RUNNERS.shells).next() {
+            for script in words.iter().skip(end).filter(|word| !is_option(word)) {
+                self.script(script, depth + 1)?;
+            }
+        }
+        Some(())
+    }
+
+    /// Adds the operation of one program, if a row knows it.
+    fn name(&mut self, words: &[String]) {
+        let found_in = |row: &Row| {
+            let Selector::Command(patterns) = &row.selector else { return None };
+            let (pattern, end) =
+                patterns.iter().find_map(|pattern| Some((pattern, *match_start(pattern, words).first()?)))?;
+            row.accepts_arguments(words.get(1..)?).then(|| operation_of(row, pattern, words, end))
+        };
+        let own = self.user.rows_at(self.host).find_map(|row| {
+            let operation = found_in(row)?;
+            let floor = if self.user.may_lower(row) { Risk::Read } else { Risk::Write };
+            Some(Operation { risk: operation.risk.max(floor), ..operation })
+        });
+        for operation in own.into_iter().chain(shipped_rows().find_map(found_in)) {
+            add_distinct(&mut self.operations, operation);
+        }
+    }
+}
+
+/// Names a program after the words of the row's `pattern`. Its operands start at the index `end` of `words`.
+fn operation_of(row: &Row, pattern: &[Glob], words: &[String], end: usize) -> Operation {
+    let name: Vec<_> = pattern.iter().map(Glob::stem).filter(|stem| !stem.is_empty()).collect();
+    let operands = words.iter().skip(end).filter(|word| !is_option(word));
+    let operands = operands.map(String::as_str).collect::<Vec<_>>().join(" ");
+    let sentence =
+        row.sentence(&|variable| (variable == "operands" && !operands.is_empty()).then(|| operands.clone()));
+    Operation { name: format!("ssh:{}", name.join("-")), risk: row.risk, sentence }
+}

@@ -1,0 +1,117 @@
+//! The `[operations]` table of `config.toml`: a user's own rows, and the hosts at which they run known services.
+
+use std::collections::BTreeMap;
+
+use postern_types::{Host, Risk};
+use serde::{Deserialize, Serialize};
+
+use super::glob::{Glob, any_matches};
+use super::request::HttpRequest;
+use super::row::{Row, RowText, Scopes, Selector, parse_host};
+use super::table::{TABLES, Table, shipped_rows};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct UserTableText {
+    hosts: BTreeMap<String, Vec<String>>,
+    rows: Vec<RowText>,
+    only_raise: bool,
+}
+
+/// What a user has added to the shipped tables.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(try_from = "UserTableText", into = "UserTableText")]
+pub struct UserTable {
+    text: UserTableText,
+    hosts: BTreeMap<String, Vec<Glob>>,
+    rows: Vec<Row>,
+}
+
+impl From<UserTable> for UserTableText {
+    fn from(table: UserTable) -> Self {
+        table.text
+    }
+}
+
+fn compile_row(text: &RowText) -> Result<Row, String> {
+    let row = text.compile(&Scopes::new())?;
+    if row.anywhere.is_some() {
+        return Err("a row without `hosts` applies anywhere, so leave out `anywhere`".into());
+    }
+    if row.hosts.is_empty() && row.risk == Risk::Read {
+        return Err("a row for a read must name its `hosts`".into());
+    }
+    Ok(row)
+}
+
+impl TryFrom<UserTableText> for UserTable {
+    type Error = String;
+
+    fn try_from(text: UserTableText) -> Result<Self, String> {
+        let services = TABLES.iter().filter(|table| !table.hosts.is_empty()).map(|table| table.name);
+        let mut hosts = BTreeMap::new();
+        for (service, patterns) in &text.hosts {
+            if !services.clone().any(|known| known == service) {
+                let known = Vec::from_iter(services).join(", ");
+                return Err(format!("operations.hosts: there is no service `{service}`; there are: {known}"));
+            }
+            let patterns = patterns.iter().map(|pattern| parse_host(pattern)).collect::<Result<_, _>>();
+            hosts.insert(service.clone(), patterns.map_err(|error| format!("operations.hosts: {error}"))?);
+        }
+        let rows = (1..).zip(&text.rows).map(|(number, row): (usize, _)| {
+            compile_row(row).map_err(|error| format!("row {number} of operations.rows: {error}"))
+        });
+        Ok(Self { rows: rows.collect::<Result<_, _>>()?, hosts, text })
+    }
+}
+
+/// The row that decides about a name, and the risk that follows from it.
+pub(super) struct Verdict<'a> {
+    pub risk: Risk,
+    pub row: Option<&'a Row>,
+}
+
+impl UserTable {
+    /// Keeps the user's rows from lowering any risk, so that they cannot loosen a managed policy.
+    pub fn only_raise(&mut self) {
+        self.text.only_raise = true;
+    }
+
+    /// Whether the request is known to go to the service that `table` is about.
+    pub(super) fn is_service(&self, table: &Table, request: &HttpRequest<'_>) -> bool {
+        let host = request.host.as_text();
+        request.credential_names.iter().any(|name| table.credentials.iter().any(|known| known == name))
+            || any_matches(&table.hosts, &host)
+            || self.hosts.get(table.name).is_some_and(|hosts| any_matches(hosts, &host))
+    }
+
+    pub(super) fn rows_at<'a>(&'a self, host: &Host) -> impl Iterator<Item = &'a Row> {
+        let host = host.as_text();
+        self.rows.iter().filter(move |row| row.hosts.is_empty() || any_matches(&row.hosts, &host))
+    }
+
+    /// Whether a row of the user's may give a call a lower risk than the general rules do.
+    pub(super) fn may_lower(&self, row: &Row) -> bool {
+        !self.text.only_raise && !row.hosts.is_empty()
+    }
+
+    /// Finds the risk of a name, given the test of a row and the risk that the general rules give. A row of the
+    /// user's never lowers what a shipped one says.
+    pub(super) fn judge<'a>(
+        &'a self,
+        host: &Host,
+        is_about: impl Fn(&Selector) -> bool,
+        conditions_hold: impl Fn(&Row) -> bool,
+        general_risk: Risk,
+    ) -> Verdict<'a> {
+        let applies = |row: &&Row| is_about(&row.selector) && conditions_hold(row);
+        let shipped = shipped_rows().find(applies);
+        let risk = shipped.map_or(general_risk, |row| row.risk);
+        match self.rows_at(host).find(applies) {
+            Some(row) if row.risk >= risk || shipped.is_none() && self.may_lower(row) => {
+                Verdict { risk: row.risk, row: Some(row) }
+            }
+            _ => Verdict { risk, row: shipped },
+        }
+    }
+}
