@@ -47,7 +47,12 @@ pub fn note(text: impl Display) {
 
 /// As [`note`], but fails if nobody can read the remark, as when the terminal has been closed.
 pub fn try_note(text: impl Display) -> std::io::Result<()> {
-    writeln!(std::io::stderr(), "postern: {}", printable_lines(&text.to_string()))
+    std::io::stderr().write_all(format_note(text).as_bytes())
+}
+
+/// Returns a remark as [`note`] prints it.
+pub fn format_note(text: impl Display) -> String {
+    format!("postern: {}\n", printable_lines(&text.to_string()))
 }
 
 /// Prints rows in aligned columns.

@@ -15,6 +15,18 @@ pub fn add_choices(page: &mut Page, card: &Card) {
     }
 }
 
+/// Adds only the keys that deny the card, and says where it can be approved with the passphrase.
+pub fn add_denials(page: &mut Page, card: &Card) {
+    let elsewhere = format!(
+        "This needs the passphrase, which is never asked for here. In another terminal, run `postern approve {}`.",
+        card.approval_id
+    );
+    page.row("To approve", Tone::Warning, &elsewhere, 3);
+    for (key, _, effect) in card.choices().into_iter().filter(|(_, answer, _)| answer.is_denial()) {
+        page.row(&format!("[{key}]"), Tone::Plain, &effect, 3);
+    }
+}
+
 fn describe_process(process: &Process) -> String {
     let signer = process.program.signing();
     format!("{}  ({signer}, pid {})", process.program.path, process.key.pid)

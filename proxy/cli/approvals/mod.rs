@@ -4,6 +4,7 @@ pub mod card;
 mod console;
 mod outcome;
 pub mod screen;
+pub mod viewer;
 
 use std::fs::OpenOptions;
 use std::io::IsTerminal;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crossterm::event::{self, Event, KeyCode, KeyEventKind, KeyModifiers};
 use crossterm::style::{ContentStyle, Stylize};
-use crossterm::{cursor, execute, queue, terminal};
+use crossterm::{cursor, execute, terminal};
 use postern_types::text::{printable, shorten};
 
 const LABEL_WIDTH: usize = 12;
@@ -88,6 +88,15 @@ impl Page {
         }
     }
 
+    /// Returns the bytes that replace a terminal's screen with the page.
+    pub fn frame(&self) -> Vec<u8> {
+        let mut frame = cursor::MoveTo(0, 0).to_string().into_bytes();
+        // Writing to a vector cannot fail.
+        let _ = self.write(&mut frame, true);
+        frame.extend(terminal::Clear(terminal::ClearType::FromCursorDown).to_string().bytes());
+        frame
+    }
+
     /// Writes the page, with styles only if `is_terminal` is set.
     pub fn write(&self, out: &mut impl Write, is_terminal: bool) -> io::Result<()> {
         for Line { label, tone, text } in &self.lines {
@@ -164,10 +173,7 @@ impl Screen {
 
     /// Shows the page. Nothing is written if it is unchanged.
     pub fn draw(&mut self, page: &Page) -> io::Result<()> {
-        let mut frame = Vec::new();
-        queue!(frame, cursor::MoveTo(0, 0))?;
-        page.write(&mut frame, true)?;
-        queue!(frame, terminal::Clear(terminal::ClearType::FromCursorDown))?;
+        let frame = page.frame();
         if frame != self.last_frame {
             io::stdout().write_all(&frame)?;
             self.last_frame = frame;

@@ -145,6 +145,14 @@ impl Child {
         }
     }
 
+    /// Shows the run's cards over the command's screen, with a connection that is signed in.
+    #[cfg(target_os = "linux")]
+    pub fn show_cards(&mut self, console: postern_daemon::control::Client, daemon: &DaemonClient) {
+        if let Self::Confined(child) = self {
+            child.add_overlay(Box::new(super::console::start(console, daemon.home.clone())));
+        }
+    }
+
     /// Returns what must be polled for as long as the command runs, so that it can reach the gate.
     pub fn serve(&mut self, announcement: Announcement) -> Pin<Box<dyn Future<Output = Infallible>>> {
         #[cfg(target_os = "linux")]

@@ -1,7 +1,11 @@
 //! `postern run`: starts an agent behind the gate, and stays as its parent.
 
 mod announce;
+#[cfg(target_os = "linux")]
+mod card_overlay;
 mod confine;
+#[cfg(target_os = "linux")]
+mod console;
 mod environment;
 #[cfg(target_os = "linux")]
 mod network;
@@ -70,7 +74,7 @@ pub async fn run(
         daemon.start().await?
     };
     let purposes = Purposes { console: !unconfined && !no_console && !unattended, allow: !allow.is_empty() };
-    let _console = sign_in(&mut daemon, &status, purposes).await?;
+    let console = sign_in(&mut daemon, &status, purposes).await?;
     daemon.call::<()>(announce).await?;
     if !allow.is_empty() {
         daemon.call::<()>(Operation::Allow { grants: allow }).await?;
@@ -80,8 +84,13 @@ pub async fn run(
     daemon.presence.withhold_from_input().map_err(CommandError::failed)?;
     // Asked again, since the placeholders' names are authenticated only by an unlock.
     let status: Status = daemon.call(Operation::Status).await?;
+    // On macOS the agent shares the person's terminal, so no card can be shown there once it runs.
+    let console = console.filter(|_| cfg!(target_os = "linux"));
     if !unattended {
         output::note(match status.consoles {
+            _ if console.is_some() => {
+                "cards appear in this terminal; the passphrase is not asked for here again"
+            }
             0 => "prompts appear in `postern approvals`; open it in another terminal",
             _ => "prompts appear in the `postern approvals` that is open",
         });
@@ -109,6 +118,10 @@ pub async fn run(
             .await?
     };
 
+    #[cfg(target_os = "linux")]
+    if let Some(console) = console {
+        child.show_cards(console, &daemon);
+    }
     let home = daemon.home.clone();
     let serving =
         child.serve(Announcement { home: home.clone(), task, is_unattended: unattended, pid: child.pid() });

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::io::{self, IsTerminal, Write};
+use std::sync::mpsc::Sender;
 
 use postern_confine::{Entrances, Network, Sandbox};
 use postern_daemon::CommandError;
@@ -16,6 +17,7 @@ const FAILURES_BEFORE_NOTICE: u32 = 5;
 pub(super) struct SandboxNetwork {
     network: Network,
     entrances: Entrances,
+    notes: Notes,
 }
 
 impl SandboxNetwork {
@@ -28,18 +30,27 @@ impl SandboxNetwork {
             Network::adopt(sandbox.take_network_descriptors(), control).map_err(failed)?;
         // Each connection to one of the agent's servers takes two. The command keeps the limit that it has.
         let _ = postern_os::raise_descriptor_limit();
-        Ok(Self { network, entrances })
+        Ok(Self { network, entrances, notes: Notes { relay: None } })
+    }
+
+    /// Has the terminal's relay show this network's notes, so that none is written onto a card.
+    pub fn send_notes_to(&mut self, relay: Sender<String>) {
+        self.notes.relay = Some(relay);
     }
 
     pub async fn serve(self, announcement: Announcement) -> Infallible {
         tokio::select! {
-            never = self.network.serve(note_during_run) => never,
-            never = attach_to_each_gateway(&announcement, &self.entrances) => never,
+            never = self.network.serve(|text| self.notes.show(&text)) => never,
+            never = attach_to_each_gateway(&announcement, &self.entrances, &self.notes) => never,
         }
     }
 }
 
-async fn attach_to_each_gateway(announcement: &Announcement, entrances: &Entrances) -> Infallible {
+async fn attach_to_each_gateway(
+    announcement: &Announcement,
+    entrances: &Entrances,
+    notes: &Notes,
+) -> Infallible {
     let mut failures = 0_u32;
     loop {
         match attach(announcement, entrances).await {
@@ -52,7 +63,7 @@ async fn attach_to_each_gateway(announcement: &Announcement, entrances: &Entranc
                 entrances.close_waiting_connections();
                 failures = failures.saturating_add(1);
                 if failures == FAILURES_BEFORE_NOTICE {
-                    note_during_run(format!("the agent has no network: {}", failure.message));
+                    notes.show(&format!("the agent has no network: {}", failure.message));
                 }
             }
         }
@@ -70,10 +81,20 @@ async fn attach(announcement: &Announcement, entrances: &Entrances) -> Result<Op
     Ok(Some(client))
 }
 
-/// While the command runs, the terminal is raw and does not return to the first column by itself.
-fn note_during_run(text: String) {
-    output::note(text);
-    if io::stderr().is_terminal() {
-        let _ = io::stderr().write_all(b"\r");
+/// Tells the person something while the command runs.
+struct Notes {
+    relay: Option<Sender<String>>,
+}
+
+impl Notes {
+    fn show(&self, text: &str) {
+        if !io::stderr().is_terminal() {
+            output::note(text);
+        } else if let Some(relay) = &self.relay {
+            let _ = relay.send(output::format_note(text));
+        } else {
+            // The terminal is raw, and does not return to the first column by itself.
+            let _ = write!(io::stderr(), "{}\r", output::format_note(text));
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use postern_confine::{Exit, GitWatch, Plan, Sandbox};
+use postern_confine::{Exit, GitWatch, Overlay, Plan, Sandbox};
 use postern_daemon::CommandError;
 
 use super::network::SandboxNetwork;
@@ -29,6 +29,14 @@ impl Sandboxed {
         let network = Some(SandboxNetwork::take_from(&mut sandbox)?);
         sandbox.release().map_err(CommandError::failed)?;
         Ok(Self { sandbox, plan, git, signal_probe, network })
+    }
+
+    pub fn add_overlay(&mut self, overlay: Box<dyn Overlay>) {
+        if let Some(notes) = self.sandbox.add_overlay(overlay)
+            && let Some(network) = &mut self.network
+        {
+            network.send_notes_to(notes);
+        }
     }
 
     pub fn take_network(&mut self) -> Option<SandboxNetwork> {

@@ -17,6 +17,10 @@ use crate::output;
 /// How long a run that a script has started waits for the first key of a passphrase that it can do without.
 const OFFER_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// On macOS, cards can be shown in the run's terminal only before the agent starts.
+const CONSOLE_PURPOSE: &str =
+    if cfg!(target_os = "linux") { "answer cards here" } else { "see the opening card" };
+
 /// What a run would use the passphrase for, apart from unlocking.
 #[derive(Clone, Copy)]
 pub(super) struct Purposes {
@@ -51,7 +55,7 @@ async fn offer_unlock(daemon: &mut DaemonClient, purposes: Purposes) -> Result<b
     }
     let is_optional = !daemon.presence.has_file() && !purposes.allow;
     if is_optional {
-        let also = if purposes.console { " and answer cards here" } else { "" };
+        let also = if purposes.console { format!(" and {CONSOLE_PURPOSE}") } else { String::new() };
         output::note(format!(
             "the vault is locked; type the passphrase to unlock it{also}, or press Enter to go on without"
         ));
@@ -78,10 +82,10 @@ async fn open_console(daemon: &mut DaemonClient, purposes: Purposes) -> Result<O
         }
     }
     if is_optional && is_typed {
-        output::note("type the passphrase to answer cards here, or press Enter to go on without");
+        output::note(format!("type the passphrase to {CONSOLE_PURPOSE}, or press Enter to go on without"));
     } else if is_optional {
         output::note(format!(
-            "start typing the passphrase within {} s to answer cards here, or press Enter to go on without",
+            "start typing the passphrase within {} s to {CONSOLE_PURPOSE}, or press Enter to go on without",
             OFFER_TIMEOUT.as_secs()
         ));
         daemon.presence.ask_within("Passphrase: ", OFFER_TIMEOUT)?;

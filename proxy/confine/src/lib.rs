@@ -22,7 +22,7 @@ pub use environment::Environment;
 pub use gateway_sockets::{GatewaySockets, NameReader};
 pub use git::{GitWatch, work_tree};
 #[cfg(target_os = "linux")]
-pub use linux::{Entrances, Exit, Launch, Namespaces, Network, Sandbox, run_if_helper};
+pub use linux::{Entrances, Exit, Key, Launch, Namespaces, Network, Overlay, Sandbox, run_if_helper};
 pub use plan::{Access, Context, Plan, PosternFiles, Reason, Rule};
 pub use postern_types::ConfineSettings as Settings;
 pub use probe::{Barrier, Probe, Protected, Targets};

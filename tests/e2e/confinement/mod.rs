@@ -1,5 +1,6 @@
 //! `postern run` confines its command. Every test here runs in isolation, against files and servers of its own.
 
+mod cards;
 mod doctor;
 mod environment;
 mod files;

@@ -52,8 +52,28 @@ impl<'a> Terminal<'a> {
             .into()
     }
 
+    /// Returns one of tmux's format variables.
+    pub fn property(&self, name: &str) -> String {
+        self.tmux(&["display-message", "-p", &format!("#{{{name}}}")]).ok().trim().to_owned()
+    }
+
     fn device(&self) -> String {
-        self.tmux(&["display-message", "-p", "#{pane_tty}"]).ok().trim().to_owned()
+        self.property("pane_tty")
+    }
+
+    /// Returns the text with its history and its colours, the cursor and the modes.
+    pub fn state(&self) -> String {
+        let modes = "#{cursor_x},#{cursor_y} cursor #{cursor_flag} alternate #{alternate_on} origin #{origin_flag} \
+                     margins #{scroll_region_upper}-#{scroll_region_lower} wrap #{wrap_flag} insert #{insert_flag} \
+                     mouse #{mouse_button_flag}#{mouse_sgr_flag} keys #{keypad_cursor_flag}";
+        self.tmux(&["capture-pane", "-p", "-e", "-S", "-", ";", "display-message", "-p", modes]).ok()
+    }
+
+    /// Records what is written to the terminal in the file `name`, and returns a function that reads it.
+    pub fn record(&self, name: &'a str) -> impl Fn() -> String {
+        self.postern.write(name, "");
+        self.tmux(&["pipe-pane", &format!("cat >>{}", self.postern.path(name).display())]).ok();
+        || self.postern.read(name)
     }
 
     /// Blocks whoever writes to it, as a slow link does, while `meanwhile` runs.
@@ -83,7 +103,8 @@ impl<'a> Terminal<'a> {
     #[track_caller]
     pub fn settle(&self) {
         super::until("the card to settle", || {
-            self.screen().lines().any(|line| line.contains(", q quit") && !line.contains("One moment"))
+            let is_footer = |line: &str| line.contains(", q quit") || line.contains(", q later");
+            self.screen().lines().any(|line| is_footer(line) && !line.contains("One moment"))
         });
     }
 
@@ -105,7 +126,11 @@ impl<'a> Terminal<'a> {
     }
 
     pub fn type_line(&self, line: &str) {
-        self.tmux(&["send-keys", "-l", &format!("{line}\r")]).ok();
+        self.type_text(&format!("{line}\r"));
+    }
+
+    pub fn type_text(&self, text: &str) {
+        self.tmux(&["send-keys", "-l", text]).ok();
     }
 }
 

@@ -12,6 +12,7 @@ mod kept;
 mod layout;
 mod namespaces;
 mod network;
+mod overlay;
 mod seccomp;
 mod streams;
 mod supervisor;
@@ -26,6 +27,7 @@ use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command};
+use std::sync::mpsc::Sender;
 
 use bound_files::BoundFiles;
 pub use channel::Exit;
@@ -33,6 +35,7 @@ use channel::{Channel, Received, Report, Request, Specification};
 pub use init::run_if_helper;
 use kept::KeptLayer;
 pub use network::{Entrances, NameReader, Network};
+pub use overlay::{Key, Overlay};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use streams::OutputRelays;
@@ -179,6 +182,13 @@ impl Sandbox {
     /// What the person should know about how the sandbox was built.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
+    }
+
+    /// Lets `overlay` take over the person's terminal while [`Self::wait`] runs. Does nothing without a terminal.
+    ///
+    /// Text for that terminal must from now on go to the returned sender, or it could end up on the overlay.
+    pub fn add_overlay(&mut self, overlay: Box<dyn Overlay>) -> Option<Sender<String>> {
+        Some(self.relay.as_mut()?.add_overlay(overlay))
     }
 
     /// Lets the command exec, and returns once it has. From now on, signals to this process are for the command.

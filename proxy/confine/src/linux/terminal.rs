@@ -5,10 +5,13 @@
 //!
 //! A command with the terminal as both input and output gets every key. Otherwise another program, such as a
 //! pager, may be reading too, so keys are relayed only while the command shows that it wants them.
+//!
+//! With an overlay, the bytes in both directions pass through a [`Compositor`].
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -20,6 +23,8 @@ use rustix::termios::{
     tcsetattr, tcsetwinsize,
 };
 
+use super::overlay::{Compositor, Overlay, Size};
+
 /// How often to look whether the command wants input or the job has come to the foreground. No event tells.
 const CHECK_INTERVAL: Duration = Duration::from_millis(40);
 /// Keys may have been all that the command wanted, and the next ones be for a pager.
@@ -28,6 +33,8 @@ const CHECK_AFTER_KEYS: Duration = Duration::from_millis(3);
 const UNCLAIMED_LINE: Duration = Duration::from_millis(300);
 /// A stop or a death this soon after a key is taken to be its effect.
 const KEY_EFFECT: Duration = Duration::from_secs(2);
+/// How often an overlay that is not shown is asked whether it wants to be.
+const OVERLAY_INTERVAL: Duration = Duration::from_millis(100);
 const BUFFER_BYTES: usize = 16 << 10;
 
 /// The person's terminal.
@@ -75,6 +82,24 @@ impl OuterTerminal {
     fn is_foreground(&self) -> bool {
         tcgetpgrp(&self.input).ok().is_none_or(|group| group == getpgrp())
     }
+
+    fn size(&self) -> Size {
+        let size = tcgetwinsize(&self.output);
+        size.map_or_else(|_| Size::new(0, 0), |size| Size::new(size.ws_row, size.ws_col))
+    }
+
+    /// Output for a terminal that has gone is dropped.
+    fn write(&self, mut rest: &[u8]) {
+        while !rest.is_empty() {
+            match write(&self.output, rest) {
+                Ok(written) => rest = rest.split_at(written).1,
+                Err(Errno::AGAIN | Errno::INTR) => {
+                    let _ = poll(&mut [PollFd::new(&self.output, PollFlags::OUT)], None);
+                }
+                Err(_) => break,
+            }
+        }
+    }
 }
 
 pub(super) struct Relay {
@@ -91,6 +116,11 @@ pub(super) struct Relay {
     line_waiting_since: Option<Instant>,
     /// The last key that interrupts, quits or suspends, and when it was relayed.
     last_signal_key: Option<(SpecialCodeIndex, Instant)>,
+    compositor: Option<Compositor>,
+    /// Postern's own messages, which take the same way as the command's output.
+    notes: Option<Receiver<String>>,
+    /// The size has changed under an overlay, and the command has not been told.
+    is_size_outdated: bool,
 }
 
 impl Relay {
@@ -108,7 +138,7 @@ impl Relay {
             settings.output_modes.remove(OutputModes::OPOST);
         }
         tcsetattr(&slave, OptionalActions::Now, &settings)?;
-        let relay = Self {
+        let mut relay = Self {
             outer,
             master,
             slave,
@@ -118,14 +148,41 @@ impl Relay {
             is_input_open: true,
             line_waiting_since: None,
             last_signal_key: None,
+            compositor: None,
+            notes: None,
+            is_size_outdated: false,
         };
         relay.copy_size();
         Ok(relay)
     }
 
-    /// The kernel tells the command if the size has changed.
-    pub fn copy_size(&self) {
-        if let Ok(size) = tcgetwinsize(&self.outer.output) {
+    /// Returns the sender for text that is to be shown among the command's output.
+    pub fn add_overlay(&mut self, overlay: Box<dyn Overlay>) -> Sender<String> {
+        let (sender, notes) = mpsc::channel();
+        self.compositor = Some(Compositor::new(overlay, self.outer.size(), Instant::now()));
+        self.notes = Some(notes);
+        sender
+    }
+
+    fn is_covered(&self) -> bool {
+        self.compositor.as_ref().is_some_and(Compositor::is_covering)
+    }
+
+    fn accepts_output(&self) -> bool {
+        self.compositor.as_ref().is_none_or(Compositor::accepts_output)
+    }
+
+    /// A command that does not read its input must not keep the person's keys from an overlay.
+    fn accepts_keys(&self) -> bool {
+        self.is_input_open && (self.unsent.is_empty() || self.is_covered())
+    }
+
+    /// The kernel tells the command if the size has changed. That waits until the command has its screen back.
+    pub fn copy_size(&mut self) {
+        self.is_size_outdated = self.is_covered();
+        if !self.is_size_outdated
+            && let Ok(size) = tcgetwinsize(&self.outer.output)
+        {
             let _ = tcsetwinsize(&self.master, size);
         }
     }
@@ -133,30 +190,75 @@ impl Relay {
     /// What to wait for before the next [`Self::transfer`], and for how long at most.
     pub fn interest(&self) -> (Vec<PollFd<'_>>, Option<Duration>) {
         let room = if self.unsent.is_empty() { PollFlags::empty() } else { PollFlags::OUT };
-        let mut sources = vec![PollFd::new(&self.master, PollFlags::IN | room)];
-        if self.saved.is_some() && self.is_input_open && self.unsent.is_empty() {
+        let output = if self.accepts_output() { PollFlags::IN } else { PollFlags::empty() };
+        let mut sources = vec![PollFd::new(&self.master, output | room)];
+        if self.saved.is_some() && self.accepts_keys() {
             sources.push(PollFd::new(&self.outer.input, PollFlags::IN));
         }
         let is_settled = !self.is_input_open || (self.outer.is_exclusive && self.saved.is_some());
         let interval = if self.has_just_sent_keys { CHECK_AFTER_KEYS } else { CHECK_INTERVAL };
-        (sources, (!is_settled).then_some(interval))
+        if !is_settled || self.is_covered() {
+            return (sources, Some(interval));
+        }
+        (sources, self.compositor.as_ref().map(|_| OVERLAY_INTERVAL))
     }
 
     /// Moves what is ready in both directions.
     pub fn transfer(&mut self) {
         // This comes first, so that echo is off before a prompt for a password is shown.
         self.choose_mode();
-        self.copy_output();
-        if self.unsent.is_empty() && self.is_input_open && (self.saved.is_some() || self.has_unclaimed_line())
-        {
+        if self.accepts_keys() && (self.saved.is_some() || self.has_unclaimed_line()) {
             self.read_keys();
         }
+        self.advance_overlay();
+        self.copy_output();
         self.has_just_sent_keys = false;
         if !self.unsent.is_empty()
             && let Ok(length) = write(&self.master, &self.unsent)
         {
             self.unsent.drain(..length);
             self.has_just_sent_keys = true;
+        }
+    }
+
+    fn advance_overlay(&mut self) {
+        let Some(compositor) = &mut self.compositor else { return };
+        if self.saved.is_some() && self.is_input_open {
+            compositor.advance(self.outer.size(), Instant::now());
+        } else {
+            compositor.release();
+        }
+        while compositor.accepts_output()
+            && let Some(note) = self.notes.as_ref().and_then(|notes| notes.try_recv().ok())
+        {
+            compositor.on_output(note.replace('\n', "\r\n").as_bytes());
+        }
+        self.flush_compositor();
+    }
+
+    /// Gives the screen back to the command, once the terminal has answered what it was asked.
+    fn remove_overlay(&mut self) {
+        while self.compositor.as_ref().is_some_and(|compositor| compositor.awaits_answer(Instant::now()))
+            && self.is_input_open
+            && self.outer.is_foreground()
+        {
+            if !self.read_keys() {
+                std::thread::sleep(CHECK_AFTER_KEYS);
+            }
+        }
+        if let Some(compositor) = &mut self.compositor {
+            compositor.release();
+        }
+        self.flush_compositor();
+    }
+
+    fn flush_compositor(&mut self) {
+        let Some(compositor) = &mut self.compositor else { return };
+        self.outer.write(&compositor.take_for_terminal());
+        let keys = compositor.take_for_command();
+        self.send_keys(&keys);
+        if self.is_size_outdated {
+            self.copy_size();
         }
     }
 
@@ -218,6 +320,7 @@ impl Relay {
 
     /// Gives the person's terminal its own settings back.
     pub fn restore(&mut self) {
+        self.remove_overlay();
         if let Some(saved) = self.saved.take()
             && self.outer.is_foreground()
         {
@@ -236,21 +339,33 @@ impl Relay {
             Err(Errno::AGAIN | Errno::INTR) => return false,
             Err(_) => 0,
         };
-        let Ok(settings) = tcgetattr(&self.slave) else { return false };
         if length == 0 {
+            let Ok(settings) = tcgetattr(&self.slave) else { return false };
             // The person has typed the end of input, or their terminal has gone.
             self.is_input_open = self.saved.is_none() && tcgetattr(&self.outer.input).is_ok();
             self.unsent.push(settings.special_codes[SpecialCodeIndex::VEOF]);
             return false;
         }
         let keys = buffer.split_at(length).0;
+        match &mut self.compositor {
+            Some(compositor) => compositor.on_input(keys, Instant::now()),
+            None => self.send_keys(keys),
+        }
+        self.flush_compositor();
+        true
+    }
+
+    fn send_keys(&mut self, keys: &[u8]) {
+        if keys.is_empty() {
+            return;
+        }
+        let Ok(settings) = tcgetattr(&self.slave) else { return };
         for key in [SpecialCodeIndex::VINTR, SpecialCodeIndex::VQUIT, SpecialCodeIndex::VSUSP] {
             if keys.contains(&settings.special_codes[key]) {
                 self.last_signal_key = Some((key, Instant::now()));
             }
         }
         self.unsent.extend(keys);
-        true
     }
 
     /// Whether the person has just pressed this key. Directly, its signal would have reached their whole job.
@@ -258,26 +373,26 @@ impl Relay {
         self.last_signal_key.take().is_some_and(|(last, at)| last == key && at.elapsed() < KEY_EFFECT)
     }
 
-    /// Copies one buffer of output, and says whether there was any. Output for a terminal that has gone is dropped.
-    fn copy_output(&self) -> bool {
+    /// Copies one buffer of output, and says whether there was any.
+    fn copy_output(&mut self) -> bool {
+        if !self.accepts_output() {
+            return false;
+        }
         let mut buffer = [0; BUFFER_BYTES];
         let Ok(length @ 1..) = retry_on_intr(|| read(&self.master, &mut buffer)) else { return false };
-        let mut rest = buffer.split_at(length).0;
-        while !rest.is_empty() {
-            match write(&self.outer.output, rest) {
-                Ok(written) => rest = rest.split_at(written).1,
-                Err(Errno::AGAIN | Errno::INTR) => {
-                    let _ = poll(&mut [PollFd::new(&self.outer.output, PollFlags::OUT)], None);
-                }
-                Err(_) => break,
-            }
+        let output = buffer.split_at(length).0;
+        match &mut self.compositor {
+            Some(compositor) => compositor.on_output(output),
+            None => self.outer.write(output),
         }
+        self.flush_compositor();
         true
     }
 
     /// Copies what the command has written before it stopped or ended. A terminal holds less than this limit,
     /// which keeps a process that is still writing from holding up the rest.
-    pub fn drain_output(&self) {
+    pub fn drain_output(&mut self) {
+        self.remove_overlay();
         for _ in 0..256 {
             if !self.copy_output() {
                 break;
