@@ -18,7 +18,7 @@ pub(crate) struct Root {
     pub rooted_by: RootedBy,
     /// The nearest `postern run` above it.
     pub run: Option<ProcessKey>,
-    /// That run, followed by its ancestors, which include any run that it is nested in.
+    /// That run, followed by any runs that it is nested in.
     pub run_lineage: Vec<ProcessKey>,
     /// Whether the gateway has found that the gate is this process's only way out.
     pub confined: bool,
@@ -78,7 +78,12 @@ impl Caller {
             process: postern_os::identify(&root)?,
             rooted_by,
             run,
-            run_lineage: lineage.iter().copied().skip_while(|process| Some(*process) != run).collect(),
+            run_lineage: chain
+                .iter()
+                .skip(below_run().count())
+                .filter(|process| attribution.runs.is_run(process))
+                .map(|process| process.instance.key)
+                .collect(),
             confined: sandbox.is_some_and(Sandbox::is_confined)
                 || is_confined_by_seatbelt(attribution, root.instance.key, chain),
             is_unattended: attribution.runs().is_unattended(chain),
