@@ -132,6 +132,21 @@ impl FactMasker<'_> {
         self.finish(fact, name, &logged)
     }
 
+    /// A name may end in a part of the path, in lower case. That part is kept only if the logged path still has it.
+    fn mask_operation_name(&mut self, name: &str, sent_path: &str) -> String {
+        const FACT: &str = "context.operation.name";
+        let (start, end) = name.rsplit_once(':').unwrap_or_default();
+        let is_hidden = self.altered_source.as_ref().is_some_and(|logged| {
+            let end = end.to_lowercase();
+            sent_path.to_lowercase().contains(&end) && !logged.contains(&end)
+        });
+        if is_hidden {
+            self.finish(FACT, name, &format!("{start}:****"))
+        } else {
+            self.mask_identifier(FACT, name)
+        }
+    }
+
     /// Masks `content` and adds it to `facts`.
     fn add_content(&mut self, facts: &mut Facts, content: Content) {
         match content {
@@ -199,8 +214,9 @@ pub fn facts(
         }
         _ => {}
     }
+    let sent_path = if let Some(Action::Http { path, .. }) = actions.last() { path.as_str() } else { "" };
     for Operation { name, risk, .. } in distinct_operations(actions) {
-        facts.operations.push(Operation::new(masker.mask_identifier("context.operation.name", name), *risk));
+        facts.operations.push(Operation::new(masker.mask_operation_name(name, sent_path), *risk));
     }
     let mut contents = distinct_contents(actions);
     contents.sort_by_key(|content| match content {

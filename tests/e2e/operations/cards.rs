@@ -57,6 +57,20 @@ fn dangerous_calls_to_a_forge_get_a_card_each_and_the_log_keeps_its_words() {
 }
 
 #[test]
+fn a_secret_that_becomes_part_of_a_name_or_a_sentence_is_masked_in_the_log() {
+    let (postern, origin) = (Postern::with(""), Origin::start());
+    let secret = "Open4Sesame7Now2";
+    postern.add("slack", &format!("--url {} --bearer", origin.url("")), secret);
+    let agent = postern.agent("--allow slack");
+    agent.curl(&origin.url(&format!("/api/{secret}"))).ok();
+    agent.curl(&format!("-H 'X-Amz-Target: DynamoDB_1.{secret}' --json {{}} {}", origin.url("/"))).ok();
+
+    let log = postern.log().text().to_lowercase();
+    assert_has(&log, &["slack:****", "run the dynamodb operation *"]);
+    assert!(!log.contains("sesame"), "{log}");
+}
+
+#[test]
 fn boto3_is_asked_about_by_operation_and_a_suggestion_tells_the_operations_apart() {
     let postern = Postern::with("");
     let origin = Origin::answering(Speaks::Both, "api.test", |seen| match seen.header("x-amz-target") {

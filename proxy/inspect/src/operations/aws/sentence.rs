@@ -9,6 +9,11 @@ const MODIFIERS: [&str; 2] = ["Admin", "Batch"];
 const IDENTIFIER_ENDINGS: [&str; 6] = ["name", "identifier", "id", "url", "arn", ""];
 
 pub(super) fn sentence(title: &str, operation: &str, subject: Option<&str>) -> String {
+    // Anything but a plain name is left as it is, since a token in it would not be masked once it was split.
+    let is_plain = operation.matches(|c: char| !c.is_ascii_alphabetic()).count() <= 2;
+    if !is_plain {
+        return format!("Run the {title} operation {operation}");
+    }
     let words = words::split(operation);
     let mut words = words.into_iter().skip_while(|word| MODIFIERS.contains(word));
     let mut sentence = format!("{} {title}", words.next().unwrap_or(operation));
