@@ -9,6 +9,7 @@ over_both!(
     what_the_commits_do_not_prove_is_asked_about,
     a_branch_is_its_sessions_own_only_until_somebody_else_moves_it,
     a_creation_that_the_server_rejects_makes_no_ref_the_sessions_own,
+    a_push_goes_on_before_all_of_its_pack_has_arrived,
 );
 
 fn routine_pushes_raise_no_card_and_rewinding_main_does(transport: Transport) {
@@ -52,6 +53,8 @@ const SIMILAR_COMMITS: &str = r#"for n in 1 2 3 4 5 6; do commit "$(seq 500) $RA
 fn a_fast_forward_is_proved_in_every_kind_of_pack(transport: Transport) {
     let forge = Forge::new(transport);
     let agent = forge.postern.agent("--allow git");
+    // The server keeps each pack as it came, which shows that commits were sent as deltas.
+    forge.on_server("git -C served/shop.git config receive.unpackLimit 1");
     let pushes = [
         "git commit -qm empty --allow-empty; git push origin main".into(),
         "git switch -c side main~2; git commit -qm side --allow-empty; git merge -qm merge main
@@ -69,6 +72,11 @@ fn a_fast_forward_is_proved_in_every_kind_of_pack(transport: Transport) {
     // Without this capability, a delta names its base by id.
     forge.on_server("git -C served/shop.git config repack.useDeltaBaseOffset false");
     work(&agent, &format!("{SIMILAR_COMMITS}; git push origin main")).ok();
+    let received =
+        "git -C served/shop.git cat-file --batch-all-objects --batch-check='%(objecttype) %(deltabase)'";
+    assert!(
+        forge.on_server(&format!("{received} | grep -c '^commit .*[^0 ]'")).trim().parse::<u8>().unwrap() > 6
+    );
     let shallow = "git clone -q --depth 1 $(git remote get-url origin) ../shallow; cd ../shallow";
     work(&agent, &format!("{shallow}; commit shallow; git push origin main")).ok();
 
@@ -140,18 +148,51 @@ fn a_creation_that_the_server_rejects_makes_no_ref_the_sessions_own(transport: T
     assert_is_asked_about(&forge, &agent, "git push -f origin main~:main", "refs/heads/main");
 }
 
+const RECEIVE_PACK: &str = "/shop.git/git-receive-pack";
+const PUSH_TYPE: &str = "-H 'Content-Type: application/x-git-receive-pack-request'";
+
+/// A command that prints what git would send to push the last `commits` of `main`.
+fn request_for_last(commits: u8) -> String {
+    format!(
+        r"(printf '0073%s %s refs/heads/main\0report-status0000' $(git rev-parse main~{commits} main)
+        git pack-objects -q --revs --thin --stdout <<<$'main\n^main~{commits}')"
+    )
+}
+
 /// Git does not compress a push, but its server takes one that is.
 #[test]
 fn the_commits_of_a_compressed_push_are_read() {
     let forge = Forge::new(Transport::Https);
     let Server::Https(origin) = &forge.server else { unreachable!() };
     let agent = forge.postern.agent("--allow git");
-    let body = r#"printf '0073%s %s refs/heads/main\0report-status0000' $(git rev-parse main~6 main)
-        git pack-objects -q --revs --thin --stdout <<<$'main\n^main~6'"#;
-    work(&agent, &format!("{SIMILAR_COMMITS}; ({body}) | gzip >../push")).ok();
-    let headers = "-H 'Content-Encoding: gzip' -H 'Content-Type: application/x-git-receive-pack-request'";
-    let push =
-        agent.curl(&format!("{headers} --data-binary @push {}", origin.url("/shop.git/git-receive-pack")));
+    work(&agent, &format!("{SIMILAR_COMMITS}; {} | gzip >../push", request_for_last(6))).ok();
+    let push = agent.curl(&format!(
+        "{PUSH_TYPE} -H 'Content-Encoding: gzip' --data-binary @push {}",
+        origin.url(RECEIVE_PACK)
+    ));
     assert_has(&push.reply().ok(), &["ok refs/heads/main"]);
     assert!(forge.logged_refs()[0]["may_rewrite"].is_null());
+}
+
+fn a_push_goes_on_before_all_of_its_pack_has_arrived(transport: Transport) {
+    let forge = Forge::new(transport);
+    let agent = forge.postern.agent("--allow git");
+    let client = match &forge.server {
+        Server::Https(origin) => format!("curl -sS {PUSH_TYPE} -X POST -T - {}", origin.url(RECEIVE_PACK)),
+        Server::Ssh(target) => {
+            format!("ssh ssh://{} \"git-receive-pack 'served/shop.git'\"", target.address())
+        }
+    };
+    work(&agent, &format!("{LARGE_COMMIT}; {} >push; mkfifo resume", request_for_last(1))).ok();
+    let push =
+        work(&agent, &format!("(head -c 100000 push; cat resume; tail -c +100001 push) | {client} >report"));
+    until("the push to be sent on", || {
+        let log = forge.postern.log();
+        let with_refs =
+            log.all("call.requested").into_iter().find(|call| call["facts"]["git"][0]["ref"].is_string());
+        with_refs.is_some_and(|call| log.of_call(&call["call_id"]).names().contains(&"call.dispatched"))
+    });
+    work(&agent, ": >resume").ok();
+    push.ok();
+    assert_has(&forge.postern.read("work/report"), &["ok refs/heads/main"]);
 }
