@@ -42,7 +42,7 @@ when { context has git && context.git.deletes }
 unless { context.approval.call };
 
 @id("ask-for-each-rewrite")
-@reason("It may discard commits that this session did not push.")
+@reason("It may be a force push that discards commits which this session did not push.")
 forbid (principal, action in [Action::"http", Action::"ssh"], resource)
 when { context has git && context.git.may_rewrite && !context.git.deletes && !context.git.created_by_session }
 unless { context.approval.call };

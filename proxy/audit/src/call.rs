@@ -83,7 +83,8 @@ pub struct CallRequested {
     pub fingerprint: Option<String>,
     /// An earlier, equivalent call whose outcome is unknown.
     pub repeats_call_id: Option<CallId>,
-    /// The call that this one is a step of. The refs of a push over SSH and the login at a jump host have one.
+    /// The call that this one is a step of. The refs of a push over SSH and the login at a jump host have one,
+    /// and so does any call of a push that shares the approval of an earlier one.
     pub part_of_call_id: Option<CallId>,
     /// These are present if the call reached the policy check.
     pub facts: Option<Facts>,

@@ -29,7 +29,7 @@ pub fn describe(card: &Card, answer: Answer) -> String {
             format!("Pinned the key of {host}.")
         }
         (Answer::Approve | Answer::Writes | Answer::Once, _) => {
-            format!("Approved this one call: {}", card.call)
+            format!("Approved this one {}: {}", if card.opens_push { "push" } else { "call" }, card.call)
         }
         (Answer::Always, _) => format!("Approved, and added a rule: any approved agent may read {host}."),
         (Answer::Deny, _) => format!("Denied: {}", card.describe_calls()),

@@ -11,6 +11,7 @@ use postern_gate::dial::DialPermit;
 use postern_gate::pipeline::{self, Admitted, Connected, PREVIEW_BYTES, PREVIEW_TIMEOUT, Protocol};
 use postern_gate::refusal::{RefusalReason, RefusedCall};
 use postern_gate::snapshot::ConfigSnapshot;
+use postern_inspect::git_http;
 use postern_vault::{Credential, Secrets};
 
 use crate::adapter::{Adapter, Client};
@@ -109,6 +110,12 @@ impl Protocol for Exchange {
 
     async fn preview(&mut self) -> String {
         let (bytes, is_whole) = self.body.peek(PREVIEW_BYTES, PREVIEW_TIMEOUT).await;
+        // A card names the refs of a push, and its pack is not text. Only push options would add anything.
+        if self.head().is_ok_and(|head| facts::push_remote(head).is_some())
+            && !git_http::offers(&bytes, "push-options")
+        {
+            return String::new();
+        }
         let length = if is_whole { Some(bytes.len() as u64) } else { self.body.size_hint().exact() };
         pipeline::preview(&bytes, length)
     }

@@ -53,6 +53,23 @@ fn an_answer_for_only_this_push_grants_nothing_else(transport: Transport) {
     assert_eq!(forge.card_count(), 2);
 }
 
+#[test]
+fn the_card_of_a_force_push_shows_its_body_only_if_that_has_options() {
+    let forge = Forge::new(Transport::Https);
+    let console = Terminal::console(&forge.postern);
+    let agent = forge.postern.agent("--allow git");
+    work(&agent, "git branch other $(git commit-tree -m other main^{tree})").ok();
+    for (arguments, shown) in [("main~:main", false), ("-o ci.skip other:main", true)] {
+        let push = work(&agent, &format!("git push -f origin {arguments}"));
+        forge.postern.card();
+        let screen = console.shows("It may be a force push");
+        assert_eq!(screen.contains(" Body "), shown, "{screen}");
+        console.answer("y");
+        push.ok();
+        until("the card to go", || !console.screen().contains("It may be a force push"));
+    }
+}
+
 fn refs_that_give_a_new_reason_get_a_card_of_their_own(transport: Transport) {
     let forge = Forge::with(transport, "sha1", "--approval call");
     let postern = &forge.postern;
