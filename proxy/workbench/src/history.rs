@@ -155,3 +155,27 @@ impl CallHistory {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_push_that_was_logged_without_ids_may_have_been_a_rewrite() {
+        let logged = json!({
+            "call_id": CallId::random(), "session_id": SessionId::random(),
+            "caller": {
+                "pid": 2, "start_time": 1, "parent_pid": 1, "path": "/usr/bin/git", "sha256": "", "device": 1, "inode": 1,
+            },
+            "channel": "http", "method": "POST", "origin": "https://a.test", "path": "/shop.git/git-receive-pack",
+            "facts": { "git": [{ "repository": "shop", "operation": "push", "ref": "refs/heads/main" }] },
+        });
+        let call = CallHistory::default().rebuild(&serde_json::from_value(logged).unwrap()).unwrap();
+        let explanation =
+            call.explain(&Policies::compile([("default.cedar", postern_policy::SHIPPED)]).unwrap());
+        assert_eq!(explanation.requirement.needs, Some(RequiredApproval::Call));
+        assert!(explanation.masked.contains(&"context.git.may_rewrite".into()));
+    }
+}
