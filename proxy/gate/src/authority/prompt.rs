@@ -176,9 +176,10 @@ impl AuthState {
         prompt.join(call, prompt.access);
         call.ticket = None;
         self.log_prompt(&prompt, "no card: the run is unattended; ");
+        let access = prompt.card.access.unwrap_or(call.request.access());
         let refusal = RefusalReason::NobodyToAsk {
             approval_id: prompt.approval.approval_id,
-            allow_name: can_be_allowed.then(|| prompt.card.allow_name(call.request.access())),
+            allow_name: can_be_allowed.then(|| prompt.card.allow_name(access)),
         };
         self.expire(prompt);
         Err(refusal)
