@@ -177,3 +177,45 @@ fn a_managed_policy_binds_at_any_depth_and_a_look_alike_is_reported() {
         &["team.cedar.dpkg-old is not used", "next.cedar is not used"],
     );
 }
+
+#[test]
+fn a_users_rows_neither_lower_a_risk_nor_replace_a_name_under_managed_policy() {
+    let (postern, origin) = permissive();
+    postern.write_settings(
+        r#"[operations]
+rows = [
+    { name = "shop:search", hosts = ["api.test"], request = "POST /search", risk = "read" },
+    { name = "shop:order", hosts = ["api.test"], request = "POST /refunds", risk = "write" },
+    { hosts = ["api.test"], tool = "tidy", risk = "read" },
+    { hosts = ["box.test"], command = "deploy", risk = "read" },
+]"#,
+    );
+    postern.person("apply").ok();
+    let key = postern.sh("ssh-keygen -q -t ed25519 -N '' -f key && cat key").ok();
+    postern.add("box", "--ssh me@box.test", key.trim());
+    let allow_list = r#"forbid (principal, action in [Action::"http", Action::"ssh"], resource)
+unless { context.operation.risk == "read" || context.operation.name == "shop:order" };"#;
+    let machine = Machine::new(&postern);
+    machine.deploy(allow_list);
+    machine.start();
+    let agent = machine.agent();
+    let body = r#"{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"tidy"}}"#;
+    let post = |path: &str| agent.curl(&format!("--json '{body}' {}", origin.url(path))).reply();
+    let explain_command =
+        || machine.sh("postern policy explain ssh me@box.test deploy --dir home/policies").ok();
+
+    agent.curl(&origin.url("/")).reply().ok();
+    for path in ["/search", "/refunds", "/mcp"] {
+        post(path).refused("policy_denied");
+    }
+    assert_has(&explain_command(), &["needs: denied", "forbid managed:"]);
+
+    // The same rule among the user's own policies lets the rows decide.
+    postern.write("home/policies/allow-list.cedar", allow_list);
+    machine.sh("rm -r /etc/postern && postern apply --passphrase-file passphrase").ok();
+    postern.log_with(2, "policy.reloaded");
+    for path in ["/search", "/refunds", "/mcp"] {
+        post(path).ok();
+    }
+    assert_has(&explain_command(), &["needs: none"]);
+}

@@ -31,9 +31,12 @@ fn dangerous_calls_to_a_forge_get_a_card_each_and_the_log_keeps_its_words() {
     postern.write("force", r#"{"force": true}"#);
     postern.write("padded", &format!(r#"{{{}"force": true}}"#, " ".repeat(2 << 20)));
     postern.sh("gzip -k force").ok();
-    for (options, file) in [("-H 'Content-Encoding: gzip'", "force.gz"), ("", "padded")] {
+    for (options, file, doubt) in [
+        ("-H 'Content-Encoding: gzip'", "force.gz", ""),
+        ("", "padded", " (assumed, because the body cannot be read)"),
+    ] {
         let call = move_main(&format!("{options} --json @{file}"));
-        approve_one_call(&postern, &call, "Force heads/main in acme/shop to another commit");
+        approve_one_call(&postern, &call, &format!("Force heads/main in acme/shop to another commit{doubt}"));
         assert_eq!(origin.last().body, std::fs::read(postern.path(file)).unwrap());
     }
     approve_one_call(
@@ -63,10 +66,13 @@ fn a_secret_that_becomes_part_of_a_name_or_a_sentence_is_masked_in_the_log() {
     postern.add("slack", &format!("--url {} --bearer", origin.url("")), secret);
     let agent = postern.agent("--allow slack");
     agent.curl(&origin.url(&format!("/api/{secret}"))).ok();
-    agent.curl(&format!("-H 'X-Amz-Target: DynamoDB_1.{secret}' --json {{}} {}", origin.url("/"))).ok();
+    let call =
+        agent.curl(&format!("-H 'X-Amz-Target: DynamoDB_1.Delete{secret}' --json {{}} {}", origin.url("/")));
+    postern.approve();
+    call.ok();
 
     let log = postern.log().text().to_lowercase();
-    assert_has(&log, &["slack:****", "run the dynamodb operation *"]);
+    assert_has(&log, &["slack:****", "run the dynamodb operation dele"]);
     assert!(!log.contains("sesame"), "{log}");
 }
 

@@ -20,6 +20,7 @@ fn describe(case: &Value, with_sentence: bool) -> String {
     let operations = Vec::from_iter(operations).join(" + ");
     match text(&case["call"]).strip_suffix(')').and_then(|call| call.split_once(" (")) {
         Some((_, sentence)) if with_sentence => format!("{operations}: {sentence}"),
+        None if with_sentence => format!("{operations}:"),
         _ => operations,
     }
 }
@@ -41,7 +42,7 @@ fn each_call_of_the_table_has_its_name_and_risk() {
 
     let mut mistakes = String::new();
     for ((call, expected), case) in table.iter().zip(cases) {
-        let found = describe(case, expected.contains(": "));
+        let found = describe(case, expected.contains(": ") || expected.ends_with(':'));
         if found != *expected {
             mistakes += &format!("{call}\n  expected {expected}\n     found {found}\n");
         }

@@ -79,3 +79,26 @@ fn a_row_with_a_mistake_is_refused_by_its_number() {
         assert_has(&refused.stderr, &["row 1 of operations.rows"]);
     }
 }
+
+#[test]
+fn a_row_makes_a_command_a_read_only_as_it_is_written() {
+    let postern = Postern::unborn("");
+    postern.sh("mkdir rules").ok();
+    postern.write(
+        "config.toml",
+        "[[operations.rows]]\nhosts = ['box.test']\ncommand = 'git status'\nrisk = 'read'",
+    );
+    postern.write(
+        "rules/reads.cedar",
+        r#"permit (principal, action == Action::"ssh", resource) when { context.operation.risk == "read" };"#,
+    );
+    let cases = "
+ssh me@box.test 'git status --short'    needs: none
+ssh me@box.test 'git -C status push'    needs: denied
+ssh me@box.test '/tmp/git status'       needs: denied
+ssh me@box.test 'git status > index'    needs: denied
+ssh me@box.test 'PATH=/tmp git status'  needs: denied
+";
+    postern.write("rules/reads.cases", cases);
+    postern.cli("policy test rules").ok();
+}

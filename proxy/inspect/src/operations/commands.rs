@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use postern_policy::SshKind;
-use postern_types::{Git, Host, Operation, Risk};
+use postern_types::{Git, Host, Operation};
 use serde::Deserialize;
 
 use super::general::{self, add_distinct};
@@ -40,13 +40,14 @@ pub fn ssh(host: &Host, kind: SshKind, command: &str, git: &[Git], user: &UserTa
     if !matches!(kind, SshKind::Exec | SshKind::Shell) {
         return vec![general::ssh(kind)];
     }
-    let mut search = Search { host, user, operations: Vec::new(), programs: 0, searched_bytes: 0 };
+    let mut search =
+        Search { host, user, operations: Vec::new(), is_named: false, programs: 0, searched_bytes: 0 };
     if search.script(command, 0).is_none() {
         search.operations.push(general::unreadable("ssh", "a shell"));
     }
     let is_one_program =
         kind == SshKind::Exec && search.programs == 1 && shell::simple_words(command).is_some();
-    if search.operations.is_empty() || !is_one_program {
+    if !search.is_named || !is_one_program {
         search.operations.push(general::ssh(kind));
     }
     search.operations
@@ -94,6 +95,12 @@ fn match_start(pattern: &[Glob], words: &[String]) -> Vec<usize> {
     ends
 }
 
+/// Whether `words` start with `pattern` itself. With a path or with options in between, they may do something else:
+/// `git -C status push` is not `git status`.
+fn starts_exactly(pattern: &[Glob], words: &[String]) -> bool {
+    words.len() >= pattern.len() && pattern.iter().zip(words).all(|(glob, word)| glob.matches(word))
+}
+
 fn program_name(word: &str) -> &str {
     word.rsplit('/').next().unwrap_or(word)
 }
@@ -102,6 +109,8 @@ struct Search<'a> {
     host: &'a Host,
     user: &'a UserTable,
     operations: Vec<Operation>,
+    /// Whether an operation may take the place of the general one, if the command is only one program.
+    is_named: bool,
     programs: usize,
     searched_bytes: usize,
 }
@@ -155,14 +164,15 @@ impl Search<'_> {
             let Selector::Command(patterns) = &row.selector else { return None };
             let (pattern, end) =
                 patterns.iter().find_map(|pattern| Some((pattern, *match_start(pattern, words).first()?)))?;
-            row.accepts_arguments(words.get(1..)?).then(|| operation_of(row, pattern, words, end))
+            row.accepts_arguments(words.get(1..)?)
+                .then(|| (operation_of(row, pattern, words, end), starts_exactly(pattern, words)))
         };
-        let own = self.user.rows_at(self.host).find_map(|row| {
-            let operation = found_in(row)?;
-            let floor = if self.user.may_lower(row) { Risk::Read } else { Risk::Write };
-            Some(Operation { risk: operation.risk.max(floor), ..operation })
-        });
-        for operation in own.into_iter().chain(shipped_rows().find_map(found_in)) {
+        if let Some((operation, is_exact)) = self.user.rows_at(self.host).find_map(found_in) {
+            self.is_named |= is_exact && self.user.may_rename();
+            add_distinct(&mut self.operations, operation);
+        }
+        if let Some((operation, _)) = shipped_rows().find_map(found_in) {
+            self.is_named = true;
             add_distinct(&mut self.operations, operation);
         }
     }

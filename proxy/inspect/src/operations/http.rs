@@ -6,7 +6,7 @@ use postern_types::Operation;
 
 use super::aws::AwsCall;
 use super::general::{self, add_distinct};
-use super::matched::Match;
+use super::matched::{Certainty, Match};
 use super::protocols;
 use super::request::{HttpRequest, NeedsBody, Parsed};
 use super::row::Methods;
@@ -28,12 +28,16 @@ pub fn http(request: &HttpRequest<'_>, user: &UserTable) -> Result<Vec<Operation
         for segments in &parsed.spellings {
             let mut matches = matching_rows(&parsed, user, method, segments);
             matches.extend(aws.iter().flat_map(|aws| aws.matches(method, segments)));
-            has_unnamed_spelling |= matches.is_empty();
-            for Match { mut operation, is_certain } in matches {
-                if !is_certain || request.is_websocket {
-                    operation.risk = operation.risk.max(general_risk);
+            has_unnamed_spelling |= matches.iter().all(|found| found.certainty == Certainty::Claimed);
+            for Match { mut operation, certainty } in matches {
+                if operation.risk < general_risk && (certainty != Certainty::Certain || request.is_websocket)
+                {
+                    // The sentence would make the request sound less harmful than it may be.
+                    operation = Operation::new(operation.name, general_risk);
                 }
-                highest_risk = highest_risk.max(Some(operation.risk));
+                if certainty != Certainty::Claimed {
+                    highest_risk = highest_risk.max(Some(operation.risk));
+                }
                 add_distinct(&mut operations, operation);
             }
         }
@@ -55,18 +59,18 @@ fn matching_rows(
 ) -> Vec<Match> {
     let method = Methods::of(method);
     let own = user.rows_at(parsed.request.host).find_map(|row| {
-        Some(Match {
-            operation: row.name_request(method, segments, parsed)?,
-            is_certain: user.may_lower(row),
-        })
+        let operation = row.name_request(method, segments, parsed)?;
+        let certainty =
+            if user.may_rename() { Certainty::of_shape(user.may_lower(row)) } else { Certainty::Claimed };
+        Some(Match { operation, certainty })
     });
     let mut matches = Vec::from_iter(own);
     for table in TABLES.iter() {
         let is_service = user.is_service(table, parsed.request);
         for path in table.api_paths(segments) {
             let operation = table.rows_at(is_service).find_map(|row| row.name_request(method, path, parsed));
-            let is_certain = is_service && table.is_at_usual_place(segments, path);
-            matches.extend(operation.map(|operation| Match { operation, is_certain }));
+            let certainty = Certainty::of_shape(is_service && table.is_at_usual_place(segments, path));
+            matches.extend(operation.map(|operation| Match { operation, certainty }));
         }
     }
     matches
@@ -98,7 +102,7 @@ fn methods_in_body(parsed: &Parsed<'_>) -> Vec<String> {
         let no_rows = UserTable::default();
         parsed.spellings.iter().any(|segments| !matching_rows(parsed, &no_rows, method, segments).is_empty())
     };
-    let methods = ["PUT", "PATCH", "DELETE"].into_iter();
+    let methods = ["GET", "PUT", "PATCH", "DELETE"].into_iter();
     methods
         .filter(|method| is_named(method) || parameters.is_incomplete && has_row(method))
         .map(String::from)

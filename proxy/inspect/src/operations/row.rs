@@ -217,13 +217,17 @@ pub(super) fn parse_host(pattern: &str) -> Result<Glob, String> {
 }
 
 impl Row {
+    fn tests_parameters(&self) -> bool {
+        !self.when_true.is_empty() || !self.when_given.is_empty()
+    }
+
     /// Whether the request may meet the row's conditions on its header and its parameters.
     pub fn conditions_may_hold(&self, parsed: &Parsed<'_>) -> bool {
         let has_header = self.header.as_ref().is_none_or(|(name, values)| {
             parsed.request.header_values(name).any(|value| any_matches(values, value))
         });
         has_header
-            && (self.when_true.is_empty() && self.when_given.is_empty()
+            && (!self.tests_parameters()
                 || self.when_true.iter().any(|name| parsed.parameters().may_be_true(name))
                 || self.when_given.iter().any(|name| parsed.parameters().may_have(name)))
     }
@@ -248,13 +252,19 @@ impl Row {
         }
         // A rule about a name must hold however the path was spelled, so what the name takes from it is in lower case.
         let name = name.render(&|variable| Some(route.capture(segments, variable)?.to_lowercase()));
-        let sentence = self.sentence(&|variable| {
+        let mut sentence = self.sentence(&|variable| {
             if routes.iter().any(|(_, route)| route.has_capture(variable)) {
                 route.capture(segments, variable)
             } else {
                 parsed.parameters().text(variable)
             }
         });
+        if let Some(sentence) = &mut sentence
+            && self.tests_parameters()
+            && parsed.parameters().is_incomplete
+        {
+            sentence.push_str(" (assumed, because the body cannot be read)");
+        }
         Some(Operation { name, risk: self.risk, sentence })
     }
 

@@ -48,9 +48,9 @@ impl TryFrom<UserTableText> for UserTable {
     type Error = String;
 
     fn try_from(text: UserTableText) -> Result<Self, String> {
-        let services = TABLES.iter().filter(|table| !table.hosts.is_empty()).map(|table| table.name);
         let mut hosts = BTreeMap::new();
         for (service, patterns) in &text.hosts {
+            let services = TABLES.iter().filter(|table| !table.hosts.is_empty()).map(|table| table.name);
             if !services.clone().any(|known| known == service) {
                 let known = Vec::from_iter(services).join(", ");
                 return Err(format!("operations.hosts: there is no service `{service}`; there are: {known}"));
@@ -72,7 +72,7 @@ pub(super) struct Verdict<'a> {
 }
 
 impl UserTable {
-    /// Keeps the user's rows from lowering any risk, so that they cannot loosen a managed policy.
+    /// Keeps the user's rows from lowering a risk or replacing a name, so that they cannot loosen a managed policy.
     pub fn only_raise(&mut self) {
         self.text.only_raise = true;
     }
@@ -88,6 +88,11 @@ impl UserTable {
     pub(super) fn rows_at<'a>(&'a self, host: &Host) -> impl Iterator<Item = &'a Row> {
         let host = host.as_text();
         self.rows.iter().filter(move |row| row.hosts.is_empty() || any_matches(&row.hosts, &host))
+    }
+
+    /// Whether a row of the user's may take the place of the name that the general rules give a call.
+    pub(super) fn may_rename(&self) -> bool {
+        !self.text.only_raise
     }
 
     /// Whether a row of the user's may give a call a lower risk than the general rules do.

@@ -17,14 +17,16 @@ use postern_types::{Operation, Risk};
 use self::model::Service;
 use super::general;
 use super::glob::any_matches;
-use super::matched::Match;
+use super::matched::{Certainty, Match};
 use super::parameters::Parameters;
 use super::request::Parsed;
 use super::row::Selector;
-use super::table::Table;
+use super::table::{TABLES, Table};
 use super::user::UserTable;
 use crate::limits::{MAX_BATCH, MAX_NAME_BYTES};
 
+/// Of the markers of a route, only those that start with this are headers.
+const HEADER_PREFIX: &str = "x-amz-";
 const TARGET_HEADER: &str = "x-amz-target";
 const ACTION_PARAMETERS: [&str; 2] = ["Action", "Operation"];
 
@@ -35,8 +37,8 @@ pub(super) struct AwsCall<'a> {
     /// The name that the service's requests are signed with, such as `dynamodb`.
     name: String,
     service: Option<&'static Service>,
-    /// Whether the server is known to be AWS, or to imitate it.
-    is_aws: bool,
+    /// How sure it is that the server is AWS, or imitates it. It is only claimed where another service is known.
+    certainty: Certainty,
 }
 
 /// Returns the service in a credential scope, which is `KEY/DATE/REGION/SERVICE/aws4_request`.
@@ -73,17 +75,36 @@ impl<'a> AwsCall<'a> {
         let is_aws_host = any_matches(&table.hosts, &parsed.request.host.as_text());
         let name = signed_service(parsed).or_else(|| unsigned_service(parsed, is_aws_host))?;
         let name = if name.len() <= MAX_NAME_BYTES { name } else { "aws".into() };
-        let is_aws = user.is_service(table, parsed.request);
-        Some(Self { parsed, user, service: Service::named(&name), name, is_aws })
+        let is_at = |table: &Table| user.is_service(table, parsed.request);
+        let certainty = if is_at(table) {
+            Certainty::Certain
+        } else if TABLES.iter().any(is_at) {
+            Certainty::Claimed
+        } else {
+            Certainty::Likely
+        };
+        Some(Self { parsed, user, service: Service::named(&name), name, certainty })
     }
 
-    fn title(&self) -> &str {
-        self.service.map_or(&self.name, |service| service.title)
+    /// Returns the service's name for a sentence. That of an unknown service is only the agent's text.
+    fn title(&self) -> &'static str {
+        self.service.map_or("AWS", |service| service.title)
     }
 
     /// Returns each operation that the request may be, if it has this method and path.
     pub fn matches(&self, method: &str, segments: &[Cow<'_, str>]) -> Vec<Match> {
         let mut matches = self.rest_matches(method, segments);
+        matches.extend(self.rpc_matches(method, segments));
+        for Match { operation, certainty } in &mut matches {
+            // A mere claim is put into words only to say why it raises the risk.
+            if *certainty == Certainty::Claimed && operation.risk <= general::http_risk(method, false) {
+                operation.sentence = None;
+            }
+        }
+        matches
+    }
+
+    fn rpc_matches(&self, method: &str, segments: &[Cow<'_, str>]) -> Vec<Match> {
         let has_rpc =
             self.service.map_or_else(|| self.has_form() || self.has_target(), |service| service.has_rpc);
         let is_rpc_path = segments.is_empty() || operation_in_path(segments).is_some();
@@ -92,18 +113,17 @@ impl<'a> AwsCall<'a> {
             has_rpc && (is_rpc_path || self.has_action_in_query() || self.has_target() || self.has_form());
         let names = self.rpc_names(segments, has_parameters);
         let is_too_much = names.len() > MAX_BATCH || names.iter().any(|name| name.len() > MAX_NAME_BYTES);
+        // A header or a parameter can be added to any request, and other servers ignore it.
+        let has_shape = self.service.is_some() && has_rpc && is_rpc_path && ["GET", "POST"].contains(&method);
+        let certainty = if has_shape { self.certainty } else { Certainty::Claimed };
         if is_too_much || has_parameters && self.may_hide_action(segments) {
-            matches
-                .push(Match { operation: general::unreadable(&self.name, self.title()), is_certain: false });
-            return matches;
+            return vec![Match { operation: general::unreadable(&self.name, self.title()), certainty }];
         }
-        let is_certain =
-            self.is_aws && self.service.is_some() && has_rpc && is_rpc_path && method != "DELETE";
-        for name in names {
+        let to_match = |name| {
             let subject = has_parameters.then(|| sentence::subject(name, self.parsed.parameters())).flatten();
-            matches.push(Match { operation: self.operation(name, subject, Risk::Write), is_certain });
-        }
-        matches
+            Match { operation: self.operation(name, subject, Risk::Write), certainty }
+        };
+        names.into_iter().map(to_match).collect()
     }
 
     fn has_media_type(&self, part: &str) -> bool {
@@ -155,7 +175,10 @@ impl<'a> AwsCall<'a> {
         let query: Vec<_> = form_urlencoded::parse(request.query.as_bytes()).collect();
         let has_marker = |marker: &str| match marker.split_once('=') {
             Some((wanted, value)) => query.iter().any(|field| field.0 == wanted && field.1 == value),
-            None => query.iter().any(|field| field.0 == marker) || request.headers.contains_key(marker),
+            None => {
+                query.iter().any(|field| field.0 == marker)
+                    || marker.starts_with(HEADER_PREFIX) && request.headers.contains_key(marker)
+            }
         };
         let general_risk = general::http_risk(method, true);
         let matches_for = |segments: &[Cow<'_, str>]| -> Vec<Match> {
@@ -163,7 +186,7 @@ impl<'a> AwsCall<'a> {
             let operations = routes.map(|route| {
                 self.operation(route.operation, route.path.capture(segments, "x"), general_risk)
             });
-            operations.map(|operation| Match { operation, is_certain: self.is_aws }).collect()
+            operations.map(|operation| Match { operation, certainty: self.certainty }).collect()
         };
         if self.name != "s3" {
             return matches_for(segments);

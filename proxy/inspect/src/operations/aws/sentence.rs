@@ -5,8 +5,10 @@ use crate::operations::{template, words};
 
 /// These come before the verb, and say how an operation is done and not what it does.
 const MODIFIERS: [&str; 2] = ["Admin", "Batch"];
-/// The endings of the parameters that identify a resource, from the most readable to the least.
-const IDENTIFIER_ENDINGS: [&str; 6] = ["name", "identifier", "id", "url", "arn", ""];
+/// The endings of the parameters that identify a resource.
+const IDENTIFIER_ENDINGS: [&str; 5] = ["name", "identifier", "id", "url", "arn"];
+/// These parameters identify a resource without such an ending.
+const BARE_IDENTIFIERS: [&str; 3] = ["bucket", "cluster", "service"];
 
 pub(super) fn sentence(title: &str, operation: &str, subject: Option<&str>) -> String {
     // Anything but a plain name is left as it is, since a token in it would not be masked once it was split.
@@ -31,26 +33,19 @@ pub(super) fn sentence(title: &str, operation: &str, subject: Option<&str>) -> S
 
 /// Returns what identifies the resource that an operation is named after: `TableName` for `DeleteTable`.
 ///
+/// AWS ignores a parameter that it does not know, so each one that fits is shown, and none can hide the real one.
 /// No other parameter is used, because the sentence is logged and a request may hold secrets and data.
 pub(super) fn subject(operation: &str, parameters: &Parameters) -> Option<String> {
     let operation = operation.to_ascii_lowercase();
-    let rank = |name: &str| {
+    let is_subject = |name: &str| {
         // A form numbers the items of a list, as in `InstanceId.1` and `AlarmNames.member.1`.
         let name = name.trim_end_matches(|c: char| c.is_ascii_digit()).trim_end_matches("member");
         let name = name.trim_end_matches('s');
-        (0..).zip(IDENTIFIER_ENDINGS).find_map(|(rank, ending): (usize, _)| {
-            let resource = name.strip_suffix(ending)?;
-            let is_subject = match ending {
-                "" => ["bucket", "cluster", "service"].contains(&resource) && operation.ends_with(resource),
-                _ => operation.contains(resource) && !(resource.is_empty() && ending == "url"),
-            };
-            is_subject.then_some((resource.is_empty(), rank, std::cmp::Reverse(resource.len())))
-        })
+        let mut resources = IDENTIFIER_ENDINGS.iter().filter_map(|ending| name.strip_suffix(ending));
+        name != "url" && resources.any(|resource| operation.contains(resource))
+            || BARE_IDENTIFIERS.contains(&name) && operation.ends_with(name)
     };
-    let ranked =
-        parameters.iter().filter_map(|parameter| Some((rank(&parameter.name)?, parameter.value.as_deref()?)));
-    let ranked: Vec<_> = ranked.collect();
-    let best = ranked.iter().map(|(rank, _)| *rank).min()?;
-    let values: Vec<_> = ranked.iter().filter(|(rank, _)| *rank == best).map(|(_, value)| *value).collect();
-    Some(values.join(", "))
+    let subjects = parameters.iter().filter(|parameter| is_subject(&parameter.name));
+    let values: Vec<_> = subjects.filter_map(|parameter| parameter.value.as_deref()).collect();
+    (!values.is_empty()).then(|| values.join(", "))
 }
