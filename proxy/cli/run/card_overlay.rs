@@ -1,12 +1,11 @@
 //! The cards of a run, as a page over the agent's screen. This runs on the thread that relays the terminal.
 
-use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use crossterm::event::KeyCode;
 use postern_confine::{Key, Overlay};
 use postern_daemon::{Card, CardAnswer, CommandError};
-use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::mpsc::{Receiver, UnboundedSender};
 
 use crate::approvals::screen::{Page, Tone};
 use crate::approvals::viewer::{CardViewer, Placement, REVIEW_KEY};
@@ -92,11 +91,14 @@ impl CardOverlay {
                 self.notice =
                     Some(Notice { title, paragraphs: paragraphs.map(Into::into).into(), until: None });
             }
-            Update::Unlocked => {
-                if let Some(notice) = &mut self.notice {
-                    notice.until = Some(now + READING_TIME);
-                }
-            }
+            Update::Unlocked => self.limit_notice(),
+        }
+    }
+
+    /// Has a notice that would wait for a key go by itself, once there has been time to read it.
+    fn limit_notice(&mut self) {
+        if let Some(notice) = &mut self.notice {
+            notice.until.get_or_insert(Instant::now() + READING_TIME);
         }
     }
 
@@ -172,8 +174,9 @@ impl Overlay for CardOverlay {
         }
     }
 
-    /// A card expires, but a notice could hold the agent up for as long as the person is away.
+    /// A card expires, but a notice could hold the agent up for as long as the person is away. It must not
+    /// go at once, or the agent could remove it by writing enough.
     fn note_blocked_command(&mut self) {
-        self.notice = None;
+        self.limit_notice();
     }
 }

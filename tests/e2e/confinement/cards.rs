@@ -286,6 +286,22 @@ fn the_passphrase_is_not_asked_for_again_for_a_verified_card_or_after_a_lock() {
 }
 
 #[test]
+fn a_flood_of_output_neither_removes_the_notice_of_a_lock_nor_waits_for_it_for_ever() {
+    with_run(|run| {
+        let project = run.workstation.home.join("project");
+        run.raise_card("/one");
+        run.agent("threading.Thread(target=write_mebibytes, args=[5]).start()");
+        until("the limit", || project.join("written-4").exists());
+        run.terminal.settle();
+        assert!(!project.join("written-5").exists());
+
+        run.workstation.postern.cli("lock").ok();
+        run.terminal.shows("THE VAULT WAS LOCKED");
+        until("the rest of the output", || project.join("written-5").exists());
+    });
+}
+
+#[test]
 fn the_shell_gets_its_screen_back_when_the_agent_stops_or_ends_under_a_card() {
     with_run(|run| {
         run.raise_card("/one");

@@ -31,6 +31,12 @@ def flood(text: str, times: int) -> None:
         write(text)
 
 
+def write_mebibytes(count: int) -> None:
+    for number in range(1, count + 1):
+        write(("x" * 63 + "\r") * 16384)
+        Path(f"written-{number}").touch()
+
+
 def garbage(seed: int) -> None:
     pieces = [
         *"\x1b\x1b[[[]P_?;;;0123456789hlmrHJKLM@ST()\x0e\r\n\t界\u0301",

@@ -36,6 +36,8 @@ const KEY_EFFECT: Duration = Duration::from_secs(2);
 /// How often an overlay that is not shown is asked whether it wants to be.
 const OVERLAY_INTERVAL: Duration = Duration::from_millis(100);
 const BUFFER_BYTES: usize = 16 << 10;
+/// Under an overlay, input is read even if the command takes none. What arrives beyond this limit is dropped.
+const MAX_UNSENT_BYTES: usize = 4 << 20;
 
 /// The person's terminal.
 pub(super) struct OuterTerminal {
@@ -366,6 +368,7 @@ impl Relay {
             }
         }
         self.unsent.extend(keys);
+        self.unsent.truncate(MAX_UNSENT_BYTES);
     }
 
     /// Whether the person has just pressed this key. Directly, its signal would have reached their whole job.

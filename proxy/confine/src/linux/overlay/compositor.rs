@@ -116,22 +116,20 @@ impl Compositor {
             self.phase = Phase::Relaying;
         }
         let Phase::Covering(cover) = &mut self.phase else {
-            for &byte in output {
-                self.mirror.push(byte);
-            }
+            self.mirror.read(output, |_, _| {});
             return self.for_terminal.extend(output);
         };
-        for &byte in output {
-            cover.held_output.push(byte);
+        self.mirror.read(output, |piece, query| {
+            cover.held_output.extend(piece);
             // Some programs fail if this query is not answered within a second or two.
-            if let Some(query) = self.mirror.push(byte)
+            if let Some(query) = query
                 && cover.answered_queries < MAX_ANSWERED_QUERIES
             {
                 cover.answered_queries += 1;
                 cover.held_output.truncate(cover.held_output.len().saturating_sub(query.length));
                 self.for_command.extend(query.answer.report().bytes());
             }
-        }
+        });
     }
 
     /// Reads input from the terminal.

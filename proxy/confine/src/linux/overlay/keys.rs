@@ -84,6 +84,12 @@ impl KeyReader {
             }
             self.burst = Some(Burst { last_input: now, only_key });
         }
+        // An arrow or Ctrl-C begins no burst, but a key that it follows is not alone any more.
+        if let Some(burst) = &mut self.burst
+            && !inputs.is_empty()
+        {
+            burst.only_key = None;
+        }
         inputs
     }
 

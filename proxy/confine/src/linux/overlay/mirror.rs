@@ -18,6 +18,8 @@ pub(super) const SAVE_CURSOR: &str = "\x1b7";
 pub(super) const RESTORE_CURSOR: &str = "\x1b8";
 /// What the line-drawing character set shows for the characters from `` ` `` to `~`.
 const LINE_DRAWING: &str = "◆▒␉␌␍␊°±␤␋┘┐┌└┼⎺⎻─⎼⎽├┤┴┬│≤≥π≠£·";
+/// A few bytes can ask for a character to be repeated so often that the emulator would hold up the person's keys.
+const MAX_REPETITIONS: u16 = 1024;
 
 pub(super) struct Mirror {
     tokenizer: Tokenizer,
@@ -73,8 +75,31 @@ impl Mirror {
         self.state.resize(self.emulator.screen_mut(), size);
     }
 
-    /// Reads one byte of the command's output.
-    pub fn push(&mut self, byte: u8) -> Option<PositionQuery> {
+    /// Reads output of the command's, and passes it to `on_piece` in pieces. A query is always the end of a piece.
+    pub fn read(&mut self, mut output: &[u8], mut on_piece: impl FnMut(&[u8], Option<PositionQuery>)) {
+        while let Some(&first) = output.first() {
+            let text_length = self.plain_text_length(output);
+            let (piece, rest) = output.split_at(text_length.max(1));
+            if text_length == 0 {
+                on_piece(piece, self.push(first));
+            } else {
+                self.previous_byte = 0;
+                self.emulator.process(piece);
+                on_piece(piece, None);
+            }
+            output = rest;
+        }
+    }
+
+    /// Returns how much of `output` is text that sets no mode. Most output is, and it need not be tokenized.
+    fn plain_text_length(&self, output: &[u8]) -> usize {
+        if !self.tokenizer.unfinished().is_empty() || self.state.modes.draws_lines() {
+            return 0;
+        }
+        output.iter().take_while(|byte| matches!(byte, b' '..=b'~' | b'\r' | b'\n')).count()
+    }
+
+    fn push(&mut self, byte: u8) -> Option<PositionQuery> {
         // This is a C1 control in UTF-8. Some terminals begin a command with one, even inside another.
         if let (0xc2, 0x80..0xa0) = (std::mem::replace(&mut self.previous_byte, byte), byte) {
             self.state.modes.observe_ambiguous_output();
@@ -99,7 +124,12 @@ impl Mirror {
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot { screen: self.emulator.screen().clone(), state: self.state.clone() }
+        let mut state = self.state.clone();
+        // Some terminals carry out a command when it is cancelled, and this one may set a colour.
+        if self.unfinished_sequence().starts_with(b"\x1b]") {
+            state.modes.observe_ambiguous_output();
+        }
+        Snapshot { screen: self.emulator.screen().clone(), state }
     }
 }
 
@@ -118,6 +148,7 @@ fn emulate(emulator: &mut vt100::Parser, token: Token, bytes: &[u8], modes: &Mod
         Token::Csi([], [0], 'u') => RESTORE_CURSOR.as_bytes(),
         Token::Csi(b"?", [1047], 'h') => b"\x1b[?47h",
         Token::Csi(b"?", [1047], 'l') => b"\x1b[2J\x1b[?47l",
+        Token::Csi([], [count, ..], 'b') if *count > MAX_REPETITIONS => return,
         Token::Osc(_) => return,
         Token::Control(_) | Token::Escape(..) | Token::Csi(..) => bytes,
     };

@@ -11,6 +11,8 @@ mod handshake;
 mod keys;
 mod mirror;
 mod modes;
+#[cfg(test)]
+mod tests;
 mod tokens;
 
 use std::num::NonZeroU16;

@@ -41,6 +41,7 @@ const RESET_COLOURS: &str = "\x1b]104\x1b\\\x1b]105\x1b\\\x1b]110\x1b\\\x1b]111\
 const COMMANDS_WITHOUT_COLOUR: [u16; 14] = [0, 1, 2, 7, 8, 9, 22, 52, 66, 99, 133, 633, 777, 3008];
 /// This is enough for a whole palette. The oldest setting is forgotten first.
 const MAX_SETTINGS: usize = 512;
+const MAX_DIGITS: usize = 4;
 
 /// What a sequence sets. A later sequence with the same subject replaces it.
 #[derive(Clone, PartialEq)]
@@ -82,6 +83,8 @@ impl Modes {
             Token::Escape([], b'c') => {
                 *self = Self { may_have_changed_colours: self.may_have_changed_colours, ..Self::default() }
             }
+            // In another encoding than UTF-8, a byte within a character can begin a command.
+            Token::Escape(b"%", _) => self.observe_ambiguous_output(),
             Token::Csi(b"!", _, 'p') => self.soft_reset(),
             Token::Csi(b"?", modes, action @ ('h' | 'l')) => {
                 for &mode in modes {
@@ -107,13 +110,14 @@ impl Modes {
     }
 
     fn observe_command(&mut self, parameters: &[&[u8]]) {
-        let number = parameters.first().and_then(|number| str::from_utf8(number).ok()?.parse::<u16>().ok());
+        let number = parameters.first().and_then(|digits| parse_number(digits));
         let sequence = || [b"\x1b]".as_slice(), &parameters.join(&b';'), b"\x1b\\"].concat();
         match (number, parameters) {
             (Some(8), [_, _, b""]) => self.settings.retain(|(subject, _)| *subject != Subject::Link),
             (Some(8), _) => self.set(Subject::Link, sequence()),
             (Some(number), _) if COMMANDS_WITHOUT_COLOUR.contains(&number) => {}
-            (Some(10..=19), [_, b"?"]) | (Some(4 | 5), [_, _, b"?"]) => {}
+            (Some(10..=19), [_, b"?"]) => {}
+            (Some(4 | 5), [_, index, b"?"]) if parse_number(index).is_some() => {}
             (Some(4 | 5 | 10..=19 | 21 | 104 | 105 | 110..=119), _) => {
                 self.may_have_changed_colours = true;
                 // A query among the settings must not be answered a second time.
@@ -186,4 +190,10 @@ impl Modes {
     pub fn replay(&self) -> impl Iterator<Item = u8> {
         self.settings.iter().flat_map(|(_, sequence)| sequence).copied()
     }
+}
+
+/// The tokenizer keeps only the start of a long command. A number that is padded with zeros could push the rest out
+/// of sight, so it counts as unknown.
+fn parse_number(digits: &[u8]) -> Option<u16> {
+    str::from_utf8(digits).ok().filter(|digits| digits.len() <= MAX_DIGITS)?.parse().ok()
 }
