@@ -1,5 +1,6 @@
 //! Names an SSH call. A command is searched for programs that are plainly destructive.
 
+use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use postern_policy::SshKind;
@@ -30,6 +31,8 @@ struct Runners {
     wrappers: Vec<Vec<Glob>>,
     shells: Vec<Vec<Glob>>,
     after_options: Vec<(Glob, Vec<Glob>)>,
+    lookups: Vec<Vec<Glob>>,
+    switches: HashMap<String, Vec<String>>,
 }
 
 /// Returns each operation that an SSH call may be. There is at least one, and no two have the same name and risk.
@@ -60,11 +63,13 @@ fn is_option(word: &str) -> bool {
 /// Returns the indices at which the next operand may be. The word after an option is either that option's value or
 /// the operand, so it is returned and the search goes on.
 fn operand_positions(words: &[String], from: usize) -> Vec<usize> {
+    let switches = words.first().and_then(|program| RUNNERS.switches.get(program_name(program)));
     let mut positions = Vec::new();
     let mut follows_option = false;
     for (index, word) in words.iter().enumerate().skip(from) {
         if is_option(word) {
-            follows_option = word != "--" && !word.contains('=');
+            follows_option =
+                word != "--" && !word.contains('=') && !switches.is_some_and(|known| known.contains(word));
         } else if !script::is_assignment(word) {
             positions.push(index);
             if !std::mem::take(&mut follows_option) {
@@ -134,6 +139,9 @@ impl Search<'_> {
             return None;
         }
         self.name(words);
+        if RUNNERS.lookups.iter().any(|pattern| starts_exactly(pattern, words)) {
+            return Some(());
+        }
         let ends_of =
             |patterns: &'static [Vec<Glob>]| patterns.iter().flat_map(|pattern| match_start(pattern, words));
         let mut starts: Vec<_> =
