@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shlex
 import shutil
 import signal
 import statistics
@@ -16,7 +17,7 @@ from pathlib import Path
 from servers import LARGE, REMOTE_HOST, Bench, Figures, Postern, Proxy, run
 from workspace import WORKLOADS, make_home, make_project
 
-PARTS = ("http", "memory", "policies", "disk", "ssh", "log", "confine")
+PARTS = ("http", "memory", "policies", "disk", "ssh", "log", "confine", "describe")
 parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"some of: {', '.join(PARTS)}; the default is all")
 parser.add_argument("--rounds", type=int, default=3)
@@ -372,11 +373,36 @@ def confine(bench: Bench) -> None:
         }
         report(f"{name}, ms", interleaved(jobs), "ms", {"outside": "<= 1.05"})
 
+    def on_terminal(*launch: object) -> Figures:
+        timed = (generator, "each", 3, "", "sh", "-c", "cat coloured.log >/dev/tty")
+        command = shlex.join(map(str, timed)) + " >figures.json"
+        inner = shlex.join((*map(str, launch), "sh", "-c", command))
+        run("script", "--quiet", "--return", "--command", inner, "/dev/null", env=env, cwd=small)
+        figures: Figures = json.loads((small / "figures.json").read_text())
+        return figures
+
+    launch = (*gateway.command, "run")
+    printing = {
+        "with cards": partial(on_terminal, *launch, "--"),
+        "without cards": partial(on_terminal, *launch, "--no-console", "--"),
+        "outside": on_terminal,
+    }
+    report("Printing 20,000 coloured lines, ms", interleaved(printing), "ms", {})
+
+
+def describe(_bench: Bench) -> None:
+    for name, taken in json.loads(run("postern-bench", "describe")).items():
+        print(
+            f"Describing a call, {name.removesuffix('_us')}: {goal(taken, '<= 10', 'microseconds')}"
+        )
+
 
 def main() -> None:
     # So that the servers and their files go too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    parts = dict(zip(PARTS, (http, memory, policies, disk, ssh, log, confine), strict=True))
+    parts = dict(
+        zip(PARTS, (http, memory, policies, disk, ssh, log, confine, describe), strict=True)
+    )
     for name in OPTIONS.parts or PARTS:
         # Not in /tmp, which may be in memory and would then flush for free.
         with tempfile.TemporaryDirectory(dir="/var/tmp") as folder, Bench(Path(folder)) as bench:

@@ -72,6 +72,8 @@ def make_project(project: Path, file_count: int) -> Path:
         (folder / f"{number}.js").touch()
     for number in range(40):
         (project / f"part-{number}.c").write_text(C_FILE.format(number))
+    lines = (f"\x1b[1;32m   Compiling\x1b[0m part-{number} v1.0.0\n" for number in range(20_000))
+    (project / "coloured.log").write_text("".join(lines))
     (project / "Makefile").write_text(MAKEFILE)
     (project / "test_tools.py").write_text(TESTS)
     (project / "fill_cache.py").write_text(FILL_CACHE)
