@@ -5,11 +5,8 @@ use postern_types::{Host, sha256_hex};
 /// The policy that `postern init` starts with.
 pub const SHIPPED: &str = include_str!("../default.cedar");
 
-/// The SHA-256 digest of each earlier [`SHIPPED`]. Add the released one here when you change it.
-const EARLIER_DIGESTS: [&str; 2] = [
-    "977e8b407b1e3c7bfaf06b060e905daabed1c945d00ab40f77440bfc9366bc27",
-    "b87229279d14bad35b206ed49d5d072091af6d3ae6913470271ad9b92951d002",
-];
+/// The SHA-256 digest of each earlier [`SHIPPED`] that was released.
+const EARLIER_DIGESTS: [&str; 1] = ["977e8b407b1e3c7bfaf06b060e905daabed1c945d00ab40f77440bfc9366bc27"];
 
 /// Whether `text` is exactly a default policy that an earlier version wrote.
 pub fn is_earlier_shipped(text: &str) -> bool {

@@ -100,6 +100,7 @@ impl Protocol for Exchange {
             ),
             part_of: None,
             push_remote: facts::push_remote(head),
+            fetch_remote: facts::fetch_remote(head),
             interpretations,
             credential,
             display,

@@ -211,7 +211,16 @@ fn is_standard_git_request(head: &RequestHead, service: Service) -> bool {
 /// Returns the URL of the repository, if the request is one that git makes for a push.
 pub(crate) fn push_remote(head: &RequestHead) -> Option<String> {
     let is_listing = head.query.as_deref() == Some("service=git-receive-pack");
-    let service = if is_listing { Service::Listing } else { Service::Push };
+    repository_url(head, if is_listing { Service::Listing } else { Service::Push })
+}
+
+/// Returns the URL of the repository, if the request is the one with which git opens a fetch.
+pub(crate) fn fetch_remote(head: &RequestHead) -> Option<String> {
+    let is_listing = head.query.as_deref() == Some("service=git-upload-pack");
+    if is_listing { repository_url(head, Service::Listing) } else { None }
+}
+
+fn repository_url(head: &RequestHead, service: Service) -> Option<String> {
     let repository = head.path.as_str().strip_suffix(service.usual_form()?.0)?;
     is_standard_git_request(head, service).then(|| format!("{}{repository}", head.origin))
 }

@@ -84,6 +84,7 @@ impl<F: Fn(&ConfigSnapshot) -> Result<(), RefusalReason>> Protocol for Tunnel<F>
             fingerprint: None,
             part_of: None,
             push_remote: None,
+            fetch_remote: None,
         })
     }
 

@@ -18,6 +18,9 @@ const MAX_COMMAND_BYTES: usize = 128 << 10;
 /// A git command has a lower limit, because policy sees it once for each ref of a push.
 const MAX_GIT_COMMAND_BYTES: usize = 4096;
 const LOGGED_COMMAND_LENGTH: usize = 4096;
+// Git starts its commands with these, and the quoted path of the repository follows.
+const GIT_FETCH: &str = "git-upload-pack ";
+const GIT_PUSH: &str = "git-receive-pack ";
 
 /// What a channel asks an account on a target to do.
 #[derive(Clone)]
@@ -73,6 +76,12 @@ impl Request {
     pub(crate) fn pushed_repository(&self) -> Option<&str> {
         let push = self.git.first().filter(|git| git.operation == GitOperation::Push)?;
         Some(&push.repository)
+    }
+
+    /// Says where the repository of a git command is. A fetch and a push agree on this if git itself wrote both.
+    fn git_remote(&self) -> String {
+        let path = [GIT_FETCH, GIT_PUSH].iter().find_map(|program| self.command.strip_prefix(program));
+        format!("{} {}", SshAccess::address(&self.user, &self.host, self.port), path.unwrap_or(&self.command))
     }
 
     fn describe_refs(&self) -> Option<String> {
@@ -143,9 +152,9 @@ impl Request {
             port: self.port,
             credential: Some(credential),
             part_of: self.part_of,
-            push_remote: self.pushed_repository().map(|_| {
-                format!("{} {}", SshAccess::address(&self.user, &self.host, self.port), self.command)
-            }),
+            push_remote: self.pushed_repository().map(|_| self.git_remote()),
+            fetch_remote: (!self.git.is_empty() && self.command.starts_with(GIT_FETCH))
+                .then(|| self.git_remote()),
             interpretations,
             display,
         })

@@ -7,6 +7,8 @@ over_both!(
     a_rule_that_asks_for_each_push_asks_once,
     an_answer_for_only_this_push_grants_nothing_else,
     refs_that_give_a_new_reason_get_a_card_of_their_own,
+    a_first_write_to_a_fetched_repository_is_one_card_that_shows_the_refs,
+    reads_do_not_cover_opening_a_push_to_a_repository_that_may_not_exist,
 );
 
 fn one_approval_of_a_per_call_credential_covers_one_push(transport: Transport) {
@@ -91,4 +93,39 @@ fn refs_that_give_a_new_reason_get_a_card_of_their_own(transport: Transport) {
         assert_has(text(&postern.approve()["call"]), &[shown]);
         push.ok();
     }
+}
+
+fn a_first_write_to_a_fetched_repository_is_one_card_that_shows_the_refs(transport: Transport) {
+    let forge = Forge::new(transport);
+    let postern = &forge.postern;
+    let agent = postern.agent("--allow git:read");
+    let force = format!("git fetch -q; git reset -q --hard main~; {LARGE_COMMIT}; git push -f origin main");
+    let push = work(&agent, &force);
+    let card = postern.approve();
+    assert_eq!(card["scope"], "call");
+    assert_has(text(&card["call"]), &["refs/heads/main (may rewrite"]);
+    push.ok();
+    assert_eq!(forge.card_count(), 1);
+
+    // That card granted no writes, so the next push asks for them.
+    let before = forge.served("main");
+    let push = work(&agent, "commit small; git push origin main");
+    let card = postern.card();
+    assert_eq!([&card["scope"], &card["access"]], ["session", "read_write"]);
+    assert_has(text(&card["call"]), &["refs/heads/main"]);
+    assert_eq!(forge.served("main"), before);
+    postern.approve();
+    push.ok();
+    assert_eq!(forge.card_count(), 2);
+}
+
+fn reads_do_not_cover_opening_a_push_to_a_repository_that_may_not_exist(transport: Transport) {
+    let forge = Forge::new(transport);
+    let agent = forge.postern.agent("--allow git:read");
+    let missing = "git remote add missing $(git remote get-url origin | sed s/shop.git/new.git/)";
+    work(&agent, &format!("{missing}; git fetch -q origin; ! git fetch -q missing")).ok();
+    let push = work(&agent, "git push missing main");
+    let card = forge.postern.deny();
+    assert_eq!((&card["access"], &card["opens_push"]), (&json!("read_write"), &json!(true)));
+    assert_has(&push.wait().stderr, &["approval_denied"]);
 }

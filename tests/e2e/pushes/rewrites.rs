@@ -7,6 +7,7 @@ over_both!(
     a_fast_forward_is_proved_in_every_kind_of_pack,
     a_sha256_repository_is_understood,
     what_the_commits_do_not_prove_is_asked_about,
+    a_shallow_commit_proves_nothing_about_its_parents,
     a_branch_is_its_sessions_own_only_until_somebody_else_moves_it,
     a_creation_that_the_server_rejects_makes_no_ref_the_sessions_own,
     a_push_goes_on_before_all_of_its_pack_has_arrived,
@@ -120,6 +121,18 @@ fn what_the_commits_do_not_prove_is_asked_about(transport: Transport) {
     ] {
         assert_is_asked_about(&forge, &forge.postern.agent("--allow git"), script, reference);
     }
+}
+
+fn a_shallow_commit_proves_nothing_about_its_parents(transport: Transport) {
+    let forge = Forge::new(transport);
+    forge.on_server("git -C served/shop.git config receive.shallowUpdate true");
+    let agent = forge.postern.agent("--allow git");
+    let shallow = "commit one; git clone -q --depth 1 file://$PWD ../shallow; cd ../shallow";
+    let push = work(&agent, &format!("{shallow}; git push -f $(git -C ../work remote get-url origin) main"));
+    assert_has(text(&forge.postern.approve()["call"]), &["refs/heads/main (may rewrite"]);
+    push.ok();
+    // The new commit names the old one as its parent, and yet the branch has lost its history.
+    assert_eq!(forge.on_server("git -C served/shop.git rev-list --count main").trim(), "1");
 }
 
 fn a_branch_is_its_sessions_own_only_until_somebody_else_moves_it(transport: Transport) {

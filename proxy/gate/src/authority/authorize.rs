@@ -150,7 +150,7 @@ impl AuthState {
         let request = call.policy_request(session, credential_facts.as_ref());
         let held = HeldGrants {
             process: session.process_grant,
-            session: session.grants.get(&call.request.grant_target(), call.request.access()),
+            session: session.grant_for(&call.request),
             call: call.grant(),
         };
         match self.snapshot.policies.decide(&request, held.approval_state()) {

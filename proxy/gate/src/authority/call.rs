@@ -34,6 +34,8 @@ pub struct CallRequest {
     /// If this is one of the calls of a git push, exactly as git makes it, where the repository is. Unlike the name
     /// that policy sees, this is never the same for two repositories.
     pub push_remote: Option<String>,
+    /// If this call opens a git fetch, where the repository is, in the form of `push_remote`.
+    pub fetch_remote: Option<String>,
 }
 
 impl CallRequest {

@@ -10,6 +10,7 @@ mod authorize;
 mod call;
 mod card;
 mod created_refs;
+mod fetched_remotes;
 mod grants;
 mod history;
 mod prompt;

@@ -11,7 +11,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::agent::AgentLabel;
+use super::call::CallRequest;
 use super::created_refs::CreatedRefs;
+use super::fetched_remotes::FetchedRemotes;
 use super::grants::{Grant, Grants};
 use super::push_approval::PushApproval;
 use super::{AuthState, CallSummary, GrantTarget};
@@ -45,6 +47,7 @@ pub(super) struct Session {
     pub grants: Grants,
     pub push_approvals: Vec<PushApproval>,
     pub created_refs: CreatedRefs,
+    pub fetched_remotes: FetchedRemotes,
     cooldowns: Vec<DenialCooldown>,
     /// Holds the reason once the session has ended.
     signal: watch::Sender<Option<EndReason>>,
@@ -62,6 +65,17 @@ impl Session {
             self.grants.add(grant_target, access, grant);
         }
         self.process_grant = Some(grant.or_stronger(self.process_grant));
+    }
+
+    /// Returns the session approval that covers `request`, if there is one.
+    pub fn grant_for(&self, request: &CallRequest) -> Option<Grant> {
+        let target = request.grant_target();
+        match self.grants.get(&target, request.access()) {
+            None if self.fetched_remotes.is_push_opened_by(request) => {
+                self.grants.get(&target, GrantAccess::Read)
+            }
+            grant => grant,
+        }
     }
 
     pub fn add_cooldown(&mut self, cooldown: DenialCooldown) {
@@ -238,6 +252,7 @@ impl AuthState {
             grants: Grants::default(),
             push_approvals: Vec::new(),
             created_refs: CreatedRefs::default(),
+            fetched_remotes: FetchedRemotes::default(),
             cooldowns: Vec::new(),
             signal,
         };

@@ -80,6 +80,7 @@ fn call(authority: &mut AuthState, caller: &Arc<Caller>) -> Result<CallContext, 
         fingerprint: None,
         part_of: None,
         push_remote: None,
+        fetch_remote: None,
     };
     let mut call = CallContext::new(CallId::random(), session, caller.clone(), request, authority.snapshot());
     call.preview = Some(String::new());

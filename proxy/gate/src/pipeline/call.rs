@@ -311,6 +311,7 @@ impl Call {
         let policy_digest = self.gate.with_authority(|authority| {
             let context = self.context.as_mut()?;
             authority.detach_from_prompt(context, DetachReason::ClientGone);
+            authority.record_fetch(context, &self.observed);
             refusal.map(|_| authority.snapshot().policies.digest().to_owned())
         });
         if self.context.is_none() {

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256};
 use postern_types::Git;
 
+use super::SHALLOW_PREFIX;
 use super::pack::{Commits, Stop};
 use super::packet::{Packet, take_packet};
 
@@ -18,6 +19,8 @@ pub struct FastForwardCheck {
     refs: Vec<Git>,
     /// This is `None` if no pack could prove anything about these refs.
     commits: Option<Commits>,
+    /// The commits at which the client says that its history ends. A server may cut them off from their parents too.
+    shallow_ids: HashSet<String>,
     /// How many bytes are known to come before the pack.
     pack_offset: usize,
 }
@@ -34,7 +37,7 @@ impl FastForwardCheck {
             let is_sha256 = git.new_id.len() == 2 * SHA256.output_len();
             Commits::new(if is_sha256 { &SHA256 } else { &SHA1_FOR_LEGACY_USE_ONLY })
         });
-        Self { refs, commits, pack_offset: 0 }
+        Self { refs, commits, shallow_ids: HashSet::new(), pack_offset: 0 }
     }
 
     /// Reads all that the client has sent so far, from its first byte. Returns whether more of it could change the
@@ -46,10 +49,12 @@ impl FastForwardCheck {
         // The list of refs and any push options come first. A pack does not start like a packet.
         let stop = loop {
             match take_packet(&mut rest) {
-                Packet::Data(_) | Packet::Flush => self.pack_offset = sent.len() - rest.len(),
+                Packet::Data(line) => self.shallow_ids.extend(shallow_id(line, commits.id_length())),
+                Packet::Flush => {}
                 Packet::Incomplete => break Stop::NeedsMore,
                 Packet::Malformed => break commits.read(rest),
             }
+            self.pack_offset = sent.len() - rest.len();
         };
         stop == Stop::NeedsMore && sent.len() < MAX_SEARCHED_BYTES
     }
@@ -59,19 +64,33 @@ impl FastForwardCheck {
         if let Some(commits) = &self.commits {
             let mut steps_left = MAX_STEPS;
             for git in self.refs.iter_mut().filter(|git| needs_proof(git)) {
-                git.may_rewrite = !is_ancestor(commits, &git.old_id, &git.new_id, &mut steps_left);
+                git.may_rewrite = !is_fast_forward(git, commits, &self.shallow_ids, &mut steps_left);
             }
         }
         self.refs
     }
 }
 
-fn is_ancestor(commits: &Commits, ancestor: &str, descendant: &str, steps_left: &mut usize) -> bool {
+/// Reads a `shallow` line as git does, which accepts either case and ignores what follows the id.
+fn shallow_id(line: &[u8], id_length: usize) -> Option<String> {
+    let id = line.strip_prefix(SHALLOW_PREFIX)?.get(..id_length)?;
+    Some(str::from_utf8(id).ok()?.to_ascii_lowercase())
+}
+
+fn is_fast_forward(
+    git: &Git,
+    commits: &Commits,
+    shallow_ids: &HashSet<String>,
+    steps_left: &mut usize,
+) -> bool {
     let mut seen = HashSet::new();
-    let mut unvisited = vec![descendant];
+    let mut unvisited = vec![git.new_id.as_str()];
     while let Some(id) = unvisited.pop() {
+        if shallow_ids.contains(id) {
+            continue;
+        }
         for parent in commits.parents(id) {
-            if parent == ancestor {
+            if parent == git.old_id {
                 return true;
             }
             let Some(steps) = steps_left.checked_sub(1) else { return false };
@@ -164,6 +183,16 @@ mod tests {
         ] {
             assert!(may_rewrite(&false_child, &[entry(COMMIT, &[], &false_child)]), "{false_child}");
         }
+    }
+
+    #[test]
+    fn many_refs_may_point_at_a_commit_that_is_one_huge_line() {
+        let tip = "x".repeat(4_000_000);
+        let push = push(&tip, &[entry(COMMIT, &[], &tip)]);
+        let refs = read_refs("r", &push).unwrap().unwrap();
+        let mut check = FastForwardCheck::new(vec![refs[0].clone(); 4096]);
+        check.read(&push);
+        assert!(check.finish().iter().all(|git| git.may_rewrite));
     }
 
     #[test]

@@ -16,6 +16,8 @@ use crate::error::Error;
 /// The size of the longest list of ref updates that is accepted.
 pub const MAX_COMMAND_BYTES: usize = 1 << 20;
 const MAX_REFS: usize = 4096;
+/// Starts a line that names a commit whose parents a shallow clone lacks.
+const SHALLOW_PREFIX: &[u8] = b"shallow ";
 
 /// The error for a push whose list of refs cannot be parsed.
 pub const MALFORMED_PUSH: Error = Error::Ambiguous("the refs of this git push cannot be read");
@@ -124,7 +126,7 @@ pub fn read_refs(repository: &str, mut bytes: &[u8]) -> Result<Option<Vec<Git>>,
             }
             (Some(text), _) => text.extend(line),
             (None, b"push-cert") if commands.is_empty() => certificate = Some(Vec::new()),
-            (None, line) if line.starts_with(b"shallow ") => {}
+            (None, line) if line.starts_with(SHALLOW_PREFIX) => {}
             (None, line) => commands.push(parse_command(line)),
         }
     }

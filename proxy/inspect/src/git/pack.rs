@@ -90,19 +90,26 @@ impl Commits {
         }
     }
 
+    /// Returns how many hexadecimal digits an id has.
+    pub fn id_length(&self) -> usize {
+        2 * self.hash.output_len()
+    }
+
     /// Returns the ids of a commit's parents, or nothing if the commit has not been read.
     pub fn parents(&self, id: &str) -> impl Iterator<Item = &str> {
         let content = self.index_by_id.get(id).and_then(|index| self.contents.get(*index));
-        let mut lines = content.map_or(&[][..], Vec::as_slice).split_inclusive(|byte| *byte == b'\n');
+        let mut rest = content.map_or(&[][..], Vec::as_slice);
         // Git takes only the lines directly after the tree for parents.
-        let has_tree = lines.next().is_some_and(|line| self.id_in(line, b"tree ").is_some());
-        lines.map_while(move |line| self.id_in(line, b"parent ").filter(|_| has_tree))
+        let has_tree = self.take_id_line(&mut rest, b"tree ").is_some();
+        std::iter::from_fn(move || self.take_id_line(&mut rest, b"parent ").filter(|_| has_tree))
     }
 
-    fn id_in<'a>(&self, line: &'a [u8], prefix: &[u8]) -> Option<&'a str> {
-        let id = line.strip_prefix(prefix)?.strip_suffix(b"\n")?;
-        let is_id = id.len() == 2 * self.hash.output_len() && id.iter().all(u8::is_ascii_hexdigit);
-        str::from_utf8(id).ok().filter(|_| is_id)
+    /// Reads a line that is `prefix` and an id. It never searches for the end of the line, since a push may ask about
+    /// one huge commit for each of its refs.
+    fn take_id_line<'a>(&self, bytes: &mut &'a [u8], prefix: &[u8]) -> Option<&'a str> {
+        let (id, rest) = bytes.strip_prefix(prefix)?.split_at_checked(self.id_length())?;
+        *bytes = rest.strip_prefix(b"\n")?;
+        str::from_utf8(id).ok().filter(|_| id.iter().all(u8::is_ascii_hexdigit))
     }
 
     fn read_pack_header(&mut self, bytes: &[u8]) -> Result<(), Stop> {

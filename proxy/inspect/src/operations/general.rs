@@ -7,6 +7,9 @@ use postern_types::{Git, GitOperation, Operation, Risk};
 
 use super::template;
 
+/// The name of a push that deletes no ref.
+pub const GIT_PUSH: &str = "git:push";
+
 /// Whether HTTP defines the method as one that changes nothing.
 pub fn is_safe(method: &str) -> bool {
     ["GET", "HEAD", "OPTIONS"].contains(&method)
@@ -47,7 +50,7 @@ pub(crate) fn git<'a>(refs: impl Iterator<Item = &'a Git> + Clone) -> Option<Ope
     }
     let deleted = describe_refs(refs.clone().filter(|git| git.deletes));
     let rewritten = describe_refs(refs.filter(|git| git.may_rewrite && !git.deletes));
-    let push = Operation::new("git:push", Risk::Write);
+    let push = Operation::new(GIT_PUSH, Risk::Write);
     let deletion = Operation::new("git:delete-ref", Risk::Destructive);
     Some(match (deleted, rewritten) {
         (None, None) => push,
