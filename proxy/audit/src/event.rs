@@ -364,6 +364,25 @@ pub struct SessionOpened {
     pub epoch: u64,
     pub work: Workspace,
     pub previous_session_id: Option<SessionId>,
+    /// The folder of the project in which a person started the session's `postern run`.
+    pub project: Option<String>,
+    /// The name of the agent's profile that applies to that run.
+    pub agent_profile: Option<String>,
+    /// What the person took off the opening card of that run, if this is its first session.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub struck_out: Vec<StruckOut>,
+}
+
+/// An offer of the opening card that was not taken, or was taken only in part. It names its target as an
+/// [`Approval`] does.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct StruckOut {
+    pub credential_id: Option<CredentialId>,
+    pub host: Option<Host>,
+    pub local_port: Option<u16>,
+    /// The access that was allowed instead, if any was.
+    pub kept: Option<GrantAccess>,
 }
 
 /// What an approval is about. A session approval with neither credential nor host covers the process only.
@@ -381,6 +400,8 @@ pub struct Approval {
     pub credential_id: Option<CredentialId>,
     pub label: Option<String>,
     pub host: Option<Host>,
+    /// The port, if it is about a service on the person's loopback.
+    pub local_port: Option<u16>,
 }
 
 impl Event {

@@ -3,6 +3,7 @@
 pub mod card;
 mod console;
 mod outcome;
+pub mod readiness;
 pub mod screen;
 pub mod viewer;
 

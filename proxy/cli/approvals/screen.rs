@@ -66,6 +66,16 @@ impl Page {
         Self { width: width.clamp(MIN_WIDTH, 120), lines: Vec::new() }
     }
 
+    /// Returns the page that is shown in place of a card that does not fit. `way_out` names a key that still works.
+    pub fn too_small(columns: usize, rows: usize, way_out: &str) -> Self {
+        let mut page = Self::new(columns);
+        let text = format!("Too small to approve in. Enlarge this window; {way_out}.");
+        for line in textwrap::wrap(&text, columns).into_iter().take(rows.saturating_sub(1)) {
+            page.lines.push(Line::unlabelled(Tone::Warning, line.into_owned()));
+        }
+        page
+    }
+
     pub fn banner(&mut self, tone: Tone, left: &str, right: &str) {
         let text_width = self.width.saturating_sub(right.chars().count() + 3);
         self.lines.push(Line::unlabelled(tone, format!(" {left:text_width$.text_width$} {right} ")));

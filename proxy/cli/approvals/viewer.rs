@@ -7,13 +7,11 @@ use postern_daemon::{Answer, Card, CommandError};
 use postern_types::ApprovalId;
 
 use super::card::{add_card, add_choices, add_denials};
+use super::readiness::Readiness;
 use super::screen::{Line, MIN_WIDTH, Page, Tone};
 
 /// How often a console fetches the cards.
 pub const REFRESH_INTERVAL: Duration = Duration::from_millis(200);
-/// A card takes no answer for this long after it appears, so it cannot catch a key meant for another. It is
-/// longer than a key that is held down takes to start repeating.
-const INPUT_DELAY: Duration = Duration::from_millis(700);
 pub const REVIEW_KEY: char = 'r';
 
 /// Where the cards are shown.
@@ -22,15 +20,6 @@ pub enum Placement {
     OwnTerminal,
     /// In the terminal of a running agent, where the passphrase is never asked for.
     OverAgent,
-}
-
-/// Whether the card in view takes an answer. A key press has no timestamp and may be read late, so this
-/// advances only while no input is waiting.
-#[derive(Clone, Copy, PartialEq)]
-enum Readiness {
-    New,
-    Drawn(Instant),
-    Ready,
 }
 
 pub struct CardViewer {
@@ -56,7 +45,7 @@ impl CardViewer {
             placement,
             cards: Vec::new(),
             shown: None,
-            readiness: Readiness::New,
+            readiness: Readiness::default(),
             in_full: false,
             scroll: 0,
             size: (0, 0),
@@ -67,21 +56,11 @@ impl CardViewer {
 
     /// Notes that no input was waiting after the card was drawn at `drawn`. Returns whether that made it ready.
     pub fn note_idle_keyboard(&mut self, drawn: Instant) -> bool {
-        match self.readiness {
-            Readiness::New => {
-                self.readiness = Readiness::Drawn(drawn);
-                false
-            }
-            Readiness::Drawn(first) if drawn - first >= INPUT_DELAY => {
-                self.readiness = Readiness::Ready;
-                true
-            }
-            Readiness::Drawn(_) | Readiness::Ready => false,
-        }
+        self.readiness.note_idle_keyboard(drawn)
     }
 
     pub fn restart_input_delay(&mut self) {
-        self.readiness = Readiness::New;
+        self.readiness.restart();
     }
 
     pub fn has_cards(&self) -> bool {
@@ -118,7 +97,7 @@ impl CardViewer {
 
     /// Scrolls to the top. The card must be seen again, and the input delay starts again.
     fn reset_view(&mut self) {
-        self.readiness = Readiness::New;
+        self.readiness.restart();
         self.scroll = 0;
         self.is_seen = false;
     }
@@ -159,7 +138,7 @@ impl CardViewer {
                 self.scroll = 0;
             }
             // A key that is held down keeps restarting the input delay.
-            KeyCode::Char(_) if self.readiness != Readiness::Ready => self.restart_input_delay(),
+            KeyCode::Char(_) if !self.readiness.is_ready() => self.restart_input_delay(),
             KeyCode::Char(pressed) => {
                 let card = self.cards.get(index)?;
                 let (_, answer, _) = card.choices().into_iter().find(|(key, ..)| *key == pressed)?;
@@ -194,7 +173,7 @@ impl CardViewer {
             } else {
                 String::new()
             };
-            let wait = if self.readiness == Readiness::Ready { "" } else { "One moment" };
+            let wait = if self.readiness.is_ready() { "" } else { "One moment" };
             if self.placement == Placement::OverAgent {
                 footer.row(wait, Tone::Faint, &format!("{review}{others}, q later"), 2);
                 footer.row(
@@ -227,7 +206,7 @@ impl CardViewer {
         if required_lines > 0 && (body_rows < 2 || columns < MIN_WIDTH) {
             self.scroll = 0;
             self.is_seen = false;
-            return too_small(columns, rows);
+            return Page::too_small(columns, rows, "n denies");
         }
         let body_rows = body_rows.max(1);
         let hidden = page.lines.len().saturating_sub(body_rows);
@@ -249,14 +228,4 @@ impl CardViewer {
         page.lines.extend(footer.lines);
         page
     }
-}
-
-/// Returns the page that is shown in place of a card that does not fit.
-fn too_small(columns: usize, rows: usize) -> Page {
-    let mut page = Page::new(columns);
-    let lines = textwrap::wrap("Too small to approve in. Enlarge this window; n denies.", columns);
-    for line in lines.into_iter().take(rows.saturating_sub(1)) {
-        page.lines.push(Line::unlabelled(Tone::Warning, line.into_owned()));
-    }
-    page
 }

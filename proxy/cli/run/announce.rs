@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use postern_daemon::CommandError;
 use postern_daemon::config::Home;
-use postern_daemon::control::{Client, Operation};
+use postern_daemon::control::{Client, Operation, RunDetails};
 
 /// How often a run looks for a gateway while it has none.
 pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(200);
@@ -13,8 +13,7 @@ pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 /// What a gateway is told. An `--allow` is not part of it: no authority outlives a gateway.
 pub(super) struct Announcement {
     pub home: Home,
-    pub task: Option<String>,
-    pub is_unattended: bool,
+    pub details: RunDetails,
     pub pid: u32,
 }
 
@@ -22,8 +21,7 @@ impl Announcement {
     /// Returns the connection over which it was made, or nothing if no gateway is running.
     pub async fn make(&self) -> Result<Option<Client>, CommandError> {
         let Some(mut client) = Client::connect(&self.home).await? else { return Ok(None) };
-        let announce = Operation::Announce { task: self.task.clone(), is_unattended: self.is_unattended };
-        client.call::<()>(announce, None).await?;
+        client.call::<()>(Operation::Announce(self.details.clone()), None).await?;
         client.call::<()>(Operation::Started { pid: self.pid }, None).await?;
         Ok(Some(client))
     }

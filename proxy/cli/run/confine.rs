@@ -10,6 +10,7 @@ use std::process::{Command, ExitCode};
 use postern_confine::{Context, Environment, Plan, PosternFiles, Settings};
 use postern_daemon::CommandError;
 use postern_daemon::ssh::known_hosts_path;
+use postern_types::Needs;
 use postern_vault::{Placeholder, SealedVault, Variable};
 
 use super::announce::Announcement;
@@ -41,8 +42,11 @@ pub(super) fn agent_environment(
     Ok(Environment::new(std::env::vars_os(), own.chain(home), settings))
 }
 
-/// Returns what `command` would see of the file system. The SSH wrappers must have been written.
-fn plan(daemon: &DaemonClient, settings: &Settings, command: &[OsString]) -> Result<Plan, CommandError> {
+fn context<'a>(
+    daemon: &DaemonClient,
+    settings: &'a Settings,
+    command: &'a [OsString],
+) -> Result<Context<'a>, CommandError> {
     let home = &daemon.home;
     let mut hidden = vec![home.config.clone(), home.state.clone()];
     hidden.extend(daemon.presence.stored_file().map(Path::to_owned));
@@ -57,9 +61,23 @@ fn plan(daemon: &DaemonClient, settings: &Settings, command: &[OsString]) -> Res
         known_hosts: known_hosts_path(home),
         kept: home.state.join("kept"),
     };
-    Context::current(settings, command, files)
-        .and_then(|context| Plan::new(&context))
-        .map_err(CommandError::failed)
+    Context::current(settings, command, files).map_err(CommandError::failed)
+}
+
+/// Returns what `command` would see of the file system. The SSH wrappers must have been written.
+fn plan(daemon: &DaemonClient, settings: &Settings, command: &[OsString]) -> Result<Plan, CommandError> {
+    Plan::new(&context(daemon, settings, command)?).map_err(CommandError::failed)
+}
+
+/// Returns what `command` will probably call. The plan tells which settings it could have written itself.
+pub(super) fn needs(
+    daemon: &DaemonClient,
+    settings: &Settings,
+    command: &[OsString],
+) -> Result<Needs, CommandError> {
+    let context = context(daemon, settings, command)?;
+    let plan = Plan::new(&context).map_err(CommandError::failed)?;
+    Ok(postern_confine::needs(&context, &plan))
 }
 
 /// `postern run --explain`, which starts nothing.

@@ -9,6 +9,7 @@ mod console;
 mod environment;
 #[cfg(target_os = "linux")]
 mod network;
+mod opening;
 #[cfg(target_os = "linux")]
 mod sandboxed;
 #[cfg(target_os = "macos")]
@@ -28,7 +29,7 @@ use clap::Args;
 pub use environment::print_environment;
 use postern_daemon::CommandError;
 use postern_daemon::config::Home;
-use postern_daemon::control::{Client, Operation, RefusalCount, Status};
+use postern_daemon::control::{Client, Operation, RefusalCount, RunDetails, Status};
 use postern_types::{NamedGrant, text};
 
 use self::announce::Announcement;
@@ -67,14 +68,20 @@ pub async fn run(
     if explain {
         return confine::explain(&daemon, &command);
     }
-    let announce = Operation::Announce { task: task.clone(), is_unattended: unattended };
+    let details = RunDetails {
+        task,
+        is_unattended: unattended,
+        project: postern_confine::current_project().map(|folder| folder.to_string_lossy().into_owned()),
+        agent_profile: postern_confine::agent_name(&command).map(Into::into),
+    };
+    let announce = Operation::Announce(details.clone());
     let status = if unattended {
         unattended::start(&mut daemon, announce.clone(), unconfined).await?
     } else {
         daemon.start().await?
     };
     let purposes = Purposes { console: !unconfined && !no_console && !unattended, allow: !allow.is_empty() };
-    let console = sign_in(&mut daemon, &status, purposes).await?;
+    let mut console = sign_in(&mut daemon, &status, purposes).await?;
     daemon.call::<()>(announce).await?;
     if !allow.is_empty() {
         daemon.call::<()>(Operation::Allow { grants: allow }).await?;
@@ -84,18 +91,6 @@ pub async fn run(
     daemon.presence.withhold_from_input().map_err(CommandError::failed)?;
     // Asked again, since the placeholders' names are authenticated only by an unlock.
     let status: Status = daemon.call(Operation::Status).await?;
-    // On macOS the agent shares the person's terminal, so no card can be shown there once it runs.
-    let console = console.filter(|_| cfg!(target_os = "linux"));
-    if !unattended {
-        output::note(match status.consoles {
-            _ if console.is_some() => {
-                "cards appear in this terminal; the passphrase is not asked for here again"
-            }
-            0 => "prompts appear in `postern approvals`; open it in another terminal",
-            _ => "prompts appear in the `postern approvals` that is open",
-        });
-    }
-
     let settings = settings::in_force(&daemon.home, &status);
     let mut environment =
         confine::agent_environment(&daemon, &settings, status.proxy, &status.variables, !unconfined)?;
@@ -109,6 +104,21 @@ pub async fn run(
     if let Some(notice) = environment.notice() {
         output::note(notice);
     }
+    if let Some(console) = console.as_mut().filter(|_| !daemon.presence.has_file()) {
+        opening::ask(console, &details, &command, confine::needs(&daemon, &settings, &command)?).await?;
+    }
+    // On macOS the agent shares the person's terminal, so no card can be shown there once it runs.
+    let console = console.filter(|_| cfg!(target_os = "linux"));
+    if !unattended {
+        output::note(match status.consoles {
+            _ if console.is_some() => {
+                "cards appear in this terminal; the passphrase is not asked for here again"
+            }
+            0 => "prompts appear in `postern approvals`; open it in another terminal",
+            _ => "prompts appear in the `postern approvals` that is open",
+        });
+    }
+
     // Inside a sandbox, the command is as confined as this process is.
     let mut child = if unconfined || status.in_sandbox {
         confine::Child::spawn_unconfined(&command, &environment)?
@@ -123,8 +133,7 @@ pub async fn run(
         child.show_cards(console, &daemon);
     }
     let home = daemon.home.clone();
-    let serving =
-        child.serve(Announcement { home: home.clone(), task, is_unattended: unattended, pid: child.pid() });
+    let serving = child.serve(Announcement { home: home.clone(), details, pid: child.pid() });
     let ended = tokio::select! {
         ended = tokio::task::spawn_blocking(|| child.wait()) => ended.map_err(CommandError::failed)?.map_err(CommandError::failed)?,
         never = serving => match never {},

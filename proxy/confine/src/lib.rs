@@ -15,6 +15,8 @@ mod lists;
 mod paths;
 mod plan;
 mod probe;
+mod profiles;
+mod registries;
 mod seatbelt;
 mod secrets;
 
@@ -23,9 +25,10 @@ pub use gateway_sockets::{GatewaySockets, NameReader};
 pub use git::{GitWatch, work_tree};
 #[cfg(target_os = "linux")]
 pub use linux::{Entrances, Exit, Key, Launch, Namespaces, Network, Overlay, Sandbox, run_if_helper};
-pub use plan::{Access, Context, Plan, PosternFiles, Reason, Rule};
+pub use plan::{Access, Context, Plan, PosternFiles, Reason, Rule, current_project};
 pub use postern_types::ConfineSettings as Settings;
 pub use probe::{Barrier, Probe, Protected, Targets};
+pub use profiles::{agent_name, background_calls, needs};
 pub use seatbelt::{Seatbelt, Surroundings, adapt_to_seatbelt};
 pub use secrets::{filter_script, filter_settings};
 

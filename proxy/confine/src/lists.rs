@@ -5,11 +5,14 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::sync::LazyLock;
 
+use postern_types::{BackgroundTarget, UrlPrefix};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 pub(crate) static FILES: LazyLock<Files> = LazyLock::new(|| parse(include_str!("../data/files.toml")));
 pub(crate) static AGENTS: LazyLock<Agents> = LazyLock::new(|| parse(include_str!("../data/agents.toml")));
+pub(crate) static REGISTRIES: LazyLock<Registries> =
+    LazyLock::new(|| parse(include_str!("../data/registries.toml")));
 pub(crate) static SECRETS: LazyLock<Secrets> = LazyLock::new(|| parse(include_str!("../data/secrets.toml")));
 pub(crate) static SEATBELT: LazyLock<Seatbelt> =
     LazyLock::new(|| parse(include_str!("../data/seatbelt.toml")));
@@ -55,7 +58,12 @@ pub(crate) struct Agents {
     launchers: Vec<String>,
     #[serde(rename = "agent")]
     pub profiles: Vec<AgentProfile>,
+    #[serde(rename = "tool")]
+    pub tools: Vec<ToolProfile>,
 }
+
+/// Where a program's background calls go, by their purpose.
+pub(crate) type Background = BTreeMap<String, Vec<BackgroundTarget>>;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -66,6 +74,18 @@ pub(crate) struct AgentProfile {
     pub files: BTreeMap<String, String>,
     pub daemon: Vec<String>,
     pub credentials: Vec<String>,
+    pub models: Vec<UrlPrefix>,
+    pub own_login: Vec<UrlPrefix>,
+    pub model_variable: Option<String>,
+    pub checks: Vec<UrlPrefix>,
+    pub background: Background,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ToolProfile {
+    pub program: String,
+    pub background: Background,
 }
 
 impl Agents {
@@ -81,6 +101,34 @@ impl Agents {
         }
         None
     }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Registries {
+    #[serde(rename = "tool")]
+    pub tools: Vec<PackageTool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct PackageTool {
+    pub name: String,
+    pub programs: Vec<String>,
+    pub public: Vec<UrlPrefix>,
+    pub files: Vec<String>,
+    pub format: SettingsFormat,
+    pub replace: Vec<String>,
+    pub add: Vec<String>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum SettingsFormat {
+    #[default]
+    Pairs,
+    Ini,
+    Toml,
 }
 
 #[derive(Deserialize)]
@@ -126,7 +174,8 @@ mod tests {
             .profiles
             .iter()
             .flat_map(|agent| agent.folders.iter().chain(agent.files.keys()).chain(&agent.credentials));
-        for path in hidden.chain([&FILES.private, &FILES.caches]).flatten().chain(agents) {
+        let tools = REGISTRIES.tools.iter().map(|tool| &tool.files);
+        for path in hidden.chain(tools).chain([&FILES.private, &FILES.caches]).flatten().chain(agents) {
             assert!(path.starts_with(['/', '~', '$']), "{path}");
         }
     }

@@ -36,7 +36,8 @@ pub use daemon::Daemon;
 pub use home_access::connect_or_open;
 pub use last_boot::LastBoot;
 pub use postern_gate::authority::{
-    AgentLabel, Answer, CallState, CallSummary, Card, CardAnswer, CardDetails, Resume, SessionView, wording,
+    AgentLabel, Answer, CallState, CallSummary, Card, CardAnswer, CardDetails, Offer, OpeningCard,
+    OpeningChoice, Resume, SessionView, wording,
 };
 pub use postern_gate::snapshot::CommandFailure;
 pub use postern_gate::tokens::try_secret_command;

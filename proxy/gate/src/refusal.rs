@@ -25,6 +25,8 @@ pub enum RefusalReason {
     Policy(Vec<Rule>),
     #[error("{0}")]
     Forbidden(String),
+    #[error("{owner} makes this call for {purpose}, and nobody is asked about such calls")]
+    Background { owner: &'static str, purpose: &'static str },
     #[error("the credential {label} has been disabled")]
     CredentialDisabled { label: String, credential_id: CredentialId, generation: u64 },
     /// The call had been admitted and was waiting to be sent. The text names what changed.
@@ -116,9 +118,11 @@ impl RefusalReason {
         match self {
             Self::Locked { .. } => Code::VaultLocked,
             Self::Unidentified(_) | Self::InspectionFailed(_) | Self::ClientGone => Code::ProcessUnidentified,
-            Self::Policy(_) | Self::Forbidden(_) | Self::CredentialDisabled { .. } | Self::Outdated(_) => {
-                Code::PolicyDenied
-            }
+            Self::Policy(_)
+            | Self::Forbidden(_)
+            | Self::Background { .. }
+            | Self::CredentialDisabled { .. }
+            | Self::Outdated(_) => Code::PolicyDenied,
             Self::Denied { .. } => Code::ApprovalDenied,
             Self::Expired { .. } | Self::NobodyToAsk { .. } => Code::ApprovalExpired,
             Self::SessionEnded {
@@ -198,6 +202,9 @@ impl RefusalReason {
             }
             Code::PolicyDenied if matches!(self, Self::Outdated(_)) => {
                 "Send it again, and it will be judged as things are now."
+            }
+            Code::PolicyDenied if matches!(self, Self::Background { .. }) => {
+                "If the user wants it sent, they can name its host or credential with `postern run --allow`."
             }
             Code::ProcessUnidentified => "Call from an ordinary process of the user who runs Postern.",
             Code::ApprovalDenied => "Do not retry. Ask the user how they want to go on.",

@@ -1,12 +1,9 @@
 //! The `[endpoints]` table of `config.toml`: where a request is read as git, GraphQL or MCP.
 
-use std::fmt;
-use std::str::FromStr;
 use std::sync::LazyLock;
 
-use postern_types::{Origin, RequestPath};
+use postern_types::{Origin, RequestPath, UrlPrefix};
 use serde::{Deserialize, Serialize};
-use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 /// A protocol that Postern can parse inside HTTP requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,37 +28,14 @@ pub enum EndpointMatch {
     Declared,
 }
 
-/// The URL at which a protocol is declared to be spoken.
-#[derive(Clone, Debug, SerializeDisplay, DeserializeFromStr)]
-pub struct Endpoint {
-    origin: Origin,
-    path: RequestPath,
-}
-
-impl FromStr for Endpoint {
-    type Err = String;
-
-    fn from_str(url: &str) -> Result<Self, String> {
-        let (origin, path) = postern_types::origin_and_path(url)
-            .map_err(|reason| format!("an endpoint's URL cannot be used: {reason}"))?;
-        Ok(Self { origin, path })
-    }
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.origin, self.path)
-    }
-}
-
 /// The declared endpoints of each protocol. The endpoints of the presets always apply as well.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Endpoints {
     /// A git endpoint also covers every path below it.
-    git: Vec<Endpoint>,
-    graphql: Vec<Endpoint>,
-    mcp: Vec<Endpoint>,
+    git: Vec<UrlPrefix>,
+    graphql: Vec<UrlPrefix>,
+    mcp: Vec<UrlPrefix>,
 }
 
 static PRESET_ENDPOINTS: LazyLock<Endpoints> = LazyLock::new(|| {
@@ -75,7 +49,7 @@ static PRESET_ENDPOINTS: LazyLock<Endpoints> = LazyLock::new(|| {
 });
 
 impl Endpoints {
-    pub fn add(&mut self, kind: EndpointKind, endpoint: Endpoint) {
+    pub fn add(&mut self, kind: EndpointKind, endpoint: UrlPrefix) {
         match kind {
             EndpointKind::Git => self.git.push(endpoint),
             EndpointKind::Graphql => self.graphql.push(endpoint),
@@ -89,7 +63,7 @@ impl Endpoints {
         self.mcp.extend(other.mcp);
     }
 
-    fn of_kind(&self, kind: EndpointKind) -> &[Endpoint] {
+    fn of_kind(&self, kind: EndpointKind) -> &[UrlPrefix] {
         match kind {
             EndpointKind::Git => &self.git,
             EndpointKind::Graphql => &self.graphql,
@@ -104,7 +78,7 @@ impl Endpoints {
             .iter()
             .chain(PRESET_ENDPOINTS.of_kind(kind))
             .filter(|endpoint| endpoint.origin.host == origin.host);
-        let is_declared = |endpoint: &Endpoint| {
+        let is_declared = |endpoint: &UrlPrefix| {
             endpoint.origin == *origin
                 && path.is_under(&endpoint.path)
                 && (kind == EndpointKind::Git || endpoint.path.is_under(path))
@@ -114,7 +88,7 @@ impl Endpoints {
         }
         // Servers may ignore letter case, a suffix such as `.json`, or all that follows the route.
         let interpretations: Vec<_> = path.interpretations().into_iter().map(str::to_lowercase).collect();
-        let is_similar = |endpoint: &Endpoint| {
+        let is_similar = |endpoint: &UrlPrefix| {
             endpoint.path.interpretations().iter().any(|start| {
                 let start = start.to_lowercase();
                 interpretations.iter().any(|path| path.starts_with(start.trim_end_matches('/')))
@@ -139,7 +113,7 @@ mod tests {
     fn only_the_exact_url_is_declared_and_its_other_spellings_are_possible() {
         let endpoints: Endpoints = toml::from_str(r#"graphql = ["https://a.test/q"]"#).unwrap();
         let classify = |url: &str| {
-            let Endpoint { origin, path } = url.parse().unwrap();
+            let UrlPrefix { origin, path } = url.parse().unwrap();
             endpoints.classify(EndpointKind::Graphql, &origin, &path)
         };
         for url in ["https://a.test/q", "https://A.test:443/q/", "https://api.github.com/graphql"] {

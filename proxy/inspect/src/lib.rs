@@ -19,7 +19,7 @@ pub mod operations;
 pub mod script;
 pub mod shell;
 
-pub use endpoints::{Endpoint, EndpointKind, EndpointMatch, Endpoints};
+pub use endpoints::{EndpointKind, EndpointMatch, Endpoints};
 pub use error::Error;
 pub use http_facts::HttpFacts;
 pub use limits::MAX_BODY_BYTES;

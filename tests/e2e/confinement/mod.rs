@@ -8,6 +8,7 @@ mod git;
 mod java;
 mod nesting;
 mod network;
+mod opening;
 mod processes;
 mod refusals;
 mod settings;

@@ -17,23 +17,34 @@ pub(super) struct Builder<'a> {
     pub homes: Vec<PathBuf>,
 }
 
+/// Returns those of `candidates` that are folders, and the links that lead to them.
+pub(super) fn find_homes<'a>(
+    candidates: impl Iterator<Item = &'a PathBuf>,
+) -> (Vec<PathBuf>, Vec<(PathBuf, PathBuf)>) {
+    let mut homes = Vec::new();
+    let mut links = Vec::new();
+    for home in candidates.filter(|home| home.is_absolute()) {
+        let home = resolve(home);
+        if home.is_folder() && !homes.contains(&home.path) {
+            homes.push(home.path);
+            links.extend(home.links);
+        }
+    }
+    (homes, links)
+}
+
+/// Returns the work tree that holds `folder`, or else `folder`. A repository of dot-files in HOME does not count.
+pub(super) fn find_project(folder: &Path, homes: &[PathBuf]) -> PathBuf {
+    let work_tree = git::work_tree(folder).filter(|top| !homes.iter().any(|home| home.starts_with(top)));
+    work_tree.unwrap_or(folder).to_owned()
+}
+
 impl<'a> Builder<'a> {
     pub fn new(context: &'a Context) -> Self {
         let named = context.variables.get(OsStr::new("HOME")).map(PathBuf::from);
-        let mut homes = Vec::new();
-        let mut links = Vec::new();
-        for home in named.iter().chain(&context.account_home).filter(|home| home.is_absolute()) {
-            let home = resolve(home);
-            if home.is_folder() && !homes.contains(&home.path) {
-                homes.push(home.path);
-                links.extend(home.links);
-            }
-        }
+        let (homes, links) = find_homes(named.iter().chain(&context.account_home));
         let working_folder = resolve(&context.working_folder).path;
-        // A repository of dot-files in HOME does not make HOME the project.
-        let work_tree =
-            git::work_tree(&working_folder).filter(|top| !homes.iter().any(|home| home.starts_with(top)));
-        let project = work_tree.unwrap_or(&working_folder).to_owned();
+        let project = find_project(&working_folder, &homes);
         let plan = Plan {
             rules: BTreeMap::new(),
             kept_folder: resolve(&context.postern.kept).path.join(kept_folder_name(&project)),

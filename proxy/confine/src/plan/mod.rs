@@ -157,6 +157,14 @@ impl<'a> Context<'a> {
     }
 }
 
+/// Returns the project of a run that this process starts, without the work of making its plan.
+pub fn current_project() -> Option<PathBuf> {
+    let named = std::env::var_os("HOME").map(PathBuf::from);
+    let account_home = system::account().map(|account| account.dir);
+    let (homes, _) = builder::find_homes(named.iter().chain(&account_home));
+    Some(builder::find_project(&std::env::current_dir().ok()?, &homes))
+}
+
 /// The rules for one run. Their paths hold no symbolic links, and the deepest rule above a path decides.
 pub struct Plan {
     rules: BTreeMap<PathBuf, Rule>,

@@ -13,4 +13,6 @@ pub(crate) use server::Server;
 pub(crate) use socket::Socket;
 pub use socket::gateway_process;
 
-pub use crate::protocol::{CredentialEdit, NewSecret, Operation, Proof, Pruned, Signed, Status, VaultState};
+pub use crate::protocol::{
+    CredentialEdit, NewSecret, Operation, Proof, Pruned, RunDetails, Signed, Status, VaultState,
+};

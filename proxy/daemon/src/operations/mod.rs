@@ -2,6 +2,7 @@
 
 mod connection;
 mod log_stream;
+mod opening;
 mod proof;
 mod runs;
 mod sessions;
@@ -41,7 +42,7 @@ impl Connection {
             Operation::Lock => json(self.lock().await?),
             Operation::Sessions => json(self.sessions()),
             Operation::Revoke { session_id } => json(self.revoke(session_id).await?),
-            Operation::Announce { task, is_unattended } => json(self.announce(task, is_unattended)?),
+            Operation::Announce(details) => json(self.announce(details).await?),
             Operation::Leave => json(self.services.lifetime.leave(self.peer)),
             Operation::Started { pid } => json(self.started(pid).await?),
             Operation::Refusals => json(self.refusals()),
@@ -66,6 +67,10 @@ impl Connection {
             }
             Operation::Tallies { since } => json(self.tallies(requester, since).await?),
             Operation::Usage => json(self.usage(requester).await?),
+
+            // These need the console of a run.
+            Operation::OpeningCard(needs) => json(self.opening_card(&needs)?),
+            Operation::AnswerOpeningCard(choices) => json(self.answer_opening_card(choices)?),
 
             // These need presence for some of what they do.
             Operation::Cards => json(self.cards(requester).await?),

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use postern_gate::CommandError;
-use postern_gate::attribution::RefusalCount;
+use postern_gate::attribution::{RefusalCount, RunInfo};
 use postern_gate::authority::GrantTarget;
 use postern_gate::limits::threads;
 use postern_gate::snapshot::ConfigSnapshot;
@@ -12,18 +12,28 @@ use postern_types::{GrantAccess, NamedGrant, text};
 
 use super::connection::Connection;
 use crate::presence::Requester;
+use crate::protocol::RunDetails;
 
 const MAX_TASK_LENGTH: usize = 256;
+const MAX_PROJECT_LENGTH: usize = 4096;
+const MAX_PROFILE_LENGTH: usize = 64;
 
 impl Connection {
     /// Registers the peer as a run until it exits.
-    pub(super) fn announce(&self, task: Option<String>, is_unattended: bool) -> Result<(), CommandError> {
+    pub(super) async fn announce(&self, details: RunDetails) -> Result<(), CommandError> {
+        let RunDetails { task, is_unattended, project, agent_profile } = details;
         let services = self.services.clone();
         let run = self.peer;
         let exit = Exit::watch(run).map_err(CommandError::failed)?;
         let task = task.map(|task| text::shorten(&task, MAX_TASK_LENGTH).into_owned());
+        let is_persons = self.is_outside_agents().await;
+        let info = RunInfo {
+            project: project.filter(|project| is_persons && project.len() <= MAX_PROJECT_LENGTH),
+            background_calls: postern_confine::background_calls(agent_profile.as_deref()),
+            agent_profile: agent_profile.map(|name| text::shorten(&name, MAX_PROFILE_LENGTH).into_owned()),
+        };
         services.lifetime.join(run)?;
-        let is_new = services.gate.attribution().runs().announce(run, task, is_unattended);
+        let is_new = services.gate.attribution().runs().announce(run, task, is_unattended, info);
         if is_new {
             tokio::spawn(async move {
                 exit.wait().await;
@@ -33,6 +43,12 @@ impl Connection {
             });
         }
         Ok(())
+    }
+
+    /// Returns whether the peer is known to be below neither a run nor a listed agent.
+    async fn is_outside_agents(&self) -> bool {
+        let (gate, peer) = (self.services.gate.clone(), self.peer);
+        matches!(threads::PROCESSES.run(move || gate.attribution().agent_above(peer)).await, Ok(Ok(None)))
     }
 
     /// Notes which process is the run's command. A run inside a sandbox knows it by a PID of that sandbox.

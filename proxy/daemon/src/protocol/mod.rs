@@ -9,9 +9,11 @@ pub use credential_edit::{CredentialEdit, NewSecret};
 use jiff::Timestamp;
 use postern_audit::{Filter, Subject};
 use postern_gate::CommandError;
-use postern_gate::authority::CardAnswer;
+use postern_gate::authority::{CardAnswer, OpeningChoice};
 use postern_ssh::Destination;
-use postern_types::{ApprovalId, BootId, ConfineSettings, NamedGrant, PasskeyId, SessionId, sha256_hex};
+use postern_types::{
+    ApprovalId, BootId, ConfineSettings, NamedGrant, Needs, PasskeyId, SessionId, sha256_hex,
+};
 use postern_vault::{Passphrase, Placeholder, Variable};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -42,6 +44,18 @@ pub(crate) struct Request {
     /// A person may be asked for a fingerprint.
     #[serde(default)]
     pub is_attended: bool,
+}
+
+/// What a `postern run` says about itself.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RunDetails {
+    pub task: Option<String>,
+    #[serde(default)]
+    pub is_unattended: bool,
+    /// The folder of its project.
+    pub project: Option<String>,
+    /// The name of the agent's profile that fits its command.
+    pub agent_profile: Option<String>,
 }
 
 /// What a command or a page can ask for.
@@ -122,11 +136,10 @@ pub enum Operation {
         session_id: SessionId,
     },
     /// Says that the asking process is a `postern run`, which is about to start its command.
-    Announce {
-        task: Option<String>,
-        #[serde(default)]
-        is_unattended: bool,
-    },
+    Announce(RunDetails),
+    /// Returns the [`postern_gate::authority::OpeningCard`] of the asking run, whose console this must be.
+    OpeningCard(Needs),
+    AnswerOpeningCard(Vec<OpeningChoice>),
     /// Says that the asking run's command has ended. Returns whether the gateway now stops.
     Leave,
     Allow {
@@ -221,7 +234,8 @@ impl Operation {
             Self::Answer(_) => "approve",
             Self::Sessions => "sessions",
             Self::Revoke { .. } => "revoke",
-            Self::Announce { .. } | Self::Started { .. } | Self::Attach { .. } => "run",
+            Self::Announce(_) | Self::Started { .. } | Self::Attach { .. } => "run",
+            Self::OpeningCard(_) | Self::AnswerOpeningCard(_) => "run",
             Self::OpenRunConsole | Self::Refusals | Self::Leave => "run",
             Self::Allow { .. } => "run --allow",
             Self::Log { .. } => "audit log",

@@ -2,11 +2,12 @@
 //! a session starts, and that what runs below is an agent.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use postern_os::Ancestor;
-use postern_types::{Code, Host, ProcessKey};
+use postern_types::{BackgroundCall, Code, Host, ProcessKey};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -41,12 +42,22 @@ fn claims_to_be_run(process: &Ancestor) -> bool {
     program.rsplit('/').next() == Some("postern") && command == "run"
 }
 
+/// What a run's sessions are told about it. It can only add context to cards, or save one by refusing a call.
+#[derive(Debug, Default)]
+pub struct RunInfo {
+    /// The folder of its project. A run that an agent has started has none, since it could claim any.
+    pub project: Option<String>,
+    pub agent_profile: Option<String>,
+    pub background_calls: Vec<BackgroundCall>,
+}
+
 #[derive(Default)]
 struct Run {
     /// This is `None` until the child has been started.
     command: Option<ProcessKey>,
     task: Option<String>,
     is_unattended: bool,
+    info: Arc<RunInfo>,
     refusals: Vec<RefusalCount>,
 }
 
@@ -61,10 +72,16 @@ pub struct Runs {
 
 impl Runs {
     /// Registers a run, and returns whether it is new.
-    pub fn announce(&self, run: ProcessKey, task: Option<String>, is_unattended: bool) -> bool {
+    pub fn announce(
+        &self,
+        run: ProcessKey,
+        task: Option<String>,
+        is_unattended: bool,
+        info: RunInfo,
+    ) -> bool {
         let mut runs = self.runs.lock();
         let is_new = !runs.contains_key(&run);
-        runs.entry(run).or_insert(Run { task, is_unattended, ..Run::default() });
+        runs.entry(run).or_insert(Run { task, is_unattended, info: info.into(), ..Run::default() });
         is_new
     }
 
@@ -87,6 +104,10 @@ impl Runs {
 
     pub(crate) fn task(&self, run: ProcessKey) -> Option<String> {
         self.runs.lock().get(&run)?.task.clone()
+    }
+
+    pub fn info(&self, run: ProcessKey) -> Arc<RunInfo> {
+        self.runs.lock().get(&run).map(|run| run.info.clone()).unwrap_or_default()
     }
 
     /// Returns whether any process of `chain` is a run that has nobody to ask.

@@ -51,6 +51,12 @@ impl Allowances {
         Some(allowances.swap_remove(index))
     }
 
+    pub fn has(&self, run: ProcessKey, target: &GrantTarget) -> bool {
+        self.0
+            .get(&run)
+            .is_some_and(|allowances| allowances.iter().any(|allowance| allowance.target == *target))
+    }
+
     pub fn forget_run(&mut self, run: ProcessKey) {
         self.0.remove(&run);
     }

@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 
 use postern_types::{ApprovalId, CredentialId, GrantAccess, Host};
+use serde::{Deserialize, Serialize};
 
 /// What one session approval covers.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum GrantTarget {
     /// Calls that use this credential.
     Credential(CredentialId),

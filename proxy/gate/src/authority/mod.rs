@@ -7,12 +7,14 @@ mod agent;
 mod allowances;
 mod answer;
 mod authorize;
+mod background;
 mod call;
 mod card;
 mod created_refs;
 mod fetched_remotes;
 mod grants;
 mod history;
+mod opening;
 mod prompt;
 mod push_approval;
 mod repeat;
@@ -28,7 +30,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use postern_audit::{EndReason, Event, LockCause, PresenceEvidence};
+use postern_audit::{EndReason, Event, LockCause, PresenceEvidence, StruckOut};
 use postern_os::Moment;
 use postern_types::{BootId, GrantAccess, ProcessKey, SessionId};
 
@@ -41,6 +43,7 @@ pub use self::call::CallRequest;
 pub use self::card::{Card, CardDetails, OtherCall, Resume};
 pub use self::grants::GrantTarget;
 pub use self::history::{CallState, CallSummary, History};
+pub use self::opening::{Offer, OpeningCard, OpeningChoice};
 pub(crate) use self::prompt::DetachReason;
 use self::prompt::Prompt;
 pub use self::repeat::repeat_fingerprint;
@@ -89,6 +92,8 @@ pub struct AuthState {
     /// The prompts that wait for an answer, oldest first.
     prompts: Vec<Prompt>,
     allowances: Allowances,
+    /// What was struck out on each run's opening card, until a session of that run has logged it.
+    struck_out: HashMap<ProcessKey, Vec<StruckOut>>,
     history: History,
     /// The events that have not been handed to the log yet.
     outbox: Vec<Event>,
@@ -107,6 +112,7 @@ impl AuthState {
             roots: HashMap::new(),
             prompts: Vec::new(),
             allowances: Allowances::default(),
+            struck_out: HashMap::new(),
             history,
             outbox: Vec::new(),
         }
@@ -164,6 +170,7 @@ impl AuthState {
     /// Drops the unused allowances of a run that has exited.
     pub fn forget_run(&mut self, run: ProcessKey) {
         self.allowances.forget_run(run);
+        self.struck_out.remove(&run);
     }
 
     /// Ends the epoch, and returns its last events.

@@ -11,6 +11,7 @@ use postern_policy::RequiredApproval;
 use postern_types::{ApprovalId, CallId, GrantAccess, ProcessKey, SessionId, text};
 
 use super::allowances::Allowance;
+use super::background::refuse_background_call;
 use super::call::CallContext;
 use super::card::{Card, Question, with_operation};
 use super::grants::Grant;
@@ -107,6 +108,7 @@ fn approval_on(
         credential_id: None,
         label: None,
         host: None,
+        local_port: None,
     };
     match grant_target {
         _ if scope == Scope::Session && access.is_none() => {}
@@ -114,7 +116,11 @@ fn approval_on(
             approval.credential_id = Some(*id);
             approval.label = card.credential.clone();
         }
-        GrantTarget::Host(host) | GrantTarget::LocalService(host, _) => approval.host = Some(host.clone()),
+        GrantTarget::Host(host) => approval.host = Some(host.clone()),
+        GrantTarget::LocalService(host, port) => {
+            approval.host = Some(host.clone());
+            approval.local_port = Some(*port);
+        }
     }
     approval
 }
@@ -134,6 +140,7 @@ impl AuthState {
             self.use_allowance(call, question, allowance)?;
             return Ok(None);
         }
+        refuse_background_call(call)?;
         if let Some(progress) = self.join_prompt(call, &grant_target, need, access) {
             return Ok(Some(progress));
         }

@@ -234,6 +234,9 @@ impl AuthState {
             epoch: self.epoch_id.epoch,
             work: workspace.clone(),
             previous_session_id: None,
+            project: root.run_info.project.clone(),
+            agent_profile: root.run_info.agent_profile.clone(),
+            struck_out: root.run.and_then(|run| self.struck_out.remove(&run)).unwrap_or_default(),
         };
         let (previous, reauth) = self.history.predecessor(&opened, self.epoch_id.boot_id, exited).unzip();
         opened.previous_session_id = previous;
@@ -296,7 +299,7 @@ impl AuthState {
     }
 
     /// Returns the name by which `--allow` knows a grant's target, or `None` if its credential has been removed.
-    fn name_of(&self, grant_target: &GrantTarget) -> Option<String> {
+    pub(super) fn name_of(&self, grant_target: &GrantTarget) -> Option<String> {
         Some(match grant_target {
             GrantTarget::Credential(id) => self.snapshot.credential(*id)?.label.to_string(),
             GrantTarget::Host(host) => host.to_string(),

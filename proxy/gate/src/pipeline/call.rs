@@ -283,7 +283,7 @@ impl Call {
     pub fn refuse(&mut self, refusal: RefusalReason) -> RefusedCall {
         tracing::debug!(call = %self.id, code = %refusal.code(), delivery = %self.delivery, "a call is refused");
         self.end(Some(&refusal));
-        if !matches!(refusal, RefusalReason::ClientGone) {
+        if !matches!(refusal, RefusalReason::ClientGone | RefusalReason::Background { .. }) {
             self.add_to_run_summary(&refusal);
         }
         let is_unattended = self.caller.as_ref().is_some_and(|caller| caller.root.is_unattended);

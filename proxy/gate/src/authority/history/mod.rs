@@ -1,6 +1,7 @@
 //! The recent past, as a projection of the log's events. It gives cards their context, detects repeated calls and
-//! remembers revocations. Nothing in it can grant anything.
+//! remembers revocations and what each project was granted. Nothing in it can grant anything.
 
+mod projects;
 mod recovery;
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
@@ -11,6 +12,8 @@ use postern_types::{ApprovalId, BootId, CallId, ProcessKey, SessionId, text};
 use serde::{Deserialize, Serialize};
 use serde_with::{As, Same, Seq};
 
+pub(super) use self::projects::Decision;
+use self::projects::Projects;
 use crate::attribution::Caller;
 use crate::refusal::reauth_after;
 
@@ -130,6 +133,8 @@ pub struct History {
     /// still holds if the unlock that accepted the loss failed before it had closed what was open.
     #[serde(default)]
     has_lost_events: bool,
+    #[serde(default)]
+    projects: Projects,
 }
 
 impl Projection for History {
@@ -162,6 +167,7 @@ impl History {
                 };
                 self.sessions.insert(opened.session_id, record);
                 self.forget_unreachable_calls(opened.session_id);
+                self.projects.note_struck_out(opened, time());
             }
             Event::VaultUnlocked { .. } => {
                 self.unlocked_in = Some(boot_id);
@@ -183,6 +189,12 @@ impl History {
             }
             Event::ApprovalRequested { approval, .. } => {
                 self.open_prompts.insert(approval.approval_id, approval.clone());
+            }
+            Event::ApprovalApproved { approval, .. } => {
+                self.open_prompts.remove(&approval.approval_id);
+                if let Some(record) = self.sessions.get(&approval.session_id) {
+                    self.projects.note_approval(&record.opened, approval, time());
+                }
             }
             Event::CallRequested(call) => {
                 let (Some(session_id), Some(target)) = (call.session_id, &call.target) else { return };
@@ -249,7 +261,9 @@ impl History {
         let Some(record) = self.sessions.get_mut(&id).filter(|record| record.ended.is_none()) else { return };
         record.ended = Some((reason, time));
         // Revoked sessions have a limit of their own, since each is kept for as long as its processes may live.
-        if reason != EndReason::Revoked {
+        if reason == EndReason::Revoked {
+            self.projects.note_revocation(id);
+        } else {
             self.ended.push_back(id);
         }
         if self.ended.len() > MAX_ENDED_SESSIONS
@@ -372,6 +386,11 @@ impl History {
         let is_same = resemblance == Resemblance::Process
             && record.opened.process.program.sha256 == new.process.program.sha256;
         Some((record.opened.session_id, reauth.filter(|_| is_same).unwrap_or(PromptReason::ProcessChanged)))
+    }
+
+    /// Returns what a person has lately decided for the project in this folder, oldest first.
+    pub(super) fn decisions_in(&self, project: &str) -> &[Decision] {
+        self.projects.decisions_in(project)
     }
 
     pub(super) fn sessions(&self) -> impl Iterator<Item = &SessionRecord> {

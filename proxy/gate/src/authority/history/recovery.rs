@@ -87,6 +87,7 @@ impl History {
         self.sessions.retain(|id, record| {
             still_barred.contains(id) || record.ended.is_none_or(|(_, time)| is_recent(time))
         });
+        self.projects.forget_old(now);
         self.unknown.retain(|_, call| is_recent(call.summary.time));
         let calls = self.unknown.values().chain(self.open_calls.values()).filter_map(|call| call.seq);
         self.sessions.values().filter_map(|record| record.seq).chain(calls).min()
