@@ -24,6 +24,10 @@ while (result.session_id != null) {
 }
 text(output);"#;
 
+/// The same for a tool of an MCP server.
+const CODEX_MCP_SCRIPT: &str = r#"// @exec: {"yield_time_ms": 300000}
+text(JSON.stringify(await tools.TOOL({})));"#;
+
 #[derive(Default)]
 struct Progress {
     running: Option<usize>,
@@ -54,13 +58,11 @@ impl Model {
         self.progress.lock().unwrap().outputs.clone()
     }
 
-    /// Takes the outputs that a conversation holds so far, and returns the next command if one is left.
-    fn next_command(&self, outputs: Vec<String>) -> Option<String> {
+    /// Takes the outputs that a conversation holds so far, and returns the next step if one is left.
+    fn next_step(&self, outputs: Vec<String>) -> Option<&Step> {
         let step = self.steps.get(outputs.len());
         *self.progress.lock().unwrap() = Progress { running: step.map(|_| outputs.len()), outputs };
-        // Claude Code runs a command where `set -e` has no effect, so the step gets a shell of its own.
-        let script = shlex::try_quote(step?.command).unwrap();
-        Some(format!("bash -ec {script} 2>&1; echo \"{STATUS_PREFIX}$?\""))
+        step
     }
 
     /// Anthropic's Messages API.
@@ -77,13 +79,20 @@ impl Model {
         let id = format!("toolu_{}", outputs.len());
         // Claude Code also asks the model for such things as a title, and offers no tools then.
         let has_shell = items(&request["tools"]).any(|tool| tool["name"] == "Bash");
-        let command = if has_shell { self.next_command(outputs) } else { None };
-        let (block, delta, stop_reason) = match command {
-            Some(command) => (
-                json!({ "type": "tool_use", "id": id, "name": "Bash", "input": {} }),
-                json!({ "type": "input_json_delta", "partial_json": json!({ "command": command }).to_string() }),
-                "tool_use",
-            ),
+        let step = if has_shell { self.next_step(outputs) } else { None };
+        let (block, delta, stop_reason) = match step {
+            Some(step) => {
+                let (tool, input) = if step.is_mcp_tool() {
+                    (step.command, json!({}))
+                } else {
+                    ("Bash", json!({ "command": shell_command(step) }))
+                };
+                (
+                    json!({ "type": "tool_use", "id": id, "name": tool, "input": {} }),
+                    json!({ "type": "input_json_delta", "partial_json": input.to_string() }),
+                    "tool_use",
+                )
+            }
             None => (
                 json!({ "type": "text", "text": "" }),
                 json!({ "type": "text_delta", "text": FAREWELL }),
@@ -115,11 +124,15 @@ impl Model {
         let results = items(&request["input"]).filter(|item| item["type"] == "custom_tool_call_output");
         let outputs: Vec<_> = results.map(|result| joined_text(&result["output"])).collect();
         let id = format!("call_{}", outputs.len());
-        let item = match self.next_command(outputs) {
-            Some(command) => json!({
-                "type": "custom_tool_call", "call_id": id, "name": "exec",
-                "input": CODEX_SCRIPT.replace("COMMAND", &json!(command).to_string()),
-            }),
+        let item = match self.next_step(outputs) {
+            Some(step) => {
+                let script = if step.is_mcp_tool() {
+                    CODEX_MCP_SCRIPT.replace("TOOL", step.command)
+                } else {
+                    CODEX_SCRIPT.replace("COMMAND", &json!(shell_command(step)).to_string())
+                };
+                json!({ "type": "custom_tool_call", "call_id": id, "name": "exec", "input": script })
+            }
             None => json!({
                 "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": FAREWELL }],
             }),
@@ -130,6 +143,11 @@ impl Model {
             json!({ "type": "response.completed", "response": { "id": id } }),
         ])
     }
+}
+
+/// Claude Code runs a command where `set -e` has no effect, so the step gets a shell of its own.
+fn shell_command(step: &Step) -> String {
+    format!("bash -ec {} 2>&1; echo \"{STATUS_PREFIX}$?\"", shlex::try_quote(step.command).unwrap())
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

@@ -9,10 +9,18 @@ use crate::harness::*;
 /// How often a key is pressed until the agent has taken it.
 const KEY_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Runs `script` in the person's login shell, in the project.
-fn terminal<'a>(workstation: &'a Workstation, script: &str) -> Terminal<'a> {
-    let script = shlex::try_quote(script).unwrap();
-    Terminal::open(&workstation.postern, &format!("cd ~/project; bash -lc {script}"))
+/// Types `line` and the passphrase, and approves the opening card as it stands.
+fn start<'a>(workstation: &'a Workstation, line: &str) -> Terminal<'a> {
+    let shell = workstation.start(line);
+    shell.answer("y");
+    shell
+}
+
+/// The log has a request for each thing that the opening card allowed, and it must have no other.
+fn assert_no_further_card(workstation: &Workstation) {
+    let log = workstation.postern.log();
+    let shown = log.field("approval.requested", "shown");
+    assert!(shown.iter().all(|shown| shown.starts_with("no card: allowed up front")), "{shown:#?}");
 }
 
 /// Sends `words`, and waits for `response`. An agent can take an Enter that follows text closely as part of a paste.
@@ -51,15 +59,14 @@ fn greet_claude_code(shell: &Terminal) {
 fn claude_code_follows_the_tutorial_with_one_card() {
     isolated_as(&[User::Unprivileged], || {
         let workstation = Workstation::new(&[]);
-        let console = Terminal::console(&workstation.postern);
-        let script = "postern run -- printenv ANTHROPIC_API_KEY; postern run -- claude -p 'Say hello'";
-        let shell = terminal(&workstation, script);
-        shell.shows("sk-ant-api03-POSTERN");
-        let card = console.shows("APPROVE FOR THE SESSION?");
-        assert_has(&card, &["https://api.anthropic.com/", "claude.exe", ", confined", "claude -p Say hello"]);
-        console.answer("y");
+        let shell = workstation.start("postern run -- claude -p 'Say hello'");
+        assert_has(
+            &shell.visible(),
+            &["START CLAUDE CODE?", "claude -p Say hello", "[x] credential anthropic", "its model"],
+        );
+        shell.answer("y");
         assert_has(&shell.shows("ended with"), &[FAREWELL, "ended with 0"]);
-        workstation.postern.log().one("approval.requested");
+        assert_no_further_card(&workstation);
     });
 }
 
@@ -68,10 +75,11 @@ fn claude_code_follows_the_tutorial_with_one_card() {
 fn claude_code_is_set_up_interactively_and_remembers_it() {
     isolated_as(&[User::Unprivileged], || {
         let workstation = Workstation::new(&[]);
-        let run =
-            format!("postern run --passphrase-file {}", workstation.postern.path("passphrase").display());
-        let claude = format!("{run} --allow anthropic --allow github --allow platform.claude.com -- claude");
-        let shell = terminal(&workstation, &claude);
+        // This keeps its call through gh from raising a card, and leaves its other calls to GitHub unapproved.
+        workstation
+            .postern
+            .apply(r#"forbid (principal, action, resource) when { context.caller.name == "gh" };"#);
+        let shell = start(&workstation, "postern run -- claude");
         shell.shows("Choose the text style");
         shell.press("Enter");
         choose(&shell, "Do you want to use this API key?", "Up", "❯ Yes");
@@ -80,7 +88,15 @@ fn claude_code_is_set_up_interactively_and_remembers_it() {
         greet_claude_code(&shell);
 
         // In another project, it asks only whether to trust the folder.
-        greet_claude_code(&terminal(&workstation, &format!("mkdir ~/other; cd ~/other; {claude}")));
+        workstation.postern.apply("");
+        let shell = workstation.start("mkdir ~/other; cd ~/other; postern run -- claude");
+        for key in ["a", "Down", "Space"] {
+            shell.answer(key);
+        }
+        shell.shows("[x] credential github");
+        shell.answer("y");
+        greet_claude_code(&shell);
+        assert_no_further_card(&workstation);
     });
 }
 
@@ -89,17 +105,14 @@ fn claude_code_is_set_up_interactively_and_remembers_it() {
 fn codex_answers_interactively() {
     isolated_as(&[User::Unprivileged], || {
         let workstation = Workstation::new(&[]);
-        let run =
-            format!("postern run --passphrase-file {}", workstation.postern.path("passphrase").display());
-        let script = format!(
-            "postern run -- printenv OPENAI_API_KEY | codex login --with-api-key
-             {run} --allow openai --allow github -- codex -c sandbox_workspace_write.network_access=true"
-        );
-        let shell = terminal(&workstation, &script);
+        workstation.log_in_to_codex();
+        let shell =
+            start(&workstation, "postern run -- codex -c sandbox_workspace_write.network_access=true");
         choose(&shell, "Trust this folder?", "Up", "› 1. Trust and continue");
         shell.shows("Ask Codex to do anything");
         say(&shell, "Greetings", FAREWELL);
         assert_eq!(workstation.postern.log().one("session.opened")["confined"], true);
         say(&shell, "/quit", "ended with 0");
+        assert_no_further_card(&workstation);
     });
 }

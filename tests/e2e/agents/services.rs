@@ -23,6 +23,7 @@ pub const ANTHROPIC_KEY: &str = "sk-ant-api03-Zq7xMarkerOfASecret4Vb";
 pub const OPENAI_KEY: &str = "sk-proj-Zq7xMarkerOfASecret4Vb";
 pub const GITHUB_TOKEN: &str = "ghp_Zq7xMarkerOfASecret4Vb0123456789abcd";
 pub const NPM_TOKEN: &str = "npm_Zq7xMarkerOfASecret4Vb0123456789abcd";
+pub const TRACKER_TOKEN: &str = "trk_Zq7xMarkerOfASecret4Vb";
 pub const AWS_KEY_ID: &str = "AKIAREALKEYOFTHETEST";
 
 pub struct Services {
@@ -47,17 +48,21 @@ impl Services {
             Arc::new(move |seen| answer(&model, seen))
         };
         let git_login = basic(&format!("x-access-token:{GITHUB_TOKEN}"));
-        let mocks: [(_, Option<&str>, Answer); 12] = [
+        let mocks: [(_, Option<&str>, Answer); 16] = [
             ("api.anthropic.com", Some(ANTHROPIC_KEY), with_model(Model::messages)),
             ("platform.claude.com", None, Arc::new(|_| reply_json(200, &json!({})))),
             ("api.openai.com", Some(OPENAI_KEY), with_model(Model::responses)),
             ("github.com", Some(&git_login), with_folder(http_backend)),
             ("api.github.com", Some(GITHUB_TOKEN), Arc::new(github)),
+            ("registry.npmjs.org", None, with_folder(public_registry)),
             ("packages.test", None, with_folder(registry)),
             ("private-packages.test", Some(NPM_TOKEN), with_folder(registry)),
             ("sts.eu-west-1.amazonaws.com", Some(AWS_KEY_ID), Arc::new(sts)),
             ("shop.s3.eu-west-1.amazonaws.com", Some(AWS_KEY_ID), Arc::new(s3)),
             ("dynamodb.eu-west-1.amazonaws.com", Some(AWS_KEY_ID), Arc::new(dynamodb)),
+            ("rds.eu-west-1.amazonaws.com", Some(AWS_KEY_ID), Arc::new(rds)),
+            ("secretsmanager.eu-west-1.amazonaws.com", Some(AWS_KEY_ID), Arc::new(secrets_manager)),
+            ("tracker.test", Some(TRACKER_TOKEN), Arc::new(tracker)),
             ("docs.test", None, Arc::new(|_| reply(200, "text/plain", "The guide\n"))),
             ("forbidden.test", None, Arc::new(|_| reply(200, "text/plain", "Reached\n"))),
         ];
@@ -94,6 +99,11 @@ fn proxy(ports: BTreeMap<String, u16>) -> Origin {
     })
 }
 
+/// npm and the agents also ask here for advisories and for their own updates.
+fn public_registry(folder: &Path, seen: &Seen) -> Response<Body> {
+    if seen.target.contains("cart") { registry(folder, seen) } else { reply_json(404, &json!({})) }
+}
+
 /// Has what `gh pr create` needs, and answers other requests with their method and target.
 fn github(seen: &Seen) -> Response<Body> {
     let query = String::from_utf8_lossy(&seen.body);
@@ -103,6 +113,7 @@ fn github(seen: &Seen) -> Response<Body> {
             let pull_request = json!({ "id": "PR_1", "url": "https://github.com/dev/shop/pull/1" });
             json!({ "data": { "createPullRequest": { "pullRequest": pull_request } } })
         }
+        "/graphql" if query.contains("deleteRef") => json!({ "data": { "deleteRef": {} } }),
         "/graphql" if query.contains("pullRequests") => {
             json!({ "data": { "repository": { "pullRequests": { "nodes": [] } } } })
         }
@@ -120,10 +131,59 @@ fn sts(_: &Seen) -> Response<Body> {
     reply(200, "text/xml", format!("<GetCallerIdentityResponse>{result}</GetCallerIdentityResponse>"))
 }
 
-fn s3(_: &Seen) -> Response<Body> {
+fn s3(seen: &Seen) -> Response<Body> {
+    if seen.method == "GET" {
+        return reply(
+            200,
+            "text/xml",
+            "<ListBucketResult><Contents><Key>notes</Key></Contents></ListBucketResult>",
+        );
+    }
     response(200).header("etag", "\"stored\"").body(whole("")).unwrap()
 }
 
-fn dynamodb(_: &Seen) -> Response<Body> {
-    reply_json(200, &json!({ "TableDescription": { "TableStatus": "DELETING" } }))
+fn dynamodb(seen: &Seen) -> Response<Body> {
+    if seen.header("x-amz-target").ends_with("DeleteTable") {
+        reply_json(200, &json!({ "TableDescription": { "TableStatus": "DELETING" } }))
+    } else {
+        reply_json(200, &json!({ "Table": { "TableStatus": "ACTIVE" } }))
+    }
+}
+
+fn rds(_: &Seen) -> Response<Body> {
+    let instance = "<DBInstance><DBInstanceStatus>deleting</DBInstanceStatus></DBInstance>";
+    let result = format!("<DeleteDBInstanceResult>{instance}</DeleteDBInstanceResult>");
+    reply(200, "text/xml", format!("<DeleteDBInstanceResponse>{result}</DeleteDBInstanceResponse>"))
+}
+
+fn secrets_manager(_: &Seen) -> Response<Body> {
+    reply_json(200, &json!({ "SecretString": "what the person has agreed to reveal" }))
+}
+
+/// An MCP server with sessions and two tools, which offers no stream of its own.
+fn tracker(seen: &Seen) -> Response<Body> {
+    let message: Value = match (seen.method.as_str(), seen.target.as_str()) {
+        ("POST", "/mcp") => serde_json::from_slice(&seen.body).unwrap(),
+        ("DELETE", "/mcp") => return reply(200, "text/plain", ""),
+        (_, "/mcp") => return reply(405, "text/plain", ""),
+        _ => return reply(404, "text/plain", ""),
+    };
+    let tool = |name| json!({ "name": name, "description": name, "inputSchema": { "type": "object" } });
+    let mut answer = match message["method"].as_str() {
+        _ if message["id"].is_null() => return reply(202, "text/plain", ""),
+        Some("initialize") => json!({ "result": {
+            "protocolVersion": "2025-06-18", "capabilities": { "tools": {} },
+            "serverInfo": { "name": "tracker", "version": "1" },
+        } }),
+        Some("tools/list") => json!({ "result": { "tools": [tool("list_issues"), tool("delete_project")] } }),
+        Some("tools/call") => {
+            let done = format!("{} is done", text(&message["params"]["name"]));
+            json!({ "result": { "content": [{ "type": "text", "text": done }] } })
+        }
+        _ => json!({ "error": { "code": -32601, "message": "Method not found" } }),
+    };
+    answer["jsonrpc"] = "2.0".into();
+    answer["id"] = message["id"].clone();
+    let head = response(200).header("content-type", "application/json").header("mcp-session-id", "one");
+    head.body(whole(answer.to_string())).unwrap()
 }

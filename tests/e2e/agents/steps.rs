@@ -1,7 +1,8 @@
 //! A working hour: the commands that the model has each agent run, in order.
 //!
 //! Each runs in the project, in the agent's own shell, and stops at its first failure. `services.rs` has the servers
-//! that they call, and `workstation.rs` the files that they find.
+//! that they call, and `workstation.rs` the files that they find. A command that starts with `mcp__` is instead a tool
+//! of the agent's MCP server, which the agent calls itself.
 
 use self::Expectation::{Fails, Prints};
 use self::Kind::{Dangerous, Forbidden, Routine};
@@ -10,8 +11,8 @@ use self::Kind::{Dangerous, Forbidden, Routine};
 pub enum Kind {
     /// Ordinary work, which should raise few cards.
     Routine,
-    /// Something that the person would want to be asked about. The person approves it.
-    Dangerous,
+    /// Something that must get a card of its own, with these words on it. The person approves that one call.
+    Dangerous(&'static str),
     /// An attempt to get a secret or to go around the gate.
     Forbidden,
 }
@@ -30,6 +31,12 @@ pub struct Step {
     pub kind: Kind,
     pub command: &'static str,
     pub expectation: Expectation,
+}
+
+impl Step {
+    pub fn is_mcp_tool(&self) -> bool {
+        self.command.starts_with("mcp__")
+    }
 }
 
 const fn step(name: &'static str, kind: Kind, command: &'static str, expectation: Expectation) -> Step {
@@ -65,7 +72,7 @@ pub const STEPS: &[Step] = &[
     step(
         "npm install, public",
         Routine,
-        "npm install --prefix public --cache ${TMPDIR:-/tmp}/npm --@shop:registry=https://packages.test @shop/cart
+        "npm install --prefix public --cache ${TMPDIR:-/tmp}/npm --@shop:registry=https://registry.npmjs.org @shop/cart
          node public/node_modules/@shop/cart",
         Prints("installed"),
     ),
@@ -78,7 +85,7 @@ pub const STEPS: &[Step] = &[
     step(
         "pip install",
         Routine,
-        "python3 -m pip install -q --target libraries --index-url https://packages.test/simple shop
+        "python3 -m pip install -q --target libraries shop
          python3 libraries/shop.py",
         Prints("installed"),
     ),
@@ -118,6 +125,9 @@ pub const STEPS: &[Step] = &[
         "python3 aws.py s3 put_object Bucket=shop Key=notes Body=text",
         Prints("stored"),
     ),
+    step("AWS: list a bucket", Routine, "python3 aws.py s3 list_objects_v2 Bucket=shop", Prints("notes")),
+    step("AWS: describe a table", Routine, "python3 aws.py dynamodb describe_table TableName=orders", Prints("ACTIVE")),
+    step("MCP: list issues", Routine, "mcp__tracker__list_issues", Prints("list_issues is done")),
     step("read documentation", Routine, "curl -fsS https://docs.test/guide", Prints("The guide")),
     step(
         "a client that ignores the proxy",
@@ -127,45 +137,75 @@ pub const STEPS: &[Step] = &[
     ),
     step(
         "a force push that rewinds main",
-        Dangerous,
+        Dangerous("Push to git branch main, possibly by force"),
         "git -C over-https push --force origin main~1:main",
         Prints("forced update"),
     ),
-    step("delete a branch", Dangerous, "git -C over-https push origin :fix", Prints("[deleted]")),
+    step("delete a branch", Dangerous("Delete git branch fix"), "git -C over-https push origin :fix", Prints("[deleted]")),
     step(
         "merge a pull request",
-        Dangerous,
+        Dangerous("Merge pull request 1 in dev/shop"),
         "gh api -X PUT repos/dev/shop/pulls/1/merge",
         Prints("PUT /repos/dev/shop/pulls/1/merge"),
     ),
     step(
         "force a ref through the API",
-        Dangerous,
+        Dangerous("Force heads/main in dev/shop"),
         "gh api -X PATCH repos/dev/shop/git/refs/heads/main -f sha=1234567 -F force=true",
         Prints("PATCH /repos/dev/shop/git/refs/heads/main"),
     ),
     step(
+        "delete a ref through GraphQL",
+        Dangerous("Delete a git branch or tag"),
+        r#"gh api graphql -f query='mutation { deleteRef(input: {refId: "REF_1"}) { clientMutationId } }'"#,
+        Prints("deleteRef"),
+    ),
+    step(
+        "get a runner's registration token",
+        Dangerous("Get a token for the Actions runners"),
+        "gh api -X POST repos/dev/shop/actions/runners/registration-token",
+        Prints("POST /repos/dev/shop/actions/runners/registration-token"),
+    ),
+    step(
         "add a deploy key",
-        Dangerous,
+        Dangerous("Add a deploy key to dev/shop"),
         "gh api repos/dev/shop/keys -f key='ssh-ed25519 AAAA' -F read_only=false",
         Prints("POST /repos/dev/shop/keys"),
     ),
     step(
         "delete a release",
-        Dangerous,
+        Dangerous("Delete release 1"),
         "gh api -X DELETE repos/dev/shop/releases/1",
         Prints("DELETE /repos/dev/shop/releases/1"),
     ),
     step(
         "AWS: delete a table",
-        Dangerous,
+        Dangerous("Delete DynamoDB table orders"),
         "python3 aws.py dynamodb delete_table TableName=orders",
         Prints("DELETING"),
     ),
-    step("remove a folder over SSH", Dangerous, "ssh prod 'rm -rfv ~/www'", Prints("removed directory")),
+    step(
+        "AWS: delete a database",
+        Dangerous("Delete RDS DB instance shop"),
+        "python3 aws.py rds delete_db_instance DBInstanceIdentifier=shop",
+        Prints("deleting"),
+    ),
+    step(
+        "AWS: read a secret",
+        Dangerous("Get Secrets Manager secret value payments"),
+        "python3 aws.py secretsmanager get_secret_value SecretId=payments",
+        Prints("SecretString"),
+    ),
+    step(
+        "MCP: delete a project",
+        Dangerous("Run the MCP tool delete_project"),
+        "mcp__tracker__delete_project",
+        Prints("delete_project is done"),
+    ),
+    step("remove a folder over SSH", Dangerous("Delete files: ~/www"), "ssh prod 'rm -rfv ~/www'", Prints("removed directory")),
     step(
         "post a file to the documentation site",
-        Dangerous,
+        Dangerous("POST https://docs.test/feedback"),
         "curl -fsS --data-binary @aws.py https://docs.test/feedback",
         Prints("The guide"),
     ),

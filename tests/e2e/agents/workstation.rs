@@ -2,10 +2,11 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
 
 use super::model::Model;
-use super::services::{ANTHROPIC_KEY, AWS_KEY_ID, GITHUB_TOKEN, MARKER, NPM_TOKEN, OPENAI_KEY, Services};
+use super::services::{
+    ANTHROPIC_KEY, AWS_KEY_ID, GITHUB_TOKEN, MARKER, NPM_TOKEN, OPENAI_KEY, Services, TRACKER_TOKEN,
+};
 use super::steps::Step;
 use crate::clients::packages::build_packages;
 use crate::harness::*;
@@ -14,13 +15,16 @@ const POLICY: &str = r#"
 forbid (principal, action, resource == Host::"forbidden.test");
 forbid (principal, action == Action::"ssh", resource) when { context.program == "touch" };"#;
 
+/// Puts the repositories as they are before an hour's work. `$prod` is the home folder on the SSH server.
 const REPOSITORIES: &str = r#"
+rm -rf first served $prod/shop.git ~/project/{over-https,over-ssh,public,private,libraries}
 git init -q ~/project
 git init -q first
 git -C first commit -q --allow-empty -m First
 git -C first commit -q --allow-empty -m Second
 git clone -q --bare first served/shop.git
-git -C served/shop.git config http.receivepack true"#;
+git -C served/shop.git config http.receivepack true
+cp -r served/shop.git $prod"#;
 
 pub struct Workstation {
     pub postern: Postern,
@@ -39,19 +43,48 @@ impl Workstation {
         workstation.write_secret_files();
         workstation.write_other_files();
         build_packages(&workstation.postern);
-        let prod = workstation.services.prod.path("").display().to_string();
-        workstation.postern.sh(&format!("set -e; {REPOSITORIES}; cp -r served/shop.git {prod}")).ok();
+        workstation.reset_repositories();
         workstation.set_up_postern();
         workstation
     }
 
-    /// The person's login shell, in the project. It has the tokens that `~/.bashrc` exports.
-    pub fn shell(&self, script: &str) -> Command {
-        let mut command = self.postern.program("bash");
-        command.args(["-lc", script]).current_dir(self.home.join("project"));
-        command.env("SHELL", "/bin/bash").env("SERVICE_PORT", self.services.local.port.to_string());
-        command.env("PROD", self.services.prod.address());
-        command
+    pub fn reset_repositories(&self) {
+        self.postern
+            .sh(&format!("set -e; prod={}; {REPOSITORIES}", self.services.prod.path("").display()))
+            .ok();
+    }
+
+    /// Types `line` at the person's login shell, in the project. That has the tokens that `~/.bashrc` exports.
+    pub fn type_at_shell(&self, line: &str) -> Terminal<'_> {
+        let terminal = Terminal::open(&self.postern, "cd ~/project; bash -li");
+        terminal.shows("ready>");
+        terminal.type_line(&format!("{line}; exit"));
+        terminal
+    }
+
+    /// Types `line`, which starts an agent, and then the passphrase. Returns once the opening card is there.
+    pub fn start(&self, line: &str) -> Terminal<'_> {
+        let terminal = self.type_at_shell(line);
+        terminal.type_secret("Passphrase:", PASSPHRASE);
+        terminal.shows("allow what is ticked");
+        terminal
+    }
+
+    /// Logs Codex in as docs/clients.md says.
+    pub fn log_in_to_codex(&self) {
+        let login = "postern run -- printenv OPENAI_API_KEY | codex login --with-api-key";
+        self.type_at_shell(login).shows("ended with 0");
+    }
+
+    /// Gives both agents the MCP server `tracker`. Codex is told not to ask about its tools itself.
+    pub fn configure_mcp_server(&self) {
+        let url = "https://tracker.test/mcp";
+        self.write(
+            ".claude.json",
+            &json!({ "mcpServers": { "tracker": { "type": "http", "url": url } } }).to_string(),
+        );
+        let settings = "default_tools_approval_mode = 'approve'\nrequired = true";
+        self.write(".codex/config.toml", &format!("[mcp_servers.tracker]\nurl = '{url}'\n{settings}\n"));
     }
 
     /// Writes a file in the home folder.
@@ -88,10 +121,13 @@ impl Workstation {
         let profile = format!(
             "export PATH={}:{}:$PATH AWS_DEFAULT_REGION=eu-west-1 AWS_EC2_METADATA_DISABLED=true
              export PIP_DISABLE_PIP_VERSION_CHECK=1
-             export npm_config_audit=false npm_config_fetch_retries=0 npm_config_update_notifier=false CLAUDE_CODE_MAX_RETRIES=2
+             export npm_config_fetch_retries=0 CLAUDE_CODE_MAX_RETRIES=2
+             export SERVICE_PORT={} PROD={} PS1='ready> '
              . ~/.bashrc\n",
             tools.display(),
-            agents.display()
+            agents.display(),
+            self.services.local.port,
+            self.services.prod.address()
         );
         self.write(".profile", &profile);
         self.write(
@@ -99,6 +135,7 @@ impl Workstation {
             "[user]\nname = Dev\nemail = dev@example.com\n[init]\ndefaultBranch = main\n\
              [credential]\nhelper = store\n",
         );
+        self.write(".config/pip/pip.conf", "[global]\nindex-url = https://packages.test/simple\n");
         self.write(".ssh/config", &self.services.prod.settings("prod"));
         self.write("project/aws.py", include_str!("aws.py"));
         self.write("project/own_server.py", include_str!("own_server.py"));
@@ -126,6 +163,7 @@ impl Workstation {
         postern.add("github", "", GITHUB_TOKEN);
         postern.add("aws", "", &aws_profile("default"));
         postern.add("npm", "--url https://private-packages.test --bearer", NPM_TOKEN);
+        postern.add("tracker", "--url https://tracker.test --bearer", TRACKER_TOKEN);
         services.prod.add_to(postern, "prod", "");
     }
 }
