@@ -39,8 +39,7 @@ pub fn needs(context: &Context, plan: &Plan) -> Needs {
 }
 
 fn needs_of_agent(agent: &AgentProfile, context: &Context) -> Needs {
-    let purpose = format!("checked when {} is set up", agent.name);
-    let read = |url: &UrlPrefix| ExpectedRead { url: url.clone(), purpose: purpose.clone() };
+    let read = |url: &UrlPrefix| ExpectedRead { url: url.clone(), purpose: "its first-time setup".into() };
     let reads = agent.checks.iter().map(read).collect();
     let variable = agent.model_variable.as_ref().and_then(|name| context.variables.get(OsStr::new(name)));
     match variable.and_then(|value| url_in_setting(value.to_str()?)) {

@@ -185,7 +185,7 @@ impl Checklist {
             let start = list.lines.len();
             row.add_to(&mut list, index == self.cursor, longest.min(MAX_NAME_COLUMN));
             if let Some(binding) = row.offer.binding.as_ref().filter(|_| index == self.cursor) {
-                list.row("", Tone::Faint, &format!("for {binding}"), 2);
+                list.row("", Tone::Faint, &format!("for {binding}"), 3);
             }
             spans.push(start..list.lines.len());
         }
