@@ -157,6 +157,7 @@ class Bench(contextlib.ExitStack):
         text = f"""
             http_port 127.0.0.1:{port} ssl-bump tls-cert={self.root} tls-key={self.root_key}
             sslcrtd_program {helper} -s {at}/certificates-{port} -M 4MB
+            sslcrtd_children 32 startup=5 idle=1 queue-size=4096
             acl first at_step SslBump1
             ssl_bump peek first
             ssl_bump bump all
