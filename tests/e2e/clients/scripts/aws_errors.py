@@ -1,4 +1,4 @@
-"""Makes a call in each of AWS's protocols, and prints the error that boto3 reads from the answer."""
+"""Makes a call in each of AWS's protocols, and prints the error that boto3 reads."""
 
 import os
 
