@@ -385,7 +385,7 @@ def confine(bench: Bench) -> None:
     printing = {
         "with cards": partial(on_terminal, *launch, "--"),
         "without cards": partial(on_terminal, *launch, "--no-console", "--"),
-        "outside": on_terminal,
+        "outside": partial(on_terminal),
     }
     report("Printing 20,000 coloured lines, ms", interleaved(printing), "ms", {})
 
