@@ -22,7 +22,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     }
     let new_check = || FastForwardCheck::new(read_refs("r", &push).unwrap().unwrap());
     let (mut at_once, mut in_pieces) = (new_check(), new_check());
-    let wants_more = [push.len() / 2, push.len() - 1, push.len()].iter().all(|end| in_pieces.read(&push[..*end]));
+    let wants_more =
+        [push.len() / 2, push.len() - 1, push.len()].iter().all(|end| in_pieces.read(&push[..*end]));
     assert_eq!(at_once.read(&push), wants_more);
     assert!(at_once.finish()[0].may_rewrite && in_pieces.finish()[0].may_rewrite);
 });
