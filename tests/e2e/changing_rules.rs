@@ -104,7 +104,10 @@ fn a_call_that_waits_for_a_token_is_refused_only_by_a_change_that_concerns_it() 
     let reply_after = |change: &dyn Fn()| {
         rotate_to_command(&postern);
         postern.sh("rm -f asked go").ok();
-        postern.write("manager", "touch ~/asked; until [ -e ~/go ]; do sleep 0.02; done; echo late-token");
+        postern.write(
+            "manager",
+            "touch ~/asked; while [ -d ~ ] && [ ! -e ~/go ]; do sleep 0.02; done; echo late-token",
+        );
         let call = agent.curl(&format!("{DROP} {}", origin.url("/tools")));
         until("the command to run", || postern.path("asked").exists());
         change();

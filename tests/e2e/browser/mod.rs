@@ -46,8 +46,10 @@ impl Browser {
     /// Gives the passphrase to the dialog that asks for it.
     #[track_caller]
     fn confirm(&self, outcome: &str) {
+        // A string would match in any letter case, and so find "Enrolled." in "No passkey is enrolled."
+        let outcome = format!("new RegExp(RegExp.escape('{outcome}'))");
         self.run(&format!(
-            "await asked(); await page.keyboard.type('{PASSPHRASE}\\n'); await sees('{outcome}')"
+            "await asked(); await page.keyboard.type('{PASSPHRASE}\\n'); await sees({outcome})"
         ));
     }
 
