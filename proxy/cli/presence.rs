@@ -3,12 +3,13 @@
 use std::ffi::OsString;
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufRead, BufReader, IsTerminal, Write};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use postern_daemon::CommandError;
 use postern_daemon::control::Proof;
-use postern_types::file;
+use postern_types::{FileId, file};
 use postern_vault::Passphrase;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
@@ -140,11 +141,9 @@ impl Presence {
 
     /// Replaces the standard input with an empty one if it is the passphrase file, which a child could read again.
     pub fn withhold_from_input(&self) -> io::Result<()> {
-        let Some(file) = self.file.as_ref().and_then(|path| rustix::fs::stat(path).ok()) else {
-            return Ok(());
-        };
-        let input = rustix::fs::fstat(io::stdin())?;
-        if (input.st_dev, input.st_ino) == (file.st_dev, file.st_ino) && !io::stdin().is_terminal() {
+        let Some(file) = self.file.as_deref().and_then(|path| FileId::of(path).ok()) else { return Ok(()) };
+        let input = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+        if FileId::of_open(&input)? == file && !input.is_terminal() {
             rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
         }
         Ok(())

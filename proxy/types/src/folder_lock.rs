@@ -28,6 +28,11 @@ impl FileId {
         Ok(Self::from_metadata(&path.metadata()?))
     }
 
+    /// Identifies a file that is open, whatever has happened to its name.
+    pub fn of_open(file: &File) -> io::Result<Self> {
+        Ok(Self::from_metadata(&file.metadata()?))
+    }
+
     fn from_metadata(metadata: &std::fs::Metadata) -> Self {
         Self { device: metadata.dev(), inode: metadata.ino() }
     }

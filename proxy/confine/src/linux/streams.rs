@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread::JoinHandle;
 
+use postern_types::FileId;
 use rustix::fs::{Access, OFlags, access, fcntl_getfl};
 
 use super::{During, filesystem};
@@ -20,11 +21,6 @@ const OWN_INPUT: &str = "/proc/self/fd/0";
 
 fn duplicate(stream: BorrowedFd) -> io::Result<File> {
     stream.try_clone_to_owned().map(File::from)
-}
-
-fn is_same_file(one: &File, other: &File) -> io::Result<bool> {
-    let (one, other) = (one.metadata()?, other.metadata()?);
-    Ok(one.dev() == other.dev() && one.ino() == other.ino())
 }
 
 /// A folder as a standard stream would lead back into the real file system.
@@ -50,7 +46,7 @@ impl OutputRelays {
         let mut relays = Self(Vec::new());
         let (output, errors) = (duplicate(io::stdout().as_fd())?, duplicate(io::stderr().as_fd())?);
         if holds_other_output(&output)? {
-            let is_shared = is_same_file(&output, &errors)?;
+            let is_shared = FileId::of_open(&output)? == FileId::of_open(&errors)?;
             let pipe = relays.add(output)?;
             helper.stdout(pipe.try_clone()?);
             // One pipe for both keeps their lines in order.
@@ -112,7 +108,7 @@ impl ReadOnlyInput {
     pub fn replace(path: &Path) -> io::Result<Self> {
         let mut original = duplicate(io::stdin().as_fd())?;
         let mut reopened = filesystem::open_read_only(path)?;
-        if !is_same_file(&original, &reopened)? {
+        if FileId::of_open(&original)? != FileId::of_open(&reopened)? {
             return Err(io::Error::other("the file has been replaced"));
         }
         reopened.seek(SeekFrom::Start(original.stream_position()?))?;
