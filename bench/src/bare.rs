@@ -59,8 +59,11 @@ impl Interceptor {
 pub async fn serve(port: u16, root: &Path, ca: &Path, authorization: &str) -> Result<()> {
     let authority = CertificateAuthority::generate()?;
     std::fs::write(ca, &authority.certificate)?;
-    let mut server = (*CertificateAuthority::new(&authority.key)?
-        .server_config(&"localhost".parse()?, SystemTime::now())?)
+    let mut server = (*CertificateAuthority::new(&authority.key)?.server_config(
+        &"localhost".parse()?,
+        &[rustls::NamedGroup::X25519],
+        SystemTime::now(),
+    )?)
     .clone();
     server.alpn_protocols = vec![b"http/1.1".to_vec()];
     let interceptor: &'static _ = Box::leak(Box::new(Interceptor {

@@ -11,9 +11,9 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
     KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PublicKeyData, SerialNumber,
 };
-use rustls::ServerConfig;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::server::ServerSessionMemoryCache;
+use rustls::{NamedGroup, ServerConfig};
 use zeroize::Zeroizing;
 
 use crate::Error;
@@ -38,10 +38,28 @@ pub struct CertificateAuthority {
     /// All leaf certificates share this key, which is never stored.
     leaf_key: KeyPair,
     /// The TLS settings for each recent host, with the time when its certificate was issued.
-    leaves: Mutex<LruCache<Host, (SystemTime, Arc<ServerConfig>)>>,
+    leaves: Mutex<LruCache<CacheKey, (SystemTime, Arc<ServerConfig>)>>,
     /// All hosts share one session cache, instead of having one each. A session resumes only under its original
     /// name.
     sessions: Arc<ServerSessionMemoryCache>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct CacheKey {
+    host: Host,
+    accepts_p384: bool,
+}
+
+/// Whether a client that lists these groups would rather use P-384 than a smaller curve.
+///
+/// rustls chooses P-384 whenever it is listed. Most clients list it, but send a key only for their first choice, so
+/// they would have to start the handshake again, on a slower curve. This leg never leaves the machine.
+fn prefers_p384(client_groups: &[NamedGroup]) -> bool {
+    let curves = [NamedGroup::X25519, NamedGroup::secp256r1, NamedGroup::secp384r1];
+    client_groups
+        .iter()
+        .find(|group| curves.contains(group))
+        .is_none_or(|first| *first == NamedGroup::secp384r1)
 }
 
 /// The library's default is P-384, which is slower to sign and verify in every handshake.
@@ -103,9 +121,15 @@ impl CertificateAuthority {
     }
 
     /// Returns TLS settings that present a certificate for `host`. `now` is the wall clock, which clients check
-    /// it against.
-    pub fn server_config(&self, host: &Host, now: SystemTime) -> Result<Arc<ServerConfig>, Error> {
-        if let Some((issued, config)) = self.leaves.lock().get(host)
+    /// it against. `client_groups` are those in the client's hello. If there are none, the settings suit any client.
+    pub fn server_config(
+        &self,
+        host: &Host,
+        client_groups: &[NamedGroup],
+        now: SystemTime,
+    ) -> Result<Arc<ServerConfig>, Error> {
+        let cache_key = CacheKey { host: host.clone(), accepts_p384: prefers_p384(client_groups) };
+        if let Some((issued, config)) = self.leaves.lock().get(&cache_key)
             && now.duration_since(*issued).is_ok_and(|age| age < LEAF_LIFETIME - DAY)
         {
             return Ok(config.clone());
@@ -123,14 +147,16 @@ impl CertificateAuthority {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         let leaf = params.signed_by(&self.leaf_key, &self.issuer)?;
         let key = PrivatePkcs8KeyDer::from(self.leaf_key.serialize_der());
-        let mut config = ServerConfig::builder_with_provider(crate::provider())
+        let mut provider = Arc::unwrap_or_clone(crate::provider());
+        provider.kx_groups.retain(|group| cache_key.accepts_p384 || group.name() != NamedGroup::secp384r1);
+        let mut config = ServerConfig::builder_with_provider(provider.into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(vec![leaf.into()], key.into())?;
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
         config.session_storage = self.sessions.clone();
         let config = Arc::new(config);
-        self.leaves.lock().put(host.clone(), (now, config.clone()));
+        self.leaves.lock().put(cache_key, (now, config.clone()));
         Ok(config)
     }
 }
@@ -143,7 +169,7 @@ mod tests {
     fn a_leaf_certificate_is_reused_only_while_it_is_valid_by_the_wall_clock() {
         let authority = CertificateAuthority::new(&CertificateAuthority::generate().unwrap().key).unwrap();
         let (host, now) = ("a.test".parse().unwrap(), SystemTime::now());
-        let at = |time| authority.server_config(&host, time).unwrap();
+        let at = |time| authority.server_config(&host, &[], time).unwrap();
         let first = at(now);
         assert!(Arc::ptr_eq(&first, &at(now + DAY)));
         let after_sleep = at(now + LEAF_LIFETIME);

@@ -50,9 +50,11 @@ impl Service {
         let origin =
             Origin { scheme: Scheme::Https, host: HOST.parse().map_err(CommandError::failed)?, port };
         let authority = CertificateAuthority::generate()?;
-        let tls = TlsAcceptor::from(
-            CertificateAuthority::new(&authority.key)?.server_config(&origin.host, SystemTime::now())?,
-        );
+        let tls = TlsAcceptor::from(CertificateAuthority::new(&authority.key)?.server_config(
+            &origin.host,
+            &[],
+            SystemTime::now(),
+        )?);
         let token: Arc<str> = format!("demo_{:x}", u128::from_be_bytes(random())).into();
         let (sender, received) = channel();
         let expected = token.clone();

@@ -185,7 +185,9 @@ async fn serve_tls(client: Arc<Client>, stream: impl Io, host: Host, port: u16) 
         let server_name = hello.client_hello().server_name().map_or(Ok(host.clone()), str::parse);
         let server_name = server_name.map_err(std::io::Error::other)?;
         let ca = client.adapter.ca().get().ok_or(std::io::ErrorKind::NotFound)?;
-        let config = ca.server_config(&server_name, SystemTime::now()).map_err(std::io::Error::other)?;
+        let groups = hello.client_hello().named_groups().unwrap_or_default();
+        let config =
+            ca.server_config(&server_name, groups, SystemTime::now()).map_err(std::io::Error::other)?;
         std::io::Result::Ok((Box::new(hello.into_stream(config).await?), server_name))
     };
     let hint = "does the client trust Postern's CA? `postern env` prints the variables for that. A client \

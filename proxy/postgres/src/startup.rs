@@ -1,5 +1,6 @@
 //! What a client says before it is logged in.
 
+use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -9,7 +10,7 @@ use postern_certs::CurrentAuthority;
 use postern_gate::refusal::RefusalReason;
 use postern_types::Host;
 use postern_vault::PostgresAccount;
-use tokio_rustls::TlsAcceptor;
+use tokio_rustls::LazyConfigAcceptor;
 
 use crate::limits::SMALL_MESSAGE;
 use crate::sql::is_role_setting;
@@ -90,14 +91,18 @@ impl Client {
             return Err(Party::Client.malformed("more was sent right after the request for TLS"));
         }
         let host = dialled.cloned().unwrap_or_else(|| IpAddr::from(Ipv4Addr::LOCALHOST).into());
-        let Some(config) = ca.get().and_then(|ca| ca.server_config(&host, SystemTime::now()).ok()) else {
-            return self.send("N".into()).await;
-        };
-        let mut config = Arc::unwrap_or_clone(config);
-        config.alpn_protocols = vec![b"postgresql".to_vec()];
+        let Some(ca) = ca.get() else { return self.send("N".into()).await };
         self.send("S".into()).await?;
         let plain = std::mem::replace(&mut self.stream, Box::new(tokio::io::empty()));
-        let secured = TlsAcceptor::from(Arc::new(config)).accept(plain).await.map_err(|error| {
+        let handshake = async {
+            let hello = LazyConfigAcceptor::new(Default::default(), plain).await?;
+            let groups = hello.client_hello().named_groups().unwrap_or_default();
+            let config = ca.server_config(&host, groups, SystemTime::now()).map_err(io::Error::other)?;
+            let mut config = Arc::unwrap_or_clone(config);
+            config.alpn_protocols = vec![b"postgresql".to_vec()];
+            hello.into_stream(config.into()).await
+        };
+        let secured = handshake.await.map_err(|error| {
             tracing::debug!(%host, "a PostgreSQL client's TLS handshake failed: {error}");
             RefusalReason::ClientGone
         })?;

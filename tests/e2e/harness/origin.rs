@@ -162,7 +162,7 @@ impl Origin {
         let (port, memory) = (listener.local_addr().unwrap().port(), Arc::<Memory>::default());
         let config = CertificateAuthority::new(&ROOT.key)
             .unwrap()
-            .server_config(&host.parse().unwrap(), SystemTime::now())
+            .server_config(&host.parse().unwrap(), &[], SystemTime::now())
             .unwrap();
         let mut config = (*config).clone();
         config
