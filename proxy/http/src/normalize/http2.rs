@@ -3,10 +3,11 @@
 //! A target may be entered in the connection's compression table, where a change of its length would
 //! put the two ends out of step. So each block is decoded here, and passed on without compression.
 
+use std::borrow::Cow;
 use std::io;
 
 use bytes::{BufMut, Bytes, BytesMut};
-use loona_hpack::encoder::encode_integer;
+use compcol::hpack::{HeaderField, HpackDecoder, HpackEncoder};
 
 use super::stream::Normalizer;
 use super::{FAULT_HEADER, Fault, check_target, escape_target};
@@ -15,6 +16,8 @@ use crate::limits::PARSER_MAX_HEADER_BYTES;
 
 /// The most bytes that the frames of one header block may have together.
 const MAX_BLOCK_BYTES: usize = 4 * PARSER_MAX_HEADER_BYTES as usize;
+/// A block that decodes to more than this ends the connection, since it is not decoded to its end.
+const MAX_DECODED_BYTES: usize = 2 * MAX_BLOCK_BYTES;
 
 // These constants are from RFC 9113, sections 3.4, 4.1, 6.2 and 6.5.2.
 const PREFACE_LENGTH: u64 = 24;
@@ -31,7 +34,7 @@ const PRIORITY: u8 = 0x20;
 const PRIORITY_LENGTH: usize = 5;
 
 pub(crate) struct Http2 {
-    table: loona_hpack::Decoder<'static>,
+    table: HpackDecoder,
     /// How many of the next bytes pass unchanged.
     passthrough_bytes: u64,
     unfinished: Option<HeaderBlock>,
@@ -47,8 +50,7 @@ struct HeaderBlock {
 
 impl Default for Http2 {
     fn default() -> Self {
-        let mut table = loona_hpack::Decoder::new();
-        table.set_max_allowed_table_size(TABLE_SIZE);
+        let table = HpackDecoder::with_limits(TABLE_SIZE, MAX_DECODED_BYTES);
         Self { table, passthrough_bytes: PREFACE_LENGTH, unfinished: None }
     }
 }
@@ -57,13 +59,26 @@ fn protocol_error() -> io::Error {
     io::ErrorKind::InvalidData.into()
 }
 
-/// Appends a header as an HPACK literal that is not entered in the compression table.
-fn put_header(out: &mut Vec<u8>, name: &[u8], value: &[u8]) {
-    out.push(0);
-    for text in [name, value] {
-        out.extend(encode_integer(text.len(), 7));
-        out.extend_from_slice(text);
+/// Encodes fields as plain literals, none of which is entered in the compression table.
+fn encode_uncompressed(mut fields: Vec<HeaderField>) -> Vec<u8> {
+    for field in &mut fields {
+        field.sensitive = true;
     }
+    let mut encoder = HpackEncoder::new();
+    encoder.set_huffman(false);
+    encoder.encode(&fields)
+}
+
+/// Escapes the target among `fields`, and checks that hyper will accept them.
+fn normalize_fields(fields: &mut [HeaderField]) -> Result<(), Fault> {
+    for field in fields.iter_mut().filter(|field| field.name == b":path") {
+        if let Cow::Owned(escaped) = escape_target(&field.value) {
+            field.value = escaped;
+        }
+        check_target(&field.value)?;
+    }
+    let size: usize = fields.iter().map(|field| field.name.len() + field.value.len() + HEADER_OVERHEAD).sum();
+    if size >= PARSER_MAX_HEADER_BYTES as usize { Err(Fault::TooLarge) } else { Ok(()) }
 }
 
 /// Returns the part of a HEADERS frame's payload that belongs to its block.
@@ -100,41 +115,18 @@ impl HeaderBlock {
 impl Http2 {
     /// Decodes a header block, and encodes it again with its target escaped. An unusable request is replaced.
     fn rewrite_block(&mut self, encoded: &[u8]) -> io::Result<Vec<u8>> {
-        let mut out = Vec::new();
-        let mut size = 0;
-        let mut fault = None;
-        let mut is_request = false;
-        let decoded = self.table.decode_with_cb(encoded, |name, value| {
-            is_request |= name.starts_with(b":");
-            if fault.is_some() {
-                return;
+        let mut fields = self.table.decode(encoded).map_err(|_| protocol_error())?;
+        if let Err(fault) = normalize_fields(&mut fields) {
+            let is_request = fields.iter().any(|field| field.name.starts_with(b":"));
+            if !is_request {
+                return Err(protocol_error());
             }
-            let is_target = *name == *b":path";
-            let value = if is_target { escape_target(&value) } else { value };
-            size += name.len() + value.len() + HEADER_OVERHEAD;
-            put_header(&mut out, &name, &value);
-            if is_target {
-                fault = check_target(&value).err();
-            }
-            if size >= PARSER_MAX_HEADER_BYTES as usize {
-                fault = Some(Fault::TooLarge);
-            }
-        });
-        decoded.map_err(|_| protocol_error())?;
-        match fault {
-            None => {}
-            Some(_) if !is_request => return Err(protocol_error()),
-            Some(fault) => {
-                tracing::debug!(?fault, "replacing an HTTP/2 request that hyper would reject");
-                out.clear();
-                for (name, value) in
-                    [(":method", "GET"), (":scheme", "https"), (":path", "/"), (FAULT_HEADER, fault.name())]
-                {
-                    put_header(&mut out, name.as_bytes(), value.as_bytes());
-                }
-            }
+            tracing::debug!(?fault, "replacing an HTTP/2 request that hyper would reject");
+            fields = [(":method", "GET"), (":scheme", "https"), (":path", "/"), (FAULT_HEADER, fault.name())]
+                .map(|(name, value)| HeaderField::new(name.as_bytes(), value.as_bytes()))
+                .into();
         }
-        Ok(out)
+        Ok(encode_uncompressed(fields))
     }
 }
 
@@ -202,7 +194,7 @@ mod tests {
             frame(0, END_STREAM, b"<data>"),
             frame(HEADERS, END_HEADERS | END_STREAM, &[0x80 | 62]),
         ]);
-        let plain = b"\0\x05:path\x05/?%3E";
+        let plain = b"\x14\x05/?%3E";
         let expected = stream(&[
             frame(HEADERS, END_HEADERS, plain),
             frame(0, END_STREAM, b"<data>"),
@@ -225,12 +217,17 @@ mod tests {
                     < 1000
             );
         }
-        let entry = [&b"\x82\x40\x01x"[..], &encode_integer(4000, 7), &[b'x'; 4000]].concat();
-        let bomb = stream(&[frame(HEADERS, END_HEADERS, &[entry, vec![0x80 | 62; 10_000]].concat())]);
-        assert!(
-            normalize_in_random_chunks(Http2::default(), &bomb, &mut rng)
-                .unwrap()
-                .ends_with(b"postern-fault\x04size")
-        );
+        // An entry of 4,000 bytes is made, and then named again and again.
+        let entry = [&b"\x82\x40\x01x\x7f\xa1\x1e"[..], &[b'x'; 4000]].concat();
+        let mut normalize_bomb = |repeats| {
+            let block = [entry.clone(), vec![0x80 | 62; repeats]].concat();
+            normalize_in_random_chunks(
+                Http2::default(),
+                &stream(&[frame(HEADERS, END_HEADERS, &block)]),
+                &mut rng,
+            )
+        };
+        assert!(normalize_bomb(100).unwrap().ends_with(b"postern-fault\x04size"));
+        assert!(normalize_bomb(10_000).is_err());
     }
 }
