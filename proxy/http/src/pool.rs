@@ -39,7 +39,8 @@ const REUSE_MARGIN: Duration = Duration::from_millis(400);
 /// How long a pooled HTTP/1 connection may take to become ready for its next request.
 const READY_TIMEOUT: Duration = Duration::from_millis(100);
 const MAX_STREAMS: usize = 100;
-const STREAM_WINDOW_BYTES: u32 = 2 << 20;
+/// A download gets at most this much in each round trip. It is also what is held for a client that stops reading.
+const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 /// How long an HTTP/2 server may be silent during a call before it is pinged, and then before it is given up.
 const PING_AFTER: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(60);
