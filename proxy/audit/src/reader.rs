@@ -95,7 +95,15 @@ impl Reader {
 
     /// Returns the next unread events, all from one segment, or None at the present end of the log.
     pub fn next_batch(&mut self, folder: &Folder<'_>) -> Result<Option<Vec<Entry>>, Error> {
-        const BATCH_SIZE: usize = 8192;
+        self.next_events(folder, 8192)
+    }
+
+    /// Does the same as [`Self::next_batch`], and stops at the end of the record that gives it `wanted` events.
+    pub(crate) fn next_events(
+        &mut self,
+        folder: &Folder<'_>,
+        wanted: usize,
+    ) -> Result<Option<Vec<Entry>>, Error> {
         let mut entries = Vec::new();
         while entries.is_empty() {
             if self.pending.is_empty() && !self.load(folder)? {
@@ -103,7 +111,7 @@ impl Reader {
                 return Ok(None);
             }
             let Some(mut position) = self.position.take() else { return Ok(None) };
-            while entries.len() < BATCH_SIZE
+            while entries.len() < wanted
                 && let Some((record, is_signed)) = self.pending.pop_front()
             {
                 // A copy of what has been read already must not draw the reader away from the real file.

@@ -10,6 +10,8 @@ use super::{Catalog, Conditions, Filter, Granularity, parallel};
 use crate::{Archive, Entry, Error, Folder, LogKeys, Range, Reader};
 
 const EVENTS_PER_BATCH: usize = 4096;
+/// So few events fit into a socket's buffer, and their receiver can then work while the next ones are decrypted.
+const STREAMED_EVENTS: usize = 128;
 /// How many segments' events are decrypted at once, if there are few in each.
 const EXCERPTS_PER_BATCH: usize = 16;
 
@@ -129,7 +131,7 @@ impl Cursor {
                 }
                 Some(entries.unwrap_or_default())
             }
-            (None, Some(reader)) => reader.next_batch(&folder)?,
+            (None, Some(reader)) => reader.next_events(&folder, STREAMED_EVENTS)?,
             (None, None) => None,
         };
         let Some(selection) = &mut self.selection else { return Ok(entries) };

@@ -16,7 +16,7 @@ use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 
 use super::{Body, Console};
-use crate::operations::{Connection, json};
+use crate::operations::Connection;
 use crate::protocol::{MAX_REQUEST_BYTES, Operation, Reply, Request};
 
 /// How long a page may take to send its request.
@@ -139,7 +139,7 @@ async fn perform(
     let token = hex::encode(random::<32>());
     console.sign_ins.lock().insert(sha256_hex(&token), (connection.peer(), sign_in));
     let watching = async {
-        connection.send(&[Reply::Item(json(&token)?)]).await.map_err(CommandError::failed)?;
+        connection.send(&[Reply::Item(&token)]).await.map_err(CommandError::failed)?;
         connection
             .perform(Request { operation: Operation::Watch, proof: None, signed: None, is_attended: false })
             .await

@@ -7,6 +7,7 @@ use std::time::Duration;
 use postern_gate::CommandError;
 use postern_gate::config::Home;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::UnixStream;
 use zeroize::Zeroizing;
@@ -83,10 +84,10 @@ async fn until_unresponsive(home: Option<&Home>, pid: Option<u32>) -> CommandErr
     }
 }
 
-async fn probe(home: &Home) -> Option<Reply> {
+async fn probe(home: &Home) -> Option<()> {
     let mut client = Client::connect(home).await.ok()??;
     client.send(Operation::Status, None).await.ok()?;
-    client.receive().await.ok()
+    client.receive(&mut String::new()).await.ok()
 }
 
 fn lost() -> CommandError {
@@ -157,8 +158,10 @@ impl Client {
     ) -> Result<T, CommandError> {
         let home = self.remote_home.clone();
         let pid = socket::peer_pid(self.stream.get_ref());
+        let mut line = String::new();
         loop {
-            match within(limit, home.as_ref(), pid, self.receive()).await? {
+            within(limit, home.as_ref(), pid, self.receive(&mut line)).await?;
+            match serde_json::from_str::<Reply<&RawValue>>(&line).map_err(not_understood)? {
                 Reply::Item(item) => each(item.get())?,
                 Reply::Done(value) => return serde_json::from_str(value.get()).map_err(not_understood),
                 Reply::Failed(error) => return Err(error),
@@ -173,11 +176,12 @@ impl Client {
         self.stream.write_all(&line).await.map_err(|_| lost())
     }
 
-    async fn receive(&mut self) -> Result<Reply, CommandError> {
-        let mut line = String::new();
-        match self.stream.read_line(&mut line).await {
+    /// Replaces `line` with the gateway's next one.
+    async fn receive(&mut self, line: &mut String) -> Result<(), CommandError> {
+        line.clear();
+        match self.stream.read_line(line).await {
             Ok(0) | Err(_) => Err(lost()),
-            Ok(_) => serde_json::from_str(&line).map_err(not_understood),
+            Ok(_) => Ok(()),
         }
     }
 

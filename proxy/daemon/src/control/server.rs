@@ -95,7 +95,7 @@ impl Server {
             Err(reason) => {
                 let refused = pipeline::refuse(gate, &peer, None, reason).await;
                 let message = format!("{} {}", refused.message(), refused.references());
-                return connection.send(&[Reply::Failed(CommandError::refused(message))]).await;
+                return connection.send(&[Reply::<()>::Failed(CommandError::refused(message))]).await;
             }
         };
         connection.acknowledge().await?;

@@ -12,6 +12,7 @@ use postern_gate::CommandError;
 use postern_gate::attribution::Sandbox;
 use postern_gate::authority::AuthState;
 use postern_types::ProcessKey;
+use serde::Serialize;
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
@@ -153,7 +154,7 @@ impl Connection {
         requests.next().await?.ok().map(Zeroizing::new)
     }
 
-    pub async fn send(&mut self, replies: &[Reply]) -> io::Result<()> {
+    pub async fn send(&mut self, replies: &[Reply<impl Serialize>]) -> io::Result<()> {
         let mut lines = Vec::new();
         for reply in replies {
             serde_json::to_writer(&mut lines, reply)?;
@@ -169,7 +170,7 @@ impl Connection {
 
     /// Answers a request that has no result.
     pub async fn acknowledge(&mut self) -> io::Result<()> {
-        self.send(&[Reply::Done(serde_json::value::to_raw_value(&())?)]).await
+        self.send(&[Reply::Done(())]).await
     }
 
     pub async fn receive_descriptors(&self) -> io::Result<Vec<OwnedFd>> {

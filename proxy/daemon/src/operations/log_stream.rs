@@ -38,8 +38,7 @@ impl Connection {
                 .blocking(|services| Ok((reader.next_batch(services.gate.log().folder())?, reader)))
                 .await?;
             let Some(batch) = batch else { return Ok(reader) };
-            let items = batch.into_iter().filter_map(&mut select).map(|entry| json(entry).map(Reply::Item));
-            let items = items.collect::<Result<Vec<_>, _>>()?;
+            let items: Vec<_> = batch.into_iter().filter_map(&mut select).map(Reply::Item).collect();
             let mut sending = pin!(self.send(&items));
             tokio::select! {
                 biased;

@@ -11,8 +11,8 @@ use postern_workbench::{CallSpec, Explanation};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::Connection;
 use super::versions::Versions;
-use super::{Connection, json};
 use crate::presence::Requester;
 use crate::protocol::Reply;
 
@@ -174,7 +174,7 @@ impl Connection {
             let current = versions.current(&self.services).await?;
             let live_view = self.live_view(&current).await?;
             if live_view != sent {
-                self.send(&[Reply::Item(json(&live_view)?)]).await.map_err(CommandError::failed)?;
+                self.send(&[Reply::Item(&live_view)]).await.map_err(CommandError::failed)?;
                 sent = live_view;
             }
             if tokio::time::timeout(POLL_INTERVAL, self.closed()).await.is_ok() {

@@ -17,7 +17,6 @@ use postern_types::{
 use postern_vault::{Credential, DatabaseLogin, Label, Passphrase, Placeholder, SecretQuery, Variable};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 pub(crate) const MAX_REQUEST_BYTES: usize = 1 << 20;
 
@@ -281,9 +280,9 @@ impl Operation {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Reply {
-    Item(Box<RawValue>),
-    Done(Box<RawValue>),
+pub(crate) enum Reply<T> {
+    Item(T),
+    Done(T),
     Failed(CommandError),
 }
 
