@@ -170,6 +170,18 @@ impl SealedVault {
         Ok(Self { public, path: path.to_owned(), wrapped: passphrase, envelope })
     }
 
+    /// Returns the keys of the log that the vault at `path` belongs to. They are most likely the `expected` ones, and
+    /// a file that has those, written as Postern writes them, is not parsed.
+    pub fn log_keys_at(path: &Path, expected: PublicKeys) -> Result<PublicKeys, Error> {
+        if let Ok(bytes) = file::read_bytes(path, MAX_FILE_BYTES)
+            && let Ok(keys) = serde_json::to_vec(&expected)
+            && memchr::memmem::find(&bytes, &keys).is_some()
+        {
+            return Ok(expected);
+        }
+        Ok(Self::read(path)?.public.log)
+    }
+
     /// The copy of the vault's key that the Secure Enclave can unwrap, if Touch ID has been set up.
     pub fn enclave_copy(&self) -> Option<EnclaveWrappedKey> {
         self.wrapped.for_enclave.clone()

@@ -45,11 +45,9 @@ impl Home {
     /// is written there once the folder is moved, deleted or swapped, or no longer holds the vault of this `log`.
     pub fn lock(&self, log: Option<PublicKeys>) -> Result<Option<Arc<FolderLock>>, CommandError> {
         let vault = self.vault();
-        let check_vault = move || match (log?, SealedVault::read(&vault)) {
-            (ours, Ok(found)) if found.public.log != ours => Some("it now holds another vault"),
-            (_, Err(postern_vault::Error::Missing(_))) => {
-                Some("its vault and the spare were moved or deleted")
-            }
+        let check_vault = move || match SealedVault::log_keys_at(&vault, log?) {
+            Ok(found) if Some(found) != log => Some("it now holds another vault"),
+            Err(postern_vault::Error::Missing(_)) => Some("its vault and the spare were moved or deleted"),
             // A vault that is merely damaged is still ours, and the next save repairs it.
             _ => None,
         };
