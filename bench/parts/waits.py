@@ -1,6 +1,7 @@
 """What people wait for, directly and through Postern, also with a slow disk or a distant server."""
 
 import shlex
+import tempfile
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -91,10 +92,9 @@ def once(bench: Bench, name: str, workload: Workload, route: Route) -> Figures:
         # The gateway drops its connections to servers when it locks.
         proxy.do("lock")
         proxy.do("unlock")
+    # They are not deleted yet, because ext4 can be slow to create files just after it has freed many.
     for folder in filter(Path.exists, leftovers):
-        # An overlay leaves a folder that its owner cannot enter.
-        run("chmod", "-R", "u+rwX", folder)
-        run("rm", "-r", folder)
+        folder.rename(tempfile.mkdtemp(dir=bench.folder))
     work.mkdir()
     run("sh", "-ec", workload.prepare, env=env, cwd=work)
 
