@@ -21,6 +21,11 @@ pub(crate) fn compile_files(
     if compiler.errors.is_empty() { Ok((compiler.rules, compiler.warnings)) } else { Err(compiler.errors) }
 }
 
+/// `Policy::annotation` would start Cedar's parser for the key each time.
+fn annotation<'a>(policy: &'a Policy, key: &str) -> Option<&'a str> {
+    policy.annotations().find(|(name, _)| *name == key).map(|(_, value)| value)
+}
+
 #[derive(Default)]
 struct Compiler {
     rules: Vec<CompiledRule>,
@@ -66,7 +71,7 @@ impl Compiler {
         if self.names.contains(&location) {
             location = format!("{location}+{offset}");
         }
-        let name = policy.annotation("id").map_or(location, str::to_owned);
+        let name = annotation(policy, "id").map_or(location, str::to_owned);
         let policy = policy.new_id(PolicyId::new(&name));
 
         let alone = PolicySet::from_policies([policy.clone()]).unwrap_or_default();
@@ -86,7 +91,7 @@ impl Compiler {
             reject(format!("another policy has the id `{name}`"), help);
         }
         if validation.validation_passed() {
-            let reason = policy.annotation("reason").map(str::to_owned);
+            let reason = annotation(&policy, "reason").map(str::to_owned);
             match CompiledRule::new(Rule { name, file: file.name.to_owned(), line, reason }, policy) {
                 Ok(compiled) => self.rules.push(compiled),
                 Err(error) => reject(error.to_string(), "write it in a simpler way"),

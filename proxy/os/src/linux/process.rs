@@ -83,7 +83,7 @@ pub(crate) fn ancestor(pid: u32) -> io::Result<Ancestor> {
             path.to_str().and_then(|text| text.strip_suffix(" (deleted)")).filter(|_| !path.exists());
         deleted.map_or_else(|| path.clone(), PathBuf::from)
     });
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(MAX_ARGUMENT_BYTES);
     open(pid, "cmdline")?.take(MAX_ARGUMENT_BYTES as u64).read_to_end(&mut bytes)?;
     let arguments =
         String::from_utf8_lossy(&bytes).trim_end_matches('\0').split('\0').map(Into::into).collect();
