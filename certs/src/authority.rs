@@ -163,7 +163,54 @@ impl CertificateAuthority {
 
 #[cfg(test)]
 mod tests {
+    use rustls::crypto::SupportedKxGroup;
+    use rustls::crypto::aws_lc_rs::kx_group::{SECP256R1, SECP384R1, X25519, X25519MLKEM768};
+    use rustls::{ClientConfig, ClientConnection, HandshakeKind, RootCertStore, ServerConnection};
+
     use super::*;
+
+    /// Runs a handshake in memory with a client that lists these groups, and sends a key for the first.
+    fn handshake_with(groups: &[&'static dyn SupportedKxGroup]) -> ClientConnection {
+        let GeneratedAuthority { certificate, key } = CertificateAuthority::generate().unwrap();
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(crate::parse_roots(&certificate).unwrap());
+        let mut provider = Arc::unwrap_or_clone(crate::provider());
+        provider.kx_groups = groups.to_vec();
+        let config = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions();
+        let config = config.unwrap().with_root_certificates(roots).with_no_client_auth();
+        let mut client = ClientConnection::new(config.into(), "a.test".try_into().unwrap()).unwrap();
+
+        let names: Vec<_> = groups.iter().map(|group| group.name()).collect();
+        let authority = CertificateAuthority::new(&key).unwrap();
+        let config = authority.server_config(&"a.test".parse().unwrap(), &names, SystemTime::now());
+        let mut server = ServerConnection::new(config.unwrap()).unwrap();
+        while client.is_handshaking() {
+            let mut bytes = Vec::new();
+            client.write_tls(&mut bytes).unwrap();
+            server.read_tls(&mut bytes.as_slice()).unwrap();
+            server.process_new_packets().unwrap();
+            bytes.clear();
+            server.write_tls(&mut bytes).unwrap();
+            client.read_tls(&mut bytes.as_slice()).unwrap();
+            client.process_new_packets().unwrap();
+        }
+        client
+    }
+
+    #[test]
+    fn a_client_gets_its_first_choice_of_curve_without_a_second_hello() {
+        for groups in [
+            &[X25519, SECP256R1, SECP384R1][..],
+            &[SECP256R1, SECP384R1, X25519],
+            &[SECP384R1, SECP256R1, X25519],
+            &[X25519MLKEM768, X25519, SECP384R1],
+            &[SECP384R1],
+        ] {
+            let client = handshake_with(groups);
+            assert_eq!(client.handshake_kind(), Some(HandshakeKind::Full), "{groups:?}");
+            assert_eq!(client.negotiated_key_exchange_group().unwrap().name(), groups[0].name());
+        }
+    }
 
     #[test]
     fn a_leaf_certificate_is_reused_only_while_it_is_valid_by_the_wall_clock() {
