@@ -180,6 +180,13 @@ fn rules_that_cannot_do_what_was_meant_are_warned_of() {
         (forbid(r#"context has git && context.git.ref == "main""#), "refs/heads/main"),
         (forbid(r#"context has git && context.git.repository like "Acme/*""#), "lower case"),
         (forbid(r#"context has graphql && context.graphql.operation == "write""#), "expected one of"),
+        (forbid(r#"context.operation.name == "slack:chat.postMessage""#), "write \"slack:chat.postmessage\""),
+        (
+            r#"forbid (principal, action == Action::"postgres", resource)
+               when { context.tables.contains("public.payments") };"#
+                .into(),
+            "without its schema",
+        ),
         (forbid(r#"resource in Domain::"10.0.0.1""#), "in no domain"),
         (forbid("context.approval.call && !context.approval.session"), "can never apply"),
         (forbid("context has command"), "impossible"),

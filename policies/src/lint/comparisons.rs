@@ -7,6 +7,9 @@ use crate::action::SshKind;
 use crate::conditions::{FactAccess, collect_from, split_clause};
 use crate::rule::{CompiledRule, HostScope};
 
+/// The operations of these services are named after a part of the path, which is put in lower case.
+const LOWER_CASE_SERVICES: [&str; 3] = ["kubernetes:", "slack:", "stripe:"];
+
 /// A comparison that can never be true.
 pub(super) struct Impossible {
     /// The value as it stands in the rule's source.
@@ -56,7 +59,7 @@ fn comparisons_in(rule: &CompiledRule) -> Vec<Comparison> {
         }
         Expr::BinaryOp { op: BinaryOp::Contains, left, right } => match &**left {
             Expr::Set(items) => items.iter().map(|item| equality(right, item)).collect(),
-            _ => None,
+            set => equality(set, right).map(|one| vec![one]),
         },
         Expr::Like { expr, pattern } => {
             let text =
@@ -113,6 +116,14 @@ impl Comparison {
                 is_lower_case && !text.starts_with('/') && !text.ends_with(".git") && !text.ends_with('/'),
                 "a repository is in lower case, without .git or outer slashes, such as \"acme/shop\"",
             ),
+            "context.tables" => {
+                require(!text.contains('.'), "a table is named without its schema, such as \"payments\"")
+            }
+            "context.operation.name"
+                if !is_lower_case && LOWER_CASE_SERVICES.iter().any(|service| text.starts_with(service)) =>
+            {
+                Some(format!("write {:?}", text.to_lowercase()))
+            }
             _ if has_wildcard => None,
             "context.scheme" => text.parse::<Scheme>().err(),
             "context.operation.risk" => text.parse::<Risk>().err(),
