@@ -49,7 +49,7 @@ fn a_refusal_comes_at_once_and_names_the_option_that_is_missing() {
         assert!(!body.contains("Ask the user"), "{body}");
 
         let body = postern.sh(&job("--allow api", &format!("curl -s -X DELETE {url}"))).ok();
-        assert_has(&body, &["policy demands that a person approve this very call"]);
+        assert_has(&body, &["policy demands that a person approve this very call: It deletes something"]);
         assert!(origin.seen().is_empty());
     });
 }

@@ -89,7 +89,9 @@ pub(super) async fn print(
     let follow = arguments.follow;
     let granularity = if json || arguments.events { Granularity::Events } else { Granularity::Calls };
     let mut calls = CallLines::default();
+    let mut has_matched = false;
     let on_entry = |text: &str| {
+        has_matched = true;
         if json {
             output::json_text(text);
             return Ok(());
@@ -109,6 +111,9 @@ pub(super) async fn print(
         return Err(CommandError::refused(
             "the vault was locked; after an unlock, go on with --after and the last sequence number",
         ));
+    }
+    if !has_matched && !json {
+        output::note("no event in the log matches");
     }
     Ok(())
 }

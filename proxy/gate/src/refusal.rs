@@ -37,9 +37,9 @@ pub enum RefusalReason {
     #[error("this needs a person's approval, and none was given in time")]
     Expired { approval_id: ApprovalId, reauth: Option<PromptReason> },
     /// `allow_name` is what `postern run --allow` takes to approve such calls. Nothing does that for a call which
-    /// needs an approval of its own.
-    #[error("{}", describe_missing_approval(allow_name.as_deref()))]
-    NobodyToAsk { approval_id: ApprovalId, allow_name: Option<String> },
+    /// needs an approval of its own, which `rules` demand.
+    #[error("{}", describe_missing_approval(allow_name.as_deref(), rules))]
+    NobodyToAsk { approval_id: ApprovalId, allow_name: Option<String>, rules: Vec<Rule> },
     #[error("policy demands a named approver for this call, and it was not approved in time")]
     ApproversSilent { approval_id: ApprovalId },
     #[error("policy demands a named approver for this call, but {0}")]
@@ -84,15 +84,21 @@ fn describe_policy_denial(rules: &[Rule]) -> String {
     if rules.is_empty() {
         return "no policy permits this call".into();
     }
-    let reasons =
-        rules.iter().filter_map(|rule| Some(format!(": {}", rule.reason.as_ref()?.trim_end_matches('.'))));
-    format!("policy forbids this call{}", reasons.collect::<String>())
+    format!("policy forbids this call{}", reasons_of(rules))
 }
 
-fn describe_missing_approval(allow_name: Option<&str>) -> String {
+/// Returns the `@reason` of each rule that has one, after a colon.
+fn reasons_of(rules: &[Rule]) -> String {
+    rules.iter().filter_map(|rule| Some(format!(": {}", rule.reason.as_ref()?.trim_end_matches('.')))).collect()
+}
+
+fn describe_missing_approval(allow_name: Option<&str>, rules: &[Rule]) -> String {
     match allow_name {
         Some(name) => format!("the job runs unattended, and needs `--allow {name}` for this"),
-        None => "policy demands that a person approve this very call, and the job runs unattended".into(),
+        None => format!(
+            "the job runs unattended, and policy demands that a person approve this very call{}",
+            reasons_of(rules)
+        ),
     }
 }
 
@@ -233,7 +239,7 @@ impl RefusalReason {
             Code::ApprovalExpired => "Ask the user to open `postern approvals`, then try again.",
             Code::SessionRevoked => "Stop, and tell the user.",
             Code::AddressBlocked if matches!(self, Self::AddressBlocked { reason: Blocked::Private, .. }) => {
-                "If this is an internal service, the user can list it under `private_hosts` in Postern's settings."
+                "If this is an internal service, the user can add it to that list in Postern's settings."
             }
             Code::PolicyDenied | Code::AddressBlocked => {
                 "Retrying will not help. Tell the user what you needed this call for."
@@ -256,7 +262,7 @@ impl RefusalReason {
 /// Why an address may not be dialled.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub enum Blocked {
-    #[error("not a public one")]
+    #[error("not a public one, and the host is not under `private_hosts`")]
     Private,
     #[error("Postern's own")]
     Own,

@@ -188,6 +188,7 @@ impl AuthState {
         question: Question,
     ) -> Result<Option<Progress>, RefusalReason> {
         let can_be_allowed = !question.need.is_per_call() && !question.need.is_verified();
+        let rules = question.forbids.clone();
         let mut prompt = self.new_prompt(call, self.session_of(&call.session)?, question, Duration::ZERO);
         prompt.join(call, prompt.access);
         call.ticket = None;
@@ -196,6 +197,7 @@ impl AuthState {
         let refusal = RefusalReason::NobodyToAsk {
             approval_id: prompt.approval.approval_id,
             allow_name: can_be_allowed.then(|| prompt.card.allow_name(access)),
+            rules,
         };
         self.expire(prompt);
         Err(refusal)
