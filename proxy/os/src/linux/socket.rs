@@ -1,12 +1,13 @@
 //! From a loopback connection to the process at its other end.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::fs::{self, File};
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
+use parking_lot::Mutex;
 use postern_types::ProcessKey;
 use rustix::fs::{Dir, DirEntry};
 use rustix::io::Errno;
@@ -22,6 +23,18 @@ use crate::{Ancestor, Instance};
 /// Whether the client still has its end open. Reading cannot tell while unread bytes are in the way.
 pub fn connection_is_open(client: SocketAddr, server: SocketAddr) -> io::Result<bool> {
     SocketTable::open()?.connection_is_open(client, server)
+}
+
+/// The sockets that searches have lately passed over. A client that opens many connections at once is about to be
+/// asked for these. An entry only says where to look first.
+static PASSED_OVER: Mutex<VecDeque<SocketFd>> = Mutex::new(VecDeque::new());
+const MAX_PASSED_OVER: usize = 64;
+
+fn note_passed_over(held: SocketFd) {
+    let mut passed_over = PASSED_OVER.lock();
+    passed_over.retain(|other| other.descriptor != held.descriptor);
+    passed_over.truncate(MAX_PASSED_OVER - 1);
+    passed_over.push_front(held);
 }
 
 /// The open descriptors of one process.
@@ -54,10 +67,17 @@ impl Descriptors {
         Ok(inode.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok()))
     }
 
-    fn find_among(&self, socket: u64, mut numbers: impl Iterator<Item = u32>) -> Option<SocketFd> {
-        let descriptor =
-            numbers.find(|number| self.socket_at(*number).is_ok_and(|found| found == Some(socket)))?;
-        Some(SocketFd { descriptor, socket })
+    fn find_among(&self, socket: u64, numbers: impl Iterator<Item = u32>) -> Option<SocketFd> {
+        let seen_at =
+            PASSED_OVER.lock().iter().find(|held| held.socket == socket).map(|held| held.descriptor);
+        for descriptor in seen_at.into_iter().chain(numbers) {
+            match self.socket_at(descriptor) {
+                Ok(Some(found)) if found == socket => return Some(SocketFd { descriptor, socket }),
+                Ok(Some(other)) => note_passed_over(SocketFd { descriptor, socket: other }),
+                Ok(None) | Err(_) => {}
+            }
+        }
+        None
     }
 
     /// Looks at `near` and at the descriptors up to `reach` from it, the closest first.
