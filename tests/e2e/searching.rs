@@ -134,6 +134,10 @@ fn each_filter_finds_the_same_calls_in_the_terminal_the_timeline_and_the_chart()
         PATHS[1..3]
     );
     postern.person("audit log --host 'not a host'").fails(2, "or a URL");
+    assert_eq!(
+        postern.person("audit log --credential misspelt").fails(0, "no event in the log matches").stdout,
+        ""
+    );
     postern.person("audit log --risk high").fails(2, "destructive");
 
     // A call that has its own approval says why it is also listed under the session's.
