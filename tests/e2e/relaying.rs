@@ -72,6 +72,18 @@ fn leaves_pass_the_strictest_checks_for_names_and_addresses() {
 }
 
 #[test]
+fn a_client_does_not_have_to_start_its_handshake_again() {
+    let postern = Postern::with("");
+    let agent = postern.agent("");
+    for (curves, expected) in [("X25519:P-256:P-384", "X25519"), ("P-384:X25519", "secp384r1")] {
+        let connect = "openssl s_client -proxy ${HTTPS_PROXY#http://} -connect api.test:443";
+        let trace = agent.sh(&format!("{connect} -groups {curves} -msg </dev/null 2>&1")).ok();
+        assert_eq!(trace.matches(", ClientHello").count(), 1, "{trace}");
+        assert!(trace.lines().any(|line| line.contains("Temp Key") && line.contains(expected)), "{trace}");
+    }
+}
+
+#[test]
 fn large_bodies_stream_both_ways_in_bounded_memory() {
     let (postern, origin) = Postern::with_api("");
     let (agent, url) = (postern.agent("--allow api"), origin.url(&format!("/large?{}", size(64, 1024))));

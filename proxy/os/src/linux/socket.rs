@@ -207,3 +207,25 @@ pub fn with_socket_path<T>(
     let folder = File::open(folder)?;
     bind_or_connect(Path::new(&format!("/proc/self/fd/{}/{name}", folder.as_raw_fd())))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::MetadataExt;
+    use std::os::unix::net::UnixDatagram;
+
+    use super::*;
+
+    #[test]
+    fn a_socket_that_was_passed_over_is_looked_for_there_first_and_is_not_taken_on_trust() {
+        let socket = File::from(std::os::fd::OwnedFd::from(UnixDatagram::unbound().unwrap()));
+        let inode = socket.metadata().unwrap().ino();
+        let number = socket.as_raw_fd().cast_unsigned();
+        let descriptors = Descriptors::of(std::process::id()).unwrap();
+        assert!(descriptors.find_among(0, [number].into_iter()).is_none());
+
+        let find = || descriptors.find_among(inode, std::iter::empty()).map(|held| held.descriptor);
+        assert_eq!(find(), Some(number));
+        drop(socket);
+        assert_eq!(find(), None);
+    }
+}
