@@ -187,6 +187,12 @@ fn rules_that_cannot_do_what_was_meant_are_warned_of() {
                 .into(),
             "without its schema",
         ),
+        (
+            r#"forbid (principal, action == Action::"postgres", resource)
+               when { context.tables.containsAny(["events.2024", "User", "shop.orders"]) };"#
+                .into(),
+            "never \"shop.orders\"",
+        ),
         (forbid(r#"resource in Domain::"10.0.0.1""#), "in no domain"),
         (forbid("context.approval.call && !context.approval.session"), "can never apply"),
         (forbid("context has command"), "impossible"),

@@ -61,6 +61,14 @@ fn comparisons_in(rule: &CompiledRule) -> Vec<Comparison> {
             Expr::Set(items) => items.iter().map(|item| equality(right, item)).collect(),
             set => equality(set, right).map(|one| vec![one]),
         },
+        Expr::BinaryOp { op: BinaryOp::ContainsAny | BinaryOp::ContainsAll, left, right } => {
+            match (&**left, &**right) {
+                (fact, Expr::Set(items)) | (Expr::Set(items), fact) => {
+                    items.iter().map(|item| equality(fact, item)).collect()
+                }
+                _ => None,
+            }
+        }
         Expr::Like { expr, pattern } => {
             let text =
                 pattern.iter().map(|one| if let PatternElem::Char(c) = one { *c } else { '*' }).collect();
@@ -75,6 +83,11 @@ fn comparisons_in(rule: &CompiledRule) -> Vec<Comparison> {
     };
     let in_conditions = rule.clauses.iter().flat_map(|clause| collect_from(split_clause(clause).0, &select));
     in_scope.into_iter().chain(in_conditions).collect()
+}
+
+/// A quoted name may have a dot too, but hardly ever one that a letter follows.
+fn has_schema(table: &str) -> bool {
+    table.split_once('.').is_some_and(|(_, name)| name.starts_with(char::is_alphabetic))
 }
 
 impl Comparison {
@@ -117,7 +130,7 @@ impl Comparison {
                 "a repository is in lower case, without .git or outer slashes, such as \"acme/shop\"",
             ),
             "context.tables" => {
-                require(!text.contains('.'), "a table is named without its schema, such as \"payments\"")
+                require(!has_schema(text), "a table is named without its schema, such as \"payments\"")
             }
             "context.operation.name"
                 if !is_lower_case && LOWER_CASE_SERVICES.iter().any(|service| text.starts_with(service)) =>
