@@ -176,7 +176,8 @@ mod tests {
         roots.add_parsable_certificates(crate::parse_roots(&certificate).unwrap());
         let mut provider = Arc::unwrap_or_clone(crate::provider());
         provider.kx_groups = groups.to_vec();
-        let config = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions();
+        let config =
+            ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions();
         let config = config.unwrap().with_root_certificates(roots).with_no_client_auth();
         let mut client = ClientConnection::new(config.into(), "a.test".try_into().unwrap()).unwrap();
 

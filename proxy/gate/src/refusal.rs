@@ -89,7 +89,10 @@ fn describe_policy_denial(rules: &[Rule]) -> String {
 
 /// Returns the `@reason` of each rule that has one, after a colon.
 fn reasons_of(rules: &[Rule]) -> String {
-    rules.iter().filter_map(|rule| Some(format!(": {}", rule.reason.as_ref()?.trim_end_matches('.')))).collect()
+    rules
+        .iter()
+        .filter_map(|rule| Some(format!(": {}", rule.reason.as_ref()?.trim_end_matches('.'))))
+        .collect()
 }
 
 fn describe_missing_approval(allow_name: Option<&str>, rules: &[Rule]) -> String {

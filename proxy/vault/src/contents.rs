@@ -149,7 +149,7 @@ impl Contents {
         let has_it = |existing: &&Credential| existing.variables().iter().any(|(taken, _)| taken == variable);
         match self.credentials.iter().find(has_it) {
             Some(Credential { label, .. }) => Err(Error::Invalid(format!(
-                "the variable {variable} already belongs to the credential {label}; choose another, as with --env"
+                "the variable {variable} already belongs to the credential {label}; give this one another variable"
             ))),
             None => Ok(()),
         }

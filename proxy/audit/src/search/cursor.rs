@@ -10,7 +10,7 @@ use super::{Catalog, Conditions, Filter, Granularity, parallel};
 use crate::{Archive, Entry, Error, Folder, LogKeys, Range, Reader};
 
 const EVENTS_PER_BATCH: usize = 4096;
-/// So few events fit into a socket's buffer, and their receiver can then work while the next ones are decrypted.
+/// A batch this small fits into a socket's buffer, so its receiver can work while the next one is decrypted.
 const STREAMED_EVENTS: usize = 128;
 /// How many segments' events are decrypted at once, if there are few in each.
 const EXCERPTS_PER_BATCH: usize = 16;

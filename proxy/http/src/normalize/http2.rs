@@ -115,7 +115,10 @@ impl HeaderBlock {
 impl Http2 {
     /// Decodes a header block, and encodes it again with its target escaped. An unusable request is replaced.
     fn rewrite_block(&mut self, encoded: &[u8]) -> io::Result<Vec<u8>> {
-        let mut fields = self.table.decode(encoded).map_err(|_| protocol_error())?;
+        let mut fields = self.table.decode(encoded).map_err(|error| {
+            tracing::debug!("closing an HTTP/2 connection whose headers cannot be decoded: {error}");
+            protocol_error()
+        })?;
         if let Err(fault) = normalize_fields(&mut fields) {
             let is_request = fields.iter().any(|field| field.name.starts_with(b":"));
             if !is_request {
