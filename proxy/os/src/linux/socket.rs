@@ -221,10 +221,13 @@ mod tests {
         let inode = socket.metadata().unwrap().ino();
         let number = socket.as_raw_fd().cast_unsigned();
         let descriptors = Descriptors::of(std::process::id()).unwrap();
-        assert!(descriptors.find_among(0, [number].into_iter()).is_none());
-
         let find = || descriptors.find_among(inode, std::iter::empty()).map(|held| held.descriptor);
-        assert_eq!(find(), Some(number));
+        // The searches of other tests can push the entry out.
+        let is_found = (0..100).any(|_| {
+            assert!(descriptors.find_among(0, [number].into_iter()).is_none());
+            find() == Some(number)
+        });
+        assert!(is_found);
         drop(socket);
         assert_eq!(find(), None);
     }
