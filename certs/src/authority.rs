@@ -11,9 +11,10 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer,
     KeyPair, KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PublicKeyData, SerialNumber,
 };
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::server::ServerSessionMemoryCache;
-use rustls::{NamedGroup, ServerConfig};
+use rustls::{CipherSuite, NamedGroup, ServerConfig};
 use zeroize::Zeroizing;
 
 use crate::Error;
@@ -53,13 +54,21 @@ struct CacheKey {
 /// Whether a client that lists these groups would rather use P-384 than a smaller curve.
 ///
 /// rustls chooses P-384 whenever it is listed. Most clients list it, but send a key only for their first choice, so
-/// they would have to start the handshake again, on a slower curve. This leg never leaves the machine.
+/// they would have to start the handshake again, on a slower curve.
 fn prefers_p384(client_groups: &[NamedGroup]) -> bool {
     let curves = [NamedGroup::X25519, NamedGroup::secp256r1, NamedGroup::secp384r1];
     client_groups
         .iter()
         .find(|group| curves.contains(group))
         .is_none_or(|first| *first == NamedGroup::secp384r1)
+}
+
+/// Returns the algorithms for TLS with a client. That never leaves the machine, so the quickest suite comes first.
+fn loopback_provider(accepts_p384: bool) -> CryptoProvider {
+    let mut provider = Arc::unwrap_or_clone(crate::provider());
+    provider.kx_groups.retain(|group| accepts_p384 || group.name() != NamedGroup::secp384r1);
+    provider.cipher_suites.sort_by_key(|suite| suite.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+    provider
 }
 
 /// The library's default is P-384, which is slower to sign and verify in every handshake.
@@ -147,13 +156,15 @@ impl CertificateAuthority {
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         let leaf = params.signed_by(&self.leaf_key, &self.issuer)?;
         let key = PrivatePkcs8KeyDer::from(self.leaf_key.serialize_der());
-        let mut provider = Arc::unwrap_or_clone(crate::provider());
-        provider.kx_groups.retain(|group| cache_key.accepts_p384 || group.name() != NamedGroup::secp384r1);
-        let mut config = ServerConfig::builder_with_provider(provider.into())
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(vec![leaf.into()], key.into())?;
+        let mut config =
+            ServerConfig::builder_with_provider(loopback_provider(cache_key.accepts_p384).into())
+                .with_safe_default_protocol_versions()?
+                .with_no_client_auth()
+                .with_single_cert(vec![leaf.into()], key.into())?;
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec(), b"http/1.0".to_vec()];
+        config.ignore_client_order = true;
+        // Most clients are short-lived commands, which never use a ticket.
+        config.send_tls13_tickets = 1;
         config.session_storage = self.sessions.clone();
         let config = Arc::new(config);
         self.leaves.lock().put(cache_key, (now, config.clone()));
@@ -210,6 +221,10 @@ mod tests {
             let client = handshake_with(groups);
             assert_eq!(client.handshake_kind(), Some(HandshakeKind::Full), "{groups:?}");
             assert_eq!(client.negotiated_key_exchange_group().unwrap().name(), groups[0].name());
+            assert_eq!(
+                client.negotiated_cipher_suite().unwrap().suite(),
+                CipherSuite::TLS13_AES_128_GCM_SHA256
+            );
         }
     }
 
