@@ -92,7 +92,7 @@ def once(bench: Bench, name: str, workload: Workload, route: Route) -> Figures:
         # The gateway drops its connections to servers when it locks.
         proxy.do("lock")
         proxy.do("unlock")
-    # They are not deleted yet, because ext4 can be slow to create files just after it has freed many.
+    # They are deleted later, because ext4 can be slow to create files just after it frees many.
     for folder in filter(Path.exists, leftovers):
         folder.rename(tempfile.mkdtemp(dir=bench.folder))
     work.mkdir()
