@@ -8,6 +8,7 @@ use postern_inspect::Endpoints;
 use postern_inspect::operations::UserTable;
 use postern_policy::Action;
 use postern_vault::Credential;
+use postern_vault::minted::SessionSecrets;
 
 use crate::facts::{self, Knowledge, ReadAhead};
 use crate::minted::{Carried, Issuance};
@@ -40,9 +41,10 @@ pub fn dry_run(
     credential::refuse_login_requests(credentials, &head, &mut body.as_slice())
         .now_or_never()
         .ok_or(NOT_READ)??;
-    let choice = credential::choose(credentials, &head, &mut body.as_slice(), None)
-        .now_or_never()
-        .ok_or(NOT_READ)??;
+    let choice =
+        credential::choose(credentials, &SessionSecrets::default(), &head, &mut body.as_slice(), None)
+            .now_or_never()
+            .ok_or(NOT_READ)??;
     let chosen = choice.credentials;
     let names: Vec<_> = chosen.iter().flat_map(|credential| credential.names()).collect();
     let credential_names = if chosen.is_empty() { assumed_names } else { &names };

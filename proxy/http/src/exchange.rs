@@ -75,6 +75,7 @@ pub(crate) fn check_always_refused(head: &RequestHead) -> Result<(), RefusalReas
 async fn choose_stored(
     snapshot: &ConfigSnapshot,
     limit: &CredentialLimit,
+    session: &SessionSecrets,
     carried: &Carried,
     head: &RequestHead,
     body: &mut RequestBody,
@@ -84,11 +85,11 @@ async fn choose_stored(
     credential::refuse_login_requests(&snapshot.credentials, &head, body).await?;
     let limited = limit.narrow(&snapshot.credentials);
     let allowed = limited.as_ref().unwrap_or(&snapshot.credentials);
-    let choice = credential::choose(allowed, &head, body, login.as_ref()).await?;
+    let choice = credential::choose(allowed, session, &head, body, login.as_ref()).await?;
     if limited.is_some() && choice.foreign_credential {
         // The token may be the placeholder of a credential that is left out. The gate then refuses by its name.
         let among_all =
-            Box::pin(credential::choose(&snapshot.credentials, &head, body, login.as_ref())).await?;
+            Box::pin(credential::choose(&snapshot.credentials, session, &head, body, login.as_ref())).await?;
         if !among_all.foreign_credential {
             return Ok(among_all);
         }
@@ -116,7 +117,8 @@ impl Protocol for Exchange {
         check_always_refused(head)?;
         let session = self.session.get_or_insert_default();
         let carried = Carried::find(session, snapshot, head, &mut self.body).await?;
-        let choice = choose_stored(snapshot, &self.credential_limit, &carried, head, &mut self.body).await?;
+        let choice =
+            choose_stored(snapshot, &self.credential_limit, session, &carried, head, &mut self.body).await?;
         let mut credentials = choice.credentials;
         let withheld_credential = choice.withheld_credential.filter(|id| !carried.is_from(*id));
         carried.add_credentials(snapshot, &mut credentials);

@@ -41,6 +41,9 @@ fn a_token_is_swapped_only_for_its_session_at_its_hosts_and_in_its_place() {
     assert_eq!(arrives(&stranger, &origin, &placeholder), placeholder);
     assert_eq!(arrives(&agent, &other_host, &placeholder), placeholder);
     assert_eq!(arrives(&agent, &other_port, &placeholder), placeholder);
+    let log = postern.log();
+    let [.., to_other_host, _] = log.all("call.requested")[..] else { panic!("{log:#?}") };
+    assert_ne!(to_other_host["facts"]["foreign_credential"], true, "a placeholder is not the agent's token");
     let elsewhere = format!("-A {placeholder} -b a={placeholder} -d token={placeholder}");
     agent.curl(&format!("{elsewhere} {}?q={placeholder}", origin.url("/notes/revoke"))).reply().ok();
     assert!(

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use postern_vault::Credential;
+use postern_vault::minted::SessionSecrets;
 
 use super::location::Location;
 use super::value::decode_basic;
@@ -26,11 +27,16 @@ const HEADER_SUFFIXES: [&str; 12] = [
 const QUERY_PARAMETERS: [&str; 5] = ["access_token", "api-key", "api_key", "apikey", "private_token"];
 
 /// Returns whether the request has a token anywhere but at `injected`, where a stored secret will go.
-pub(super) fn has_token(credentials: &[Arc<Credential>], head: &RequestHead, injected: &[&Location]) -> bool {
+pub(super) fn has_token(
+    credentials: &[Arc<Credential>],
+    session: &SessionSecrets,
+    head: &RequestHead,
+    injected: &[&Location],
+) -> bool {
     let in_header = head.headers.iter().any(|(name, value)| {
         HEADER_SUFFIXES.iter().any(|suffix| name.as_str().ends_with(suffix))
             && !injected.iter().any(|location| matches!(location, Location::Header(taken) if taken == name))
-            && is_token(credentials, &String::from_utf8_lossy(value.as_bytes()))
+            && is_token(credentials, session, &String::from_utf8_lossy(value.as_bytes()))
     });
     in_header
         || query_parameters(head.query.as_deref()).any(|(name, raw)| {
@@ -38,12 +44,12 @@ pub(super) fn has_token(credentials: &[Arc<Credential>], head: &RequestHead, inj
                 && !injected
                     .iter()
                     .any(|location| matches!(location, Location::Query(taken) if *taken == name))
-                && is_token(credentials, &parameter_value(raw))
+                && is_token(credentials, session, &parameter_value(raw))
         })
 }
 
-/// An empty value is not a token, and neither is a placeholder, since that grants nothing.
-fn is_token(credentials: &[Arc<Credential>], value: &str) -> bool {
+/// An empty value is not a token, and neither is the placeholder of a stored or minted secret, which grants nothing.
+fn is_token(credentials: &[Arc<Credential>], session: &SessionSecrets, value: &str) -> bool {
     let pair = decode_basic(value);
     let secret = match pair.as_ref().and_then(|pair| pair.split_once(':')) {
         Some((user, "" | "x-oauth-basic")) => user,
@@ -54,4 +60,5 @@ fn is_token(credentials: &[Arc<Credential>], value: &str) -> bool {
     !secret.is_empty()
         && !secret.eq_ignore_ascii_case("bearer")
         && !placeholders.any(|placeholder| secret.contains(placeholder.as_str()))
+        && session.find(secret).is_none()
 }

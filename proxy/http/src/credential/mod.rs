@@ -21,6 +21,7 @@ use http::header::AUTHORIZATION;
 pub(crate) use injection::Injection;
 use postern_gate::refusal::RefusalReason;
 use postern_types::CredentialId;
+use postern_vault::minted::SessionSecrets;
 use postern_vault::{Credential, Place, Site};
 pub(crate) use subscription::refuse_login_requests;
 pub(crate) use unreplaced::report_unreplaced;
@@ -148,6 +149,7 @@ impl<'a> Candidate<'a> {
 /// A `minted_login` counts as the placeholders of its sources would, but their own secrets are not needed.
 pub(crate) async fn choose(
     credentials: &[Arc<Credential>],
+    session: &SessionSecrets,
     head: &RequestHead,
     body: &mut impl ReadAhead,
     minted_login: Option<&MintedLogin>,
@@ -187,7 +189,7 @@ pub(crate) async fn choose(
             && !taken.iter().any(|taken| taken.overlaps(&candidate.location))
     };
     choice.foreign_credential =
-        candidates.iter().any(is_foreign) || foreign::has_token(credentials, head, &taken);
+        candidates.iter().any(is_foreign) || foreign::has_token(credentials, session, head, &taken);
     Ok(choice)
 }
 

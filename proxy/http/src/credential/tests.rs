@@ -31,7 +31,9 @@ fn choice(held_preset: &str, url: &str, header: &str) -> Result<Choice, RefusalR
         request = request.header(name, basic.as_deref().unwrap_or(value));
     }
     let head = RequestHead::parse(Route::Proxy, request.body(()).unwrap().into_parts().0)?;
-    choose(&credentials.collect::<Vec<_>>(), &head, &mut &b""[..], None).now_or_never().unwrap()
+    choose(&credentials.collect::<Vec<_>>(), &SessionSecrets::default(), &head, &mut &b""[..], None)
+        .now_or_never()
+        .unwrap()
 }
 
 fn chosen(held_preset: &str, url: &str, header: &str) -> Result<String, RefusalReason> {
