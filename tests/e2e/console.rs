@@ -109,6 +109,19 @@ fn a_key_meant_for_one_card_does_not_answer_the_next() {
 }
 
 #[test]
+fn a_key_that_the_card_does_not_offer_says_so() {
+    let (postern, origin) = Postern::with_api("");
+    let (terminal, agent) = (Terminal::console(&postern), postern.agent(""));
+    let call = agent.curl(&format!("-X DELETE {}", origin.url("/thing")));
+    terminal.shows("/thing");
+    terminal.answer("w");
+    terminal.shows("Unknown key");
+    assert_eq!((postern.cards().len(), origin.requests().len()), (1, 0));
+    terminal.answer("y");
+    call.reply().ok();
+}
+
+#[test]
 fn a_verified_approval_has_the_passphrase_typed_afresh() {
     let (postern, origin) = Postern::with_api("");
     postern.apply(

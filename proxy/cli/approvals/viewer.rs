@@ -34,6 +34,8 @@ pub struct CardViewer {
     size: (usize, usize),
     /// The part of the card that says what an approval lets through has been on the screen, to its last line.
     is_seen: bool,
+    /// The last key was not one that the card offers.
+    has_unknown_key: bool,
     /// What the last answer did, or why it failed.
     last_outcome: Result<String, CommandError>,
 }
@@ -50,6 +52,7 @@ impl CardViewer {
             scroll: 0,
             size: (0, 0),
             is_seen: false,
+            has_unknown_key: false,
             last_outcome: Ok(String::new()),
         }
     }
@@ -100,6 +103,7 @@ impl CardViewer {
         self.readiness.restart();
         self.scroll = 0;
         self.is_seen = false;
+        self.has_unknown_key = false;
     }
 
     pub fn resize(&mut self, size: (usize, usize)) {
@@ -128,6 +132,7 @@ impl CardViewer {
     /// Handles a key. Returns the card and the answer, if the key gives one.
     pub fn press(&mut self, key: KeyCode) -> Option<(Card, Answer)> {
         let index = self.position()?;
+        self.has_unknown_key = false;
         match key {
             KeyCode::Tab | KeyCode::Right => self.show((index + 1) % self.cards.len()),
             KeyCode::Left => self.show((index + self.cards.len() - 1) % self.cards.len()),
@@ -141,7 +146,9 @@ impl CardViewer {
             KeyCode::Char(_) if !self.readiness.is_ready() => self.restart_input_delay(),
             KeyCode::Char(pressed) => {
                 let card = self.cards.get(index)?;
-                let (_, answer, _) = card.choices().into_iter().find(|(key, ..)| *key == pressed)?;
+                let choice = card.choices().into_iter().find(|(key, ..)| *key == pressed);
+                self.has_unknown_key = choice.is_none();
+                let (_, answer, _) = choice?;
                 if answer.is_denial() || (self.is_seen && !self.can_only_deny(card)) {
                     return Some((card.clone(), answer));
                 }
@@ -149,6 +156,17 @@ impl CardViewer {
             _ => {}
         }
         None
+    }
+
+    /// Says why a key has no effect, if it has none.
+    fn keyboard_status(&self) -> &'static str {
+        if !self.readiness.is_ready() {
+            "One moment"
+        } else if self.has_unknown_key {
+            "Unknown key"
+        } else {
+            ""
+        }
     }
 
     /// Returns the whole card, the footer, and how many of the card's lines must be seen before an approval.
@@ -173,9 +191,9 @@ impl CardViewer {
             } else {
                 String::new()
             };
-            let wait = if self.readiness.is_ready() { "" } else { "One moment" };
+            let status = self.keyboard_status();
             if self.placement == Placement::OverAgent {
-                footer.row(wait, Tone::Faint, &format!("{review}{others}, q later"), 2);
+                footer.row(status, Tone::Faint, &format!("{review}{others}, q later"), 2);
                 footer.row(
                     "",
                     Tone::Faint,
@@ -183,7 +201,7 @@ impl CardViewer {
                     2,
                 );
             } else {
-                footer.row(wait, Tone::Faint, &format!("{review}{others}, q quit"), 2);
+                footer.row(status, Tone::Faint, &format!("{review}{others}, q quit"), 2);
             }
         } else {
             page.banner(Tone::Faint, "Postern approvals: nothing is waiting", "q quits");
