@@ -1,6 +1,7 @@
 """Installs conda-forge's builds of the programs that Debian lacks, or has too old, in a folder."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -17,6 +18,8 @@ CLIENTS = [
     "kubernetes-client==1.34.3",
     "maven==3.9.16",
 ]
+# PostgreSQL has one too, with a Python for its clients.
+POSTGRES = ["pip==26.2.1", "postgresql==18.6", "python==3.13.16"]
 # conda's own launcher names the folder, which has another path in a test's namespace.
 AWS_LAUNCHER = '#!/bin/sh\nexec "$(dirname "$0")/../clients/bin/python3" -m awscli "$@"\n'
 
@@ -30,6 +33,7 @@ async def install(programs: list[str], folder: Path, cache: Path) -> None:
 async def install_all(folder: Path) -> None:
     await install(PROGRAMS, folder, folder / "cache")
     await install(CLIENTS, folder / "clients", folder / "cache")
+    await install(POSTGRES, folder / "postgres", folder / "cache")
     for name in ("bun", "deno", "go", "gradle", "kubectl", "mvn"):
         (folder / "bin" / name).unlink(missing_ok=True)
         (folder / "bin" / name).symlink_to(f"../clients/bin/{name}")
@@ -38,3 +42,5 @@ async def install_all(folder: Path) -> None:
 
 
 asyncio.run(install_all(Path(sys.argv[1])))
+# rattler's threads may still use the interpreter, so its usual shutdown can crash the process.
+os._exit(0)
