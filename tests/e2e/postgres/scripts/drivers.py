@@ -1,6 +1,7 @@
 """Uses each part of the protocol through psycopg and asyncpg, and prints what comes of it."""
 
 import asyncio
+import logging
 import os
 import threading
 
@@ -8,6 +9,9 @@ import asyncpg
 import psycopg
 
 URL = os.environ["DATABASE_URL"]
+
+# psycopg warns if a pipeline's error arrives before it is closed, which depends on timing alone.
+logging.getLogger("psycopg").setLevel(logging.ERROR)
 
 
 def attempt(connection: psycopg.Connection, sql: str) -> None:
