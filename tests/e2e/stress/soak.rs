@@ -54,7 +54,7 @@ fn soak() {
 
     let (gauge, mut samples) = (Gauge::start(postern.gateway_pid()), Vec::new());
     while samples.len() < 6 || began.elapsed() < length {
-        let (round, round_began) = (samples.len(), Instant::now());
+        let round = samples.len();
         for (agent, options) in AGENTS.into_iter().enumerate() {
             work(&postern, &origin, &format!("r{round}-{agent}"), options);
         }
@@ -69,8 +69,6 @@ fn soak() {
         until("all to be closed", || {
             origin.open_streams() + target.open_connections() + server.connections("true") == 0
         });
-        // At work for a tenth of the time, so that it can run beside other things.
-        std::thread::sleep((round_began.elapsed() * 9).min(length.saturating_sub(began.elapsed())));
         samples.push(Usage::of(postern.gateway_pid()));
     }
 
@@ -88,8 +86,9 @@ fn soak() {
         "  first third: {early}\n  second third: {middle}\n  last third: {late}\n  peak: {}",
         gauge.peak()
     );
-    // A short run ends while the gateway is still warming up.
-    assert!(late.memory <= early.memory + (size(24, 4) << 10));
+    // The first third fills what the gateway keeps up to a limit, such as its last 1,000 sessions. A short run ends
+    // before that.
+    assert!(late.memory <= middle.memory + (size(24, 4) << 10));
     assert!(late.descriptors <= early.descriptors + 4 && late.threads <= early.threads + size(16, 4));
     postern.cli("lock").ok();
     postern.cli("audit verify").ok();
