@@ -86,9 +86,8 @@ fn soak() {
         "  first third: {early}\n  second third: {middle}\n  last third: {late}\n  peak: {}",
         gauge.peak()
     );
-    // The first third fills what the gateway keeps up to a limit, such as its last 1,000 sessions. A short run ends
-    // before that.
-    assert!(late.memory <= middle.memory + (size(24, 4) << 10));
+    // A short run ends while the gateway is still warming up.
+    assert!(late.memory <= early.memory + (size(24, 4) << 10));
     assert!(late.descriptors <= early.descriptors + 4 && late.threads <= early.threads + size(16, 4));
     postern.cli("lock").ok();
     postern.cli("audit verify").ok();
